@@ -1,0 +1,150 @@
+//! The EC2 and EKS calls that templates are made from.
+
+use async_trait::async_trait;
+use aws_sdk_ec2::types as ec2;
+
+use super::{Aws, call::Page, ec2_types, groups, requirements};
+use crate::fleet::{
+    cloud::{CloudError, CloudResult, Describe, ErrorKind, Urgency::Background},
+    group::LaunchSource,
+    hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+};
+
+const TYPES_PER_CALL: usize = 100;
+const SSM_ALIAS: &str = "resolve:ssm:";
+
+fn found<T>(value: Option<T>, operation: &'static str, what: impl std::fmt::Display) -> CloudResult<T> {
+    value.ok_or_else(|| CloudError::new(ErrorKind::NotFound, operation, format!("{what} does not exist")))
+}
+
+impl Aws {
+    async fn launch_template(&self, template: &str, version: &str, resolve_alias: bool) -> CloudResult<LaunchSpec> {
+        const OPERATION: &str = "ec2:DescribeLaunchTemplateVersions";
+        let request = self
+            .ec2
+            .describe_launch_template_versions()
+            .versions(version)
+            .set_resolve_alias(resolve_alias.then_some(true));
+        let is_id = template
+            .strip_prefix("lt-")
+            .is_some_and(|rest| rest.len() >= 8 && rest.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let request = if is_id { request.launch_template_id(template) } else { request.launch_template_name(template) };
+        let answer = self.caller.read(OPERATION, Background, || request.clone().send()).await?;
+        let spec = answer.launch_template_versions().first().and_then(ec2_types::launch_spec);
+        found(spec, OPERATION, format_args!("version {version} of {template}"))
+    }
+
+    async fn launch_configuration(&self, name: &str) -> CloudResult<LaunchSpec> {
+        const OPERATION: &str = "autoscaling:DescribeLaunchConfigurations";
+        let request = self.autoscaling.describe_launch_configurations().launch_configuration_names(name);
+        let answer = self.caller.read(OPERATION, Background, || request.clone().send()).await?;
+        found(answer.launch_configurations().first().map(groups::launch_configuration), OPERATION, name)
+    }
+
+    async fn list_types(&self, names: Option<&[String]>) -> CloudResult<Vec<InstanceType>> {
+        let request = match names {
+            Some(names) => self
+                .ec2
+                .describe_instance_types()
+                .set_instance_types(Some(names.iter().map(|name| name.as_str().into()).collect())),
+            None => self.ec2.describe_instance_types().max_results(TYPES_PER_CALL as i32),
+        };
+        let send = |token| request.clone().set_next_token(token).send();
+        self.caller
+            .list("ec2:DescribeInstanceTypes", Background, send, |page| Page {
+                items: page.instance_types().iter().filter_map(ec2_types::instance_type).collect(),
+                next: page.next_token,
+            })
+            .await
+    }
+}
+
+#[async_trait]
+impl Describe for Aws {
+    fn region(&self) -> &str {
+        &self.region
+    }
+
+    async fn launch_spec(&self, source: &LaunchSource) -> CloudResult<LaunchSpec> {
+        match source {
+            LaunchSource::Configuration(name) => self.launch_configuration(name).await,
+            LaunchSource::Template { template, version } => {
+                let spec = self.launch_template(template, version, false).await?;
+                if !spec.image.as_deref().is_some_and(|image| image.starts_with(SSM_ALIAS)) {
+                    return Ok(spec);
+                }
+                // Resolving needs ssm:GetParameters, which most roles lack.
+                Ok(self.launch_template(template, version, true).await.unwrap_or(spec))
+            }
+        }
+    }
+
+    async fn instance_types(&self, names: Option<&[String]>) -> CloudResult<Vec<InstanceType>> {
+        let Some(names) = names else { return self.list_types(None).await };
+        let mut batches: Vec<&[String]> = names.chunks(TYPES_PER_CALL).collect();
+        let mut types = Vec::new();
+        while let Some(batch) = batches.pop() {
+            match self.list_types(Some(batch)).await {
+                Ok(described) => types.extend(described),
+                // One unknown name fails the whole call, so halve the batch until it stands alone.
+                Err(error) if error.is_about_the_request() => {
+                    batches.extend(batch.chunks(batch.len().div_ceil(2)).filter(|half| half.len() < batch.len()));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(types)
+    }
+
+    async fn types_matching(&self, wanted: &Requirements, arch: Arch) -> CloudResult<Vec<String>> {
+        let request = self
+            .ec2
+            .get_instance_types_from_instance_requirements()
+            .architecture_types(if arch == Arch::Arm64 {
+                ec2::ArchitectureType::Arm64
+            } else {
+                ec2::ArchitectureType::X8664
+            })
+            .virtualization_types(ec2::VirtualizationType::Hvm)
+            .instance_requirements(requirements::to_request(wanted));
+        let send = |token| request.clone().set_next_token(token).send();
+        self.caller
+            .list("ec2:GetInstanceTypesFromInstanceRequirements", Background, send, |page| Page {
+                items: page.instance_types.into_iter().flatten().filter_map(|entry| entry.instance_type).collect(),
+                next: page.next_token,
+            })
+            .await
+    }
+
+    async fn image(&self, id: &str) -> CloudResult<Image> {
+        const OPERATION: &str = "ec2:DescribeImages";
+        if id.starts_with(SSM_ALIAS) {
+            return found(ec2_types::image_from_alias(id), OPERATION, id);
+        }
+        let request = self.ec2.describe_images().image_ids(id);
+        let answer = self.caller.read(OPERATION, Background, || request.clone().send()).await?;
+        found(answer.images().first().map(ec2_types::image), OPERATION, id)
+    }
+
+    async fn zones(&self) -> CloudResult<Vec<Zone>> {
+        let send = || self.ec2.describe_availability_zones().send();
+        let answer = self.caller.read("ec2:DescribeAvailabilityZones", Background, send).await?;
+        let zones = answer.availability_zones.into_iter().flatten();
+        Ok(zones.filter_map(|zone| Some(Zone { name: zone.zone_name?, id: zone.zone_id? })).collect())
+    }
+
+    async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {
+        const OPERATION: &str = "eks:DescribeNodegroup";
+        let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
+        let answer = self.caller.read(OPERATION, Background, || request.clone().send()).await?;
+        found(answer.nodegroup.map(|from| ec2_types::nodegroup(from, cluster, name)), OPERATION, name)
+    }
+
+    async fn on_demand_price(&self, product: &Product) -> CloudResult<f64> {
+        self.load_on_demand_price(product).await
+    }
+
+    async fn spot_prices(&self, product: &Product) -> CloudResult<SpotPrices> {
+        self.load_spot_prices(product).await
+    }
+}

@@ -1,0 +1,164 @@
+//! Turns Auto Scaling's answers into our own types.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use aws_sdk_autoscaling::types as sdk;
+use jiff::Timestamp;
+
+use super::{count, requirements};
+use crate::fleet::{
+    bootstrap::Bootstrap,
+    group::{CapacityUnit, Group, Instance, LaunchSource, Lifecycle, MixedPolicy, Override},
+    hardware::{LaunchSpec, Market},
+    launch::{Launch, Outcome},
+    provider_id,
+};
+
+/// Thousands of instances share a few zones, types and images.
+#[derive(Default)]
+struct Interner(HashSet<Arc<str>>);
+
+impl Interner {
+    fn get(&mut self, text: &str) -> Arc<str> {
+        self.0.get(text).cloned().unwrap_or_else(|| {
+            let shared: Arc<str> = text.into();
+            self.0.insert(Arc::clone(&shared));
+            shared
+        })
+    }
+}
+
+pub fn convert(groups: Vec<sdk::AutoScalingGroup>) -> Vec<Group> {
+    let mut interner = Interner::default();
+    groups.into_iter().filter_map(|from| group(&from, &mut interner)).collect()
+}
+
+fn group(from: &sdk::AutoScalingGroup, interner: &mut Interner) -> Option<Group> {
+    let mixed_template =
+        from.mixed_instances_policy().and_then(|policy| policy.launch_template()?.launch_template_specification());
+    let configuration = from.launch_configuration_name().filter(|name| !name.is_empty());
+    let mut instances = Vec::with_capacity(from.instances().len());
+    instances.extend(from.instances().iter().filter_map(|from| instance(from, interner)));
+    // AWS's order may change between reads, which is no change to the group.
+    instances.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+    Some(Group {
+        name: from.auto_scaling_group_name()?.into(),
+        min: count(from.min_size)?,
+        max: count(from.max_size)?,
+        desired: count(from.desired_capacity)?,
+        unit: match from.desired_capacity_type() {
+            Some("vcpu") => CapacityUnit::Vcpu,
+            Some("memory-mib") => CapacityUnit::MemoryMib,
+            _ => CapacityUnit::Units,
+        },
+        zones: from.availability_zones().to_vec(),
+        zone_ids: zone_ids(from),
+        tags: from
+            .tags()
+            .iter()
+            .filter_map(|tag| Some((tag.key.clone()?, tag.value.clone().unwrap_or_default())))
+            .collect(),
+        launch: configuration
+            .map(|name| LaunchSource::Configuration(name.to_owned()))
+            .or_else(|| template(from.launch_template()))
+            .or_else(|| template(mixed_template)),
+        mix: from.mixed_instances_policy().map(mixed_policy),
+        suspended: from.suspended_processes().iter().filter_map(|process| process.process_name.clone()).collect(),
+        deleting: from.status().is_some_and(|status| status.to_ascii_lowercase().contains("delet")),
+        instances,
+    })
+}
+
+/// The group's two lists are not promised to be in the same order, so they pair up only if each has one entry.
+fn zone_ids(from: &sdk::AutoScalingGroup) -> BTreeMap<String, String> {
+    if let ([name], [id]) = (from.availability_zones(), from.availability_zone_ids()) {
+        return [(name.clone(), id.clone())].into();
+    }
+    let pair =
+        |instance: &sdk::Instance| Some((instance.availability_zone.clone()?, instance.availability_zone_id.clone()?));
+    from.instances().iter().filter_map(pair).collect()
+}
+
+fn instance(from: &sdk::Instance, interner: &mut Interner) -> Option<Instance> {
+    let version =
+        from.launch_template().and_then(|template| template.version()).filter(|version| !version.starts_with('$'));
+    Some(Instance {
+        id: from.instance_id()?.into(),
+        zone: interner.get(from.availability_zone().unwrap_or_default()),
+        instance_type: interner.get(from.instance_type().unwrap_or_default()),
+        state: Lifecycle::from_aws(from.lifecycle_state().map_or("", sdk::LifecycleState::as_str)),
+        weight: from.weighted_capacity().and_then(|weight| weight.parse().ok()),
+        protected: from.protected_from_scale_in.unwrap_or(false),
+        revision: version
+            .or(from.launch_configuration_name())
+            .filter(|text| !text.is_empty())
+            .map(|text| interner.get(text)),
+        image: from.image_id().map(|id| interner.get(id)),
+    })
+}
+
+fn template(from: Option<&sdk::LaunchTemplateSpecification>) -> Option<LaunchSource> {
+    let from = from?;
+    let mut names = [from.launch_template_id(), from.launch_template_name()].into_iter().flatten();
+    Some(LaunchSource::Template {
+        template: names.find(|name| !name.is_empty())?.to_owned(),
+        version: from.version().filter(|version| !version.is_empty()).unwrap_or("$Default").to_owned(),
+    })
+}
+
+fn mixed_policy(from: &sdk::MixedInstancesPolicy) -> MixedPolicy {
+    let overrides =
+        from.launch_template().map_or(&[][..], sdk::LaunchTemplate::overrides).iter().map(|entry| Override {
+            instance_type: entry.instance_type.clone().filter(|name| !name.is_empty()),
+            weight: entry.weighted_capacity().and_then(|weight| weight.parse().ok()),
+            requirements: entry.instance_requirements().map(requirements::from_group),
+            launch: template(entry.launch_template_specification()),
+            image: entry.image_id.clone(),
+        });
+    let distribution = from.instances_distribution();
+    MixedPolicy {
+        overrides: overrides.collect(),
+        on_demand_base: distribution.and_then(|all| count(all.on_demand_base_capacity)).unwrap_or(0),
+        on_demand_percent: distribution
+            .and_then(|all| count(all.on_demand_percentage_above_base_capacity))
+            .unwrap_or(100),
+    }
+}
+
+pub fn launch_configuration(from: &sdk::LaunchConfiguration) -> LaunchSpec {
+    let volume =
+        |mapping: &sdk::BlockDeviceMapping| Some((mapping.device_name.clone()?, count(mapping.ebs()?.volume_size)?));
+    LaunchSpec {
+        revision: from.launch_configuration_name.clone().unwrap_or_default(),
+        instance_type: from.instance_type.clone(),
+        image: from.image_id.clone(),
+        volumes: from.block_device_mappings().iter().filter_map(volume).collect(),
+        market: if from.spot_price().is_some_and(|price| !price.is_empty()) { Market::Spot } else { Market::OnDemand },
+        bootstrap: Bootstrap::from_user_data(from.user_data().unwrap_or_default()),
+        ..LaunchSpec::default()
+    }
+}
+
+pub fn has_ended(activity: &sdk::Activity) -> bool {
+    matches!(
+        activity.status_code().map(sdk::ScalingActivityStatusCode::as_str),
+        Some("Successful" | "Failed" | "Cancelled")
+    )
+}
+
+/// None for activities of other kinds, and for launches into the warm pool.
+pub fn launch(from: &sdk::Activity) -> Option<Launch> {
+    let description =
+        from.description().filter(|text| text.starts_with("Launching") && !text.contains("into warm pool"))?;
+    let outcome = match from.status_code() {
+        Some(sdk::ScalingActivityStatusCode::Successful) => Outcome::Succeeded,
+        _ if has_ended(from) => Outcome::Failed(from.status_message().unwrap_or(description).into()),
+        _ => Outcome::UnderWay,
+    };
+    let at = Timestamp::from_nanosecond(from.end_time().or(from.start_time())?.as_nanos()).ok()?;
+    let instance = description.split([' ', '.', ':']).find(|word| provider_id::is_instance_id(word)).map(Arc::from);
+    Some(Launch { at, instance, outcome })
+}

@@ -1,0 +1,83 @@
+//! The real AWS, behind [`crate::fleet::cloud`]. The only room with SDK types.
+
+mod autoscaling;
+mod call;
+pub mod cloud_config;
+mod describe;
+mod ec2_types;
+mod errors;
+mod groups;
+mod limiter;
+mod pricing;
+mod requirements;
+
+use std::{sync::Arc, time::Duration};
+
+use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
+
+use self::{call::Caller, cloud_config::CloudConfig};
+use crate::telemetry::metrics::Metrics;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Aws {
+    region: String,
+    autoscaling: aws_sdk_autoscaling::Client,
+    ec2: aws_sdk_ec2::Client,
+    eks: aws_sdk_eks::Client,
+    /// None in partitions without the Pricing API.
+    pricing: Option<aws_sdk_pricing::Client>,
+    caller: Caller,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("no AWS region is set: set AWS_REGION")]
+    NoRegion,
+    #[error("AWS_MAX_ATTEMPTS must be a whole number above zero, not {0:?}")]
+    BadMaxAttempts(String),
+}
+
+impl Aws {
+    /// Takes region, credentials and endpoints from the SDK's usual chain. Makes no call yet.
+    pub async fn connect(overrides: &CloudConfig, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
+        // The SDK panics on a bad value.
+        if let Some(text) =
+            std::env::var("AWS_MAX_ATTEMPTS").ok().filter(|text| !text.parse::<u32>().is_ok_and(|count| count > 0))
+        {
+            return Err(ConnectError::BadMaxAttempts(text));
+        }
+        let shared = aws_config::defaults(BehaviorVersion::latest())
+            .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build())
+            .load()
+            .await;
+        let region =
+            shared.region().map(ToString::to_string).filter(|name| !name.is_empty()).ok_or(ConnectError::NoRegion)?;
+        let attempts = shared.retry_config().map_or(3, RetryConfig::max_attempts);
+
+        // Retrying is the caller's job: the SDK would send a terminate twice.
+        macro_rules! client {
+            ($sdk:ident, $service:literal, $region:expr) => {{
+                let mut builder = $sdk::config::Builder::from(&shared).retry_config(RetryConfig::disabled());
+                builder.set_region(Some(Region::new($region.to_owned())));
+                if let Some(entry) = overrides.find($service, &region) {
+                    builder = builder.endpoint_url(&entry.url).region(Region::new(entry.signing_region.clone()));
+                }
+                $sdk::Client::from_conf(builder.build())
+            }};
+        }
+        Ok(Self {
+            autoscaling: client!(aws_sdk_autoscaling, "autoscaling", region),
+            ec2: client!(aws_sdk_ec2, "ec2", region),
+            eks: client!(aws_sdk_eks, "eks", region),
+            pricing: pricing::endpoint_region(&region).map(|at| client!(aws_sdk_pricing, "pricing", at)),
+            caller: Caller::new(attempts, metrics),
+            region,
+        })
+    }
+}
+
+/// AWS's counts are signed, and often optional.
+fn count(value: Option<i32>) -> Option<u32> {
+    u32::try_from(value?).ok()
+}

@@ -1,0 +1,166 @@
+//! `asg-provider doctor`
+
+use std::{process::ExitCode, sync::Arc};
+
+use serde::Serialize;
+
+use super::{
+    UsageError,
+    fleet_args::{OptionsArgs, QueryArgs},
+    output::{Progress, table},
+    permissions::{self, Check, Probe},
+};
+use crate::{
+    fleet::{
+        cloud::{CloudError, ErrorKind},
+        finding::{Finding, Severity},
+    },
+    grpc::options::{self, Policy},
+    inventory::{
+        Inventory,
+        notices::{Notice, call_failed},
+    },
+    telemetry::logs::printable,
+    template::{Mode, Settings, Template},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: OptionsArgs,
+
+    #[command(flatten)]
+    query: QueryArgs,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    checks: Vec<Check>,
+    findings: Vec<Notice>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let progress = Progress::start("checking AWS and each group");
+    let mut report = examine(&args).await?;
+    drop(progress);
+    report.findings.sort_by(|a, b| (a.finding.severity, &a.group).cmp(&(b.finding.severity, &b.group)));
+    args.query.output.print(&report, || report.as_text())?;
+    Ok(if report.count(Severity::Error) > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+async fn examine(args: &Args) -> anyhow::Result<Report> {
+    let (mut report, settings) = (Report::default(), args.query.fleet.settings()?);
+    let cloud = match args.query.fleet.connect(Arc::default()).await {
+        Ok(cloud) => cloud,
+        Err(error) if error.is::<UsageError>() => return Err(error),
+        Err(error) => {
+            report.add(None, Finding::error("AwsSetup", error.to_string(), "correct the environment"));
+            return Ok(report);
+        }
+    };
+    report.checks.push(Check::ok("region", cloud.describe.region()));
+
+    let inventory = Inventory::new(settings, Arc::clone(&cloud.autoscaling), Arc::clone(&cloud.describe));
+    if let Err(error) = inventory.sync_once().await {
+        report.checks.push(Check::failed(
+            if error.kind == ErrorKind::Credentials { "credentials" } else { error.operation },
+            &error,
+        ));
+        report.findings = inventory.notices.current();
+        return Ok(report);
+    }
+    report.checks.push(Check::ok("credentials", "accepted"));
+    report.checks.push(Check::ok(
+        "autoscaling:DescribeAutoScalingGroups",
+        format!("{} groups", inventory.present_groups().len()),
+    ));
+    args.query.add_learned_sizes(&inventory).await?;
+
+    let ((), probes) = tokio::join!(inventory.judge_shortfalls_once(), permissions::probe_all(&cloud, &inventory));
+    report.findings = inventory.notices.current();
+    probes.into_iter().for_each(|probe| report.add_probe(probe));
+    report.add_group_findings(&inventory, args.options.policy()).await;
+    Ok(report)
+}
+
+impl Report {
+    fn add(&mut self, group: Option<&str>, finding: Finding) {
+        self.findings.push(Notice { group: group.map(str::to_owned), finding });
+    }
+
+    fn add_probe(&mut self, Probe { action, purpose, failure }: Probe) {
+        let Some(error) = failure else { return self.checks.push(Check::ok(action, purpose)) };
+        self.checks.push(Check::failed(action, &error));
+        // If this fleet's templates need the call, reading them has reported it already.
+        let reported =
+            self.findings.extract_if(.., |notice| notice.group.is_none() && notice.finding.subject == action).next();
+        let severity = match reported {
+            _ if action == "autoscaling:DescribeScalingActivities" => Severity::Error,
+            Some(notice) => notice.finding.severity,
+            None => Severity::Note,
+        };
+        let finding = call_failed(&CloudError { operation: action, ..error }, &format!("it is needed for {purpose}"));
+        self.add(None, Finding { severity, ..finding });
+    }
+
+    async fn add_group_findings(&mut self, inventory: &Inventory, policy: Policy) {
+        let builtin = Settings { mode: Mode::Builtin, ..Settings::default() };
+        for view in inventory.present_groups() {
+            let Some(ours) = view.template() else { continue };
+            let theirs = inventory.template_with(view.name(), &builtin).await;
+            let findings =
+                [options::forecast(&ours.options, policy), theirs.and_then(|theirs| difference(ours, &theirs))];
+            findings.into_iter().flatten().for_each(|finding| self.add(Some(view.name()), finding));
+        }
+    }
+
+    fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|notice| notice.finding.severity == severity).count()
+    }
+
+    fn as_text(&self) -> String {
+        let checks =
+            self.checks.iter().map(|check| [check.check.to_owned(), check.status.to_owned(), check.detail.clone()]);
+        let findings = self.findings.iter().flat_map(|Notice { group, finding }| {
+            let group = printable(group.as_deref().unwrap_or("(all)"));
+            [
+                [finding.severity.name().to_owned(), group, finding.cause.clone()],
+                [String::new(), String::new(), format!("fix: {}", finding.fix)],
+            ]
+        });
+        let [errors, warnings, notes] =
+            [Severity::Error, Severity::Warning, Severity::Note].map(|severity| self.count(severity));
+        let sections = [
+            (!self.checks.is_empty()).then(|| table(["CHECK", "STATUS", "DETAIL"], checks)),
+            (!self.findings.is_empty()).then(|| table(["LEVEL", "GROUP", "FINDING"], findings)),
+            Some(format!("errors: {errors}, warnings: {warnings}, notes: {notes}")),
+        ];
+        sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+fn difference(ours: &Template, theirs: &Template) -> Option<Finding> {
+    let resources = ours.allocatable.iter().filter_map(|(name, figure)| {
+        let before = theirs.allocatable.get(name).map(|figure| &figure.value);
+        let differs = before.is_none_or(|before| before.as_millis() != figure.value.as_millis());
+        differs.then(|| {
+            format!("{name} {} -> {}", before.map_or_else(|| "none".to_owned(), ToString::to_string), figure.value)
+        })
+    });
+    let changed_labels = ours.labels.iter().filter_map(|(key, label)| {
+        let before = theirs.labels.get(key).filter(|before| before.value != label.value)?;
+        Some(format!("{key} {} -> {}", before.value, label.value))
+    });
+    let new_taints =
+        ours.taints.iter().filter(|taint| !theirs.taints.contains(taint)).map(|taint| format!("taint {}", taint.value));
+    let new_labels = ours.labels.keys().filter(|key| !theirs.labels.contains_key(*key)).count();
+    let changes: Vec<String> = resources
+        .chain(changed_labels)
+        .chain(new_taints)
+        .chain((new_labels > 0).then(|| format!("{new_labels} more labels")))
+        .collect();
+    (!changes.is_empty()).then(|| {
+        let cause = format!("against the built-in provider's template: {}", changes.join(", "));
+        Finding::note("TemplateDiffers", cause, "none is needed; --templates=builtin keeps the old figures")
+    })
+}

@@ -1,0 +1,217 @@
+//! The flags that say which fleet is meant, shared by every command that reads one.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use clap::ValueEnum;
+
+use super::{
+    Switch, UsageError,
+    output::{Format, Progress},
+};
+use crate::{
+    aws::{Aws, cloud_config::CloudConfig},
+    cluster::Connection,
+    fleet::{
+        cloud::{AutoScaling, Describe},
+        discovery::{Discovery, NamedGroup, TagRule},
+    },
+    grpc::options::Policy,
+    inventory::{self, Inventory},
+    sim::{Sim, fixture::Fixture},
+    telemetry::metrics::Metrics,
+    template::{self, Mode, config::Config, syntax},
+    text_file,
+};
+
+const DEFAULT_STARTUP_TAINT: &str = "node.cluster.x-k8s.io/uninitialized";
+/// How often the simulated AWS takes a step.
+pub const SIMULATED_PACE: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fleet")]
+pub struct FleetArgs {
+    /// Manage the groups that carry all these tags. Repeated flags narrow
+    #[arg(long, value_name = "asg:tag=KEY[=VALUE],...")]
+    node_group_auto_discovery: Vec<TagRule>,
+
+    /// Manage this group, within these limits and its own. Repeatable
+    #[arg(long, value_name = "MIN:MAX:NAME", allow_hyphen_values = true)]
+    nodes: Vec<NamedGroup>,
+
+    /// Leave alone a discovered group whose ownership tags name only another cluster
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    cluster_name: Option<String>,
+
+    /// A YAML file of discovery rules and per-group settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The built-in provider's file of service endpoint overrides
+    #[arg(long, value_name = "FILE")]
+    cloud_config: Option<PathBuf>,
+
+    /// Take instance types from the built-in table, and never ask EC2 for them
+    #[arg(long, switch())]
+    aws_use_static_instance_list: bool,
+
+    /// Whose figures and labels templates carry
+    #[arg(long, value_name = "MODE", default_value = "accurate")]
+    templates: TemplatesFlag,
+
+    /// A taint to keep out of templates. Repeatable. --initialize-nodes removes only one: the default if it is given, else the first
+    #[arg(long, value_name = "KEY", default_value = DEFAULT_STARTUP_TAINT, value_parser = parse_taint_key)]
+    startup_taint: Vec<String>,
+
+    /// Use a recording or fixture in place of AWS. With no discovery flag, all its groups are managed
+    #[arg(long, value_name = "FIXTURE")]
+    simulate: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct ClusterArgs {
+    /// Watch Nodes, to learn their real sizes and post Events. Other commands than serve only read what was learned
+    #[arg(long, switch())]
+    pub watch_nodes: bool,
+
+    /// How to reach the cluster, if not from inside it
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// Where our ConfigMap and Events live; by default the pod's or the kubeconfig's namespace
+    #[arg(long, value_name = "NAME")]
+    namespace: Option<String>,
+}
+
+/// The flags of the commands that only look.
+#[derive(clap::Args)]
+pub struct QueryArgs {
+    /// The form of the answer
+    #[arg(long, short, value_name = "FORMAT", default_value = "table")]
+    pub output: Format,
+
+    #[command(flatten)]
+    pub fleet: FleetArgs,
+
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TemplatesFlag {
+    Accurate,
+    Builtin,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OptionsFlag {
+    Send,
+    Withhold,
+}
+
+#[derive(clap::Args)]
+pub struct OptionsArgs {
+    /// Whether a group's option tags reach the autoscaler, some versions of which then lose another setting
+    #[arg(long, value_name = "POLICY", default_value = "send")]
+    group_options: OptionsFlag,
+}
+
+/// AWS, real or simulated.
+pub struct Cloud {
+    pub autoscaling: Arc<dyn AutoScaling>,
+    pub describe: Arc<dyn Describe>,
+}
+
+impl Cloud {
+    pub fn of(both: Arc<impl AutoScaling + Describe + 'static>) -> Self {
+        Self { autoscaling: both.clone(), describe: both }
+    }
+}
+
+impl OptionsArgs {
+    pub fn policy(&self) -> Policy {
+        match self.group_options {
+            OptionsFlag::Send => Policy::Send,
+            OptionsFlag::Withhold => Policy::Withhold,
+        }
+    }
+}
+
+impl FleetArgs {
+    pub fn settings(&self) -> Result<inventory::Settings, UsageError> {
+        let config = self.config.as_deref().map(|path| text_file::parse(path, Config::parse)).transpose();
+        let config = config.map_err(blame("--config"))?.unwrap_or_default();
+        let mut discovery = Discovery::from_flags(&self.node_group_auto_discovery, &self.nodes);
+        discovery.rules.extend(config.discovery_rules());
+        discovery.cluster_name.clone_from(&self.cluster_name);
+        match (discovery.is_empty(), &self.simulate) {
+            (false, _) => {}
+            (true, Some(_)) => discovery.rules.push(TagRule::default()),
+            (true, None) => {
+                return Err(UsageError(
+                    "give --node-group-auto-discovery or --nodes, or a discovery rule in --config".into(),
+                ));
+            }
+        }
+        let mode = match self.templates {
+            TemplatesFlag::Accurate => Mode::Accurate,
+            TemplatesFlag::Builtin => Mode::Builtin,
+        };
+        Ok(inventory::Settings {
+            templates: template::Settings { mode, config, startup_taints: self.startup_taint.clone() },
+            static_instance_list: self.aws_use_static_instance_list,
+            ..inventory::Settings::new(discovery)
+        })
+    }
+
+    /// The other start-up taints are other controllers' gates.
+    pub fn taint_to_remove(&self) -> Option<String> {
+        self.startup_taint.iter().find(|key| *key == DEFAULT_STARTUP_TAINT).or(self.startup_taint.first()).cloned()
+    }
+
+    pub async fn connect(&self, metrics: Arc<Metrics>) -> anyhow::Result<Cloud> {
+        let overrides = self.cloud_config.as_deref().map(|path| text_file::parse(path, CloudConfig::parse)).transpose();
+        let overrides = overrides.map_err(blame("--cloud-config"))?.unwrap_or_default();
+        Ok(match &self.simulate {
+            Some(path) => Cloud::of(Sim::new(Fixture::load(path).map_err(blame("--simulate"))?, Some(SIMULATED_PACE))),
+            None => Cloud::of(Arc::new(Aws::connect(&overrides, metrics).await?)),
+        })
+    }
+}
+
+impl ClusterArgs {
+    pub async fn connect(&self) -> Result<Connection, UsageError> {
+        Connection::open(self.kubeconfig.as_deref(), self.namespace.clone()).await.map_err(UsageError)
+    }
+}
+
+impl QueryArgs {
+    /// Reads the fleet once.
+    pub async fn load(&self) -> anyhow::Result<Arc<Inventory>> {
+        let settings = self.fleet.settings()?;
+        let _progress = Progress::start("reading groups and what they launch");
+        let cloud = self.fleet.connect(Arc::default()).await?;
+        let inventory = Inventory::new(settings, cloud.autoscaling, cloud.describe);
+        inventory.sync_once().await.context("the groups cannot be read")?;
+        self.add_learned_sizes(&inventory).await?;
+        Ok(inventory)
+    }
+
+    pub async fn add_learned_sizes(&self, inventory: &Inventory) -> anyhow::Result<()> {
+        if self.cluster.watch_nodes {
+            self.cluster.connect().await?.load_sizes(inventory).await.map_err(anyhow::Error::msg)?;
+        }
+        Ok(())
+    }
+}
+
+fn blame(flag: &'static str) -> impl Fn(String) -> UsageError {
+    move |cause| UsageError(format!("{flag}: {cause}"))
+}
+
+/// People paste the whole taint, so a value and an effect are passed over.
+fn parse_taint_key(text: &str) -> Result<String, String> {
+    let key = text.split(['=', ':']).next().unwrap_or(text);
+    syntax::check_key(key).map(|()| key.to_owned())
+}

@@ -1,0 +1,91 @@
+//! `asg-provider groups`
+
+use serde::Serialize;
+
+use super::{
+    fleet_args::QueryArgs,
+    output::{Progress, table},
+};
+use crate::inventory::{Inventory, view::GroupView};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: String,
+    min: u32,
+    max: u32,
+    target: u32,
+    running: usize,
+    pending: usize,
+    failed: usize,
+    instance_types: Vec<String>,
+    hourly_price: Option<f64>,
+    state: &'static str,
+}
+
+pub async fn run(args: QueryArgs) -> anyhow::Result<()> {
+    let inventory = args.load().await?;
+    let progress = Progress::start("reading launches and prices");
+    tokio::join!(inventory.judge_shortfalls_once(), inventory.load_prices());
+    drop(progress);
+
+    let mut rows = Vec::new();
+    for view in inventory.present_groups() {
+        rows.push(Row::of(&inventory, &view).await);
+    }
+    let header = ["GROUP", "MIN", "MAX", "TARGET", "RUNNING", "PENDING", "FAILED", "TYPE", "PRICE/H", "STATE"];
+    args.output.print(&rows, || table(header, rows.iter().map(Row::cells)))
+}
+
+impl Row {
+    async fn of(inventory: &Inventory, view: &GroupView) -> Self {
+        let state = if !view.is_listed() {
+            "broken"
+        } else if view.group.growth_blocker().is_some() {
+            "blocked"
+        } else if view.failed() > 0 {
+            "failing"
+        } else if view.pending() > 0 {
+            "scaling"
+        } else {
+            "ok"
+        };
+        Self {
+            name: view.name().to_owned(),
+            min: view.size.min,
+            max: view.size.max,
+            target: view.size.target,
+            running: view.running(),
+            pending: view.pending(),
+            failed: view.failed(),
+            instance_types: view
+                .description
+                .variants
+                .iter()
+                .map(|variant| variant.instance_type.name.clone())
+                .collect(),
+            hourly_price: inventory.hourly_price(view).await,
+            state,
+        }
+    }
+
+    fn cells(&self) -> [String; 10] {
+        let types = match self.instance_types.as_slice() {
+            [] => "-".to_owned(),
+            [only] => only.clone(),
+            [first, others @ ..] => format!("{first} +{}", others.len()),
+        };
+        [
+            self.name.clone(),
+            self.min.to_string(),
+            self.max.to_string(),
+            self.target.to_string(),
+            self.running.to_string(),
+            self.pending.to_string(),
+            self.failed.to_string(),
+            types,
+            self.hourly_price.map_or_else(|| "-".to_owned(), |price| format!("{price:.4}")),
+            self.state.to_owned(),
+        ]
+    }
+}

@@ -1,0 +1,106 @@
+//! The command line. One file a subcommand.
+
+mod demo;
+mod doctor;
+mod explain;
+mod fleet_args;
+mod groups;
+mod instance_types;
+mod output;
+mod permissions;
+mod record;
+mod serve;
+mod service;
+mod template;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(name = "asg-provider", version, about)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve cluster-autoscaler's externalgrpc provider
+    Serve(serve::Args),
+    /// Run the service over a simulated fleet, and call it as the autoscaler would
+    Demo,
+    /// List each group's limits, counts, type, price and state
+    Groups(fleet_args::QueryArgs),
+    /// Show the Node that the autoscaler will see for a group, and where each value came from
+    Template(template::Args),
+    /// Say which group a node is in, or why it is skipped
+    Explain(explain::Args),
+    /// Check credentials, permissions and every group; exit 1 on an error
+    Doctor(doctor::Args),
+    /// Save what AWS answers for a fleet, for --simulate
+    Record(record::Args),
+    /// Print the table of instance types behind --aws-use-static-instance-list, from EC2
+    InstanceTypes,
+}
+
+/// A mistake in a flag, or in a file that a flag names. Exits 2, as clap's own errors do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct UsageError(String);
+
+/// Runs the `asg-provider` command with this process's arguments.
+#[must_use]
+pub fn run() -> ExitCode {
+    let command = Cli::parse().command;
+    // All AWS and Kubernetes work shares this thread. The gRPC server has another to itself.
+    let result =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(anyhow::Error::from).and_then(
+            |runtime| {
+                let result = runtime.block_on(Box::pin(command.run()));
+                // A name lookup that hangs must not hold up the exit.
+                runtime.shutdown_background();
+                result
+            },
+        );
+    result.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {error:#}");
+        ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+    })
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(args) => serve::run(args).await?,
+            Self::Demo => demo::run().await?,
+            Self::Groups(args) => groups::run(args).await?,
+            Self::Template(args) => template::run(args).await?,
+            Self::Explain(args) => explain::run(args).await?,
+            Self::Doctor(args) => return doctor::run(args).await,
+            Self::Record(args) => record::run(args).await?,
+            Self::InstanceTypes => instance_types::run().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Lets a switch be written as Go programs take it: `--flag` or `--flag=false`.
+trait Switch {
+    fn switch(self) -> Self;
+}
+
+impl Switch for clap::Arg {
+    fn switch(self) -> Self {
+        self.action(clap::ArgAction::Set)
+            .required(false)
+            .num_args(0..=1)
+            .require_equals(true)
+            .value_name("BOOL")
+            .default_value("false")
+            .default_missing_value("true")
+            .hide_default_value(true)
+            .hide_possible_values(true)
+            .value_parser(clap::builder::BoolishValueParser::new())
+    }
+}

@@ -1,0 +1,106 @@
+//! Tries each read that we make of AWS, for `doctor`. Writes are never tried.
+
+use futures::FutureExt;
+use serde::Serialize;
+
+use super::fleet_args::Cloud;
+use crate::{
+    fleet::{
+        cloud::{CloudError, CloudResult, ErrorKind, Urgency},
+        group::LaunchSource,
+        hardware::{Arch, Product, Range, Requirements},
+    },
+    inventory::Inventory,
+    template::declared,
+};
+
+/// Asking for something that does not exist shows the permission just as well.
+const PROBE: &str = "asg-provider-doctor";
+
+#[derive(Serialize)]
+pub struct Check {
+    pub check: &'static str,
+    pub status: &'static str,
+    pub detail: String,
+}
+
+impl Check {
+    pub fn ok(check: &'static str, detail: impl Into<String>) -> Self {
+        Self { check, status: "ok", detail: detail.into() }
+    }
+
+    pub fn failed(check: &'static str, error: &CloudError) -> Self {
+        Self {
+            check,
+            status: if error.kind == ErrorKind::Denied { "denied" } else { "failed" },
+            detail: error.message.clone(),
+        }
+    }
+}
+
+pub struct Probe {
+    pub action: &'static str,
+    /// What stops working without it.
+    pub purpose: &'static str,
+    pub failure: Option<CloudError>,
+}
+
+pub async fn probe_all(cloud: &Cloud, inventory: &Inventory) -> Vec<Probe> {
+    let (describe, groups) = (&cloud.describe, inventory.present_groups());
+    let group = groups.first().map_or(PROBE, |view| view.name());
+    let template = LaunchSource::Template { template: PROBE.into(), version: "$Default".into() };
+    let (configuration, types) = (LaunchSource::Configuration(PROBE.into()), ["m5.large".to_owned()]);
+    let product = Product { instance_type: "m5.large".into(), windows: false };
+    let exactly = |field: &str, amount| (field.to_owned(), Range { min: Some(amount), max: Some(amount) });
+    let ranges = [exactly(Requirements::VCPUS, 2.0), exactly(Requirements::MEMORY_MIB, 8192.0)].into();
+    let requirements = Requirements { ranges, ..Requirements::default() };
+    let nodegroup = groups.iter().find_map(|view| declared::nodegroup_of(&view.group.tags));
+
+    let mut probes = vec![
+        probe(
+            "autoscaling:DescribeScalingActivities",
+            "noticing failed launches",
+            cloud.autoscaling.launches(group, Urgency::Background),
+        ),
+        probe(
+            "autoscaling:DescribeLaunchConfigurations",
+            "templates from launch configurations",
+            describe.launch_spec(&configuration),
+        ),
+        probe("ec2:DescribeLaunchTemplateVersions", "templates from launch templates", describe.launch_spec(&template)),
+        probe("ec2:DescribeImages", "image families and volumes", describe.image("ami-00000000000000000")),
+        probe(
+            "ec2:GetInstanceTypesFromInstanceRequirements",
+            "attribute-based groups",
+            describe.types_matching(&requirements, Arch::Amd64),
+        ),
+        probe("ec2:DescribeAvailabilityZones", "the zone id label", describe.zones()),
+        probe("ec2:DescribeSpotPriceHistory", "spot prices", describe.spot_prices(&product)),
+        probe("pricing:GetProducts", "on-demand prices", describe.on_demand_price(&product)),
+    ];
+    if !inventory.settings.static_instance_list {
+        probes.push(probe(
+            "ec2:DescribeInstanceTypes",
+            "types newer than the built-in table",
+            describe.instance_types(Some(&types)),
+        ));
+    }
+    // Policies often allow this one only for the cluster's own node groups.
+    if let Some((cluster, name)) = &nodegroup {
+        probes.push(probe(
+            "eks:DescribeNodegroup",
+            "labels and taints of EKS node groups",
+            describe.nodegroup(cluster, name),
+        ));
+    }
+    futures::future::join_all(probes).await
+}
+
+fn probe<'a, T>(
+    action: &'static str,
+    purpose: &'static str,
+    call: impl Future<Output = CloudResult<T>> + 'a,
+) -> futures::future::LocalBoxFuture<'a, Probe> {
+    async move { Probe { action, purpose, failure: call.await.err().filter(|error| !error.is_about_the_request()) } }
+        .boxed_local()
+}

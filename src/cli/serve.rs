@@ -1,0 +1,165 @@
+//! `asg-provider serve`
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing::{info, level_filters::LevelFilter};
+
+use super::{
+    Switch, UsageError,
+    fleet_args::{ClusterArgs, FleetArgs, OptionsArgs},
+    service::{self, Service},
+};
+use crate::{
+    cluster::{self, Cluster},
+    grpc::{
+        address::{self, Address},
+        tls::{Tls, TlsFiles},
+    },
+    inventory::{self, Inventory},
+    scaler,
+    telemetry::{http, logs, metrics::Metrics},
+    template::duration,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve gRPC: HOST:PORT or unix:///path
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8086")]
+    listen: Address,
+
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8087", value_parser = address::parse_host_port)]
+    http_listen: SocketAddr,
+
+    /// How often to read the groups from AWS
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration::parse_positive, allow_hyphen_values = true)]
+    refresh_interval: Duration,
+
+    /// How old the last good read may be before Refresh answers UNAVAILABLE
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse_positive, allow_hyphen_values = true)]
+    max_staleness: Duration,
+
+    /// Keep scale-in protection on running members
+    #[arg(long, switch())]
+    protect_instances: bool,
+
+    /// Log each write and make none, and report each group's minimum as its target
+    #[arg(long, switch())]
+    dry_run: bool,
+
+    #[command(flatten)]
+    options: OptionsArgs,
+
+    /// The server's certificate chain, in PEM. All three TLS files are reloaded when they change
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_client_ca"])]
+    tls_cert: Option<PathBuf>,
+
+    /// The server's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// The authorities whose clients may call, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// Allow plaintext on an address other than loopback
+    #[arg(long, switch())]
+    insecure: bool,
+
+    /// The form of log lines
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+
+    /// The least important lines to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+
+    #[command(flatten)]
+    fleet: FleetArgs,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+
+    /// Give new Nodes their group's labels and remove the start-up taint. Implies --watch-nodes
+    #[arg(long, switch(), help_heading = "Kubernetes")]
+    initialize_nodes: bool,
+
+    /// Follow later changes to a group's labels on its Nodes. Implies --initialize-nodes
+    #[arg(long, switch(), help_heading = "Kubernetes")]
+    sync_labels: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (settings, tls) = (args.inventory_settings()?, args.tls()?);
+    let format = match args.log_format {
+        LogFormat::Text => logs::Format::Text,
+        LogFormat::Json => logs::Format::Json,
+    };
+    logs::init(format, args.log_level);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let initializes = args.initialize_nodes || args.sync_labels;
+    let connection = if initializes || args.cluster.watch_nodes { Some(args.cluster.connect().await?) } else { None };
+    let metrics = Arc::new(Metrics::default());
+    let cloud = args.fleet.connect(Arc::clone(&metrics)).await?;
+    let region = cloud.describe.region().to_owned();
+    let inventory = Inventory::new(settings, cloud.autoscaling, cloud.describe);
+
+    let probes = TcpListener::bind(args.http_listen)
+        .await
+        .with_context(|| format!("--http-listen: cannot listen on {}", args.http_listen))?;
+    let scaler = scaler::Settings { dry_run: args.dry_run, protect_instances: args.protect_instances };
+    let settings = service::Settings { listen: args.listen, tls, scaler, group_options: args.options.policy() };
+    let service = Service::start(Arc::clone(&inventory), Arc::clone(&metrics), settings).await?;
+    let (listen, http_listen) = (service.address.to_string(), probes.local_addr()?.to_string());
+    info!(listen, http_listen, region, version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "listening");
+
+    if let Some(connection) = connection {
+        let initialize = args.fleet.taint_to_remove().filter(|_| initializes);
+        let settings = cluster::Settings { initialize, sync_labels: args.sync_labels, dry_run: args.dry_run };
+        tokio::spawn(Cluster::new(connection, settings, Arc::clone(&inventory), Arc::clone(&metrics)).run());
+    }
+    tokio::spawn(async move { http::serve(probes, inventory, &metrics).await });
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    info!("finishing the writes in flight, then exiting");
+    service.stop().await;
+    Ok(())
+}
+
+impl Args {
+    fn inventory_settings(&self) -> Result<inventory::Settings, UsageError> {
+        let Self { refresh_interval, max_staleness, .. } = *self;
+        if max_staleness <= refresh_interval {
+            return Err(UsageError("--max-staleness must be longer than --refresh-interval".into()));
+        }
+        Ok(inventory::Settings { refresh_interval, max_staleness, ..self.fleet.settings()? })
+    }
+
+    fn tls(&self) -> Result<Option<Tls>, UsageError> {
+        match (self.tls_cert.clone(), self.tls_key.clone(), self.tls_client_ca.clone()) {
+            (Some(cert), Some(key), Some(client_ca)) => {
+                Tls::load(TlsFiles { cert, key, client_ca }).map(Some).map_err(UsageError)
+            }
+            _ if self.listen.is_local() || self.insecure => Ok(None),
+            _ => Err(UsageError(format!(
+                "--listen: whoever reaches {} could terminate machines; give --tls-cert, --tls-key and --tls-client-ca, or --insecure",
+                self.listen
+            ))),
+        }
+    }
+}

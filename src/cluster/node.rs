@@ -1,0 +1,114 @@
+//! A Node, as far as we read it. Its images and managed fields, most of its size, are never parsed.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use k8s_openapi::{ClusterResourceScope, api::core::v1::Taint};
+use kube::{Resource, api::ObjectMeta};
+use serde::Deserialize;
+
+use crate::fleet::provider_id::{self, ProviderId};
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Node {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub capacity: BTreeMap<String, String>,
+    pub allocatable: BTreeMap<String, String>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+fn slim_metadata<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Slim {
+        name: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
+    }
+    let Slim { name, uid, resource_version, labels, annotations } = Slim::deserialize(deserializer)?;
+    Ok(ObjectMeta { name, uid, resource_version, labels, annotations, ..ObjectMeta::default() })
+}
+
+impl Node {
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn instance_id(&self) -> Option<&str> {
+        match ProviderId::parse(&self.spec.provider_id) {
+            ProviderId::Instance(id) => Some(id),
+            _ => None,
+        }
+    }
+
+    /// For a Node with no providerID: the instance id in its name, or one that eksctl or a CSI driver left on it.
+    pub fn hinted_instance_id(&self) -> Option<&str> {
+        let ObjectMeta { name, labels, annotations, .. } = &self.metadata;
+        let hints = [
+            name.as_ref(),
+            labels.as_ref().and_then(|labels| labels.get("alpha.eksctl.io/instance-id")),
+            annotations.as_ref().and_then(|annotations| annotations.get("csi.volume.kubernetes.io/nodeid")),
+        ];
+        let mut words = hints.into_iter().flatten().flat_map(|hint| hint.split(['.', '"']));
+        words.find(|word| provider_id::is_instance_id(word)).filter(|_| self.spec.provider_id.is_empty())
+    }
+}
+
+impl Resource for Node {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        "Node".into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        "nodes".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,120 @@
+//! Decides which labels a Node gains and loses. Pure.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Holds a [`Record`]. Its format is stored in users' clusters: add fields with a default, and never rename one.
+pub const ANNOTATION: &str = "asg-provider/labels";
+
+type Labels = BTreeMap<String, String>;
+
+/// The labels that we set on a Node, and how recent our knowledge then was.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    labels: Labels,
+    basis: Basis,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Basis {
+    pub tags_read: Option<Timestamp>,
+    pub eks_read: Option<Timestamp>,
+    pub config: String,
+    pub config_read: Option<Timestamp>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Change {
+    /// None removes the label.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub record: Record,
+}
+
+pub struct Wanted<'a> {
+    pub labels: &'a Labels,
+    pub basis: Basis,
+    /// Whether labels that we set earlier may be changed or removed.
+    pub may_sync: bool,
+}
+
+impl Basis {
+    /// A replica that knows less than the one that wrote last leaves the Node alone, so two never fight.
+    fn knows_as_much_as(&self, other: &Self) -> bool {
+        self.tags_read >= other.tags_read
+            && (self.eks_read.is_none() || self.eks_read >= other.eks_read)
+            && (self.config == other.config || self.config_read >= other.config_read)
+    }
+}
+
+/// A Node that is `initializing` always gets a change, since its taint must go.
+pub fn plan(current: &Labels, annotation: Option<&str>, wanted: Wanted<'_>, initializing: bool) -> Option<Change> {
+    let mut record: Record = annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let is_informed = wanted.basis.knows_as_much_as(&record.basis);
+    let syncs = wanted.may_sync && is_informed;
+    if !syncs && !initializing {
+        return None;
+    }
+    // A label that someone has changed since is theirs now.
+    record.labels.retain(|key, value| current.get(key) == Some(value));
+
+    let mut labels = BTreeMap::new();
+    for (key, value) in wanted.labels {
+        let is_ours_and_outdated = syncs && record.labels.get(key).is_some_and(|old| old != value);
+        if !current.contains_key(key) || is_ours_and_outdated {
+            labels.insert(key.clone(), Some(value.clone()));
+            record.labels.insert(key.clone(), value.clone());
+        }
+    }
+    let withdrawn = record.labels.extract_if(.., |key, _| syncs && !wanted.labels.contains_key(key));
+    labels.extend(withdrawn.map(|(key, _)| (key, None)));
+    if is_informed {
+        record.basis = wanted.basis;
+    }
+    (initializing || !labels.is_empty()).then_some(Change { labels, record })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::examples::tags;
+
+    struct Node(Labels, Option<String>);
+
+    impl Node {
+        fn visit(&mut self, declared: &[(&str, &str)], read_at: i64, may_sync: bool, initializing: bool) -> bool {
+            let basis = Basis { tags_read: Timestamp::from_second(read_at).ok(), ..Basis::default() };
+            let wanted = Wanted { labels: &tags(declared), basis, may_sync };
+            let Some(change) = plan(&self.0, self.1.as_deref(), wanted, initializing) else { return false };
+            for (key, value) in change.labels {
+                self.0.remove(&key);
+                self.0.extend(value.map(|value| (key, value)));
+            }
+            self.1 = Some(serde_json::to_string(&change.record).unwrap());
+            true
+        }
+    }
+
+    #[test]
+    fn only_labels_that_we_set_are_ever_changed_or_removed() {
+        let mut node = Node(tags(&[("theirs", "1"), ("same", "1")]), None);
+        node.visit(&[("theirs", "2"), ("same", "1"), ("a", "1"), ("b", "1"), ("edited", "1")], 1, false, true);
+        node.0.insert("edited".into(), "by-hand".into());
+        assert!(!node.visit(&[], 2, false, false), "nothing follows the tags without --sync-labels");
+        node.visit(&[("a", "2"), ("edited", "2")], 2, true, false);
+        assert_eq!(node.0, tags(&[("theirs", "1"), ("same", "1"), ("a", "2"), ("edited", "by-hand")]));
+    }
+
+    #[test]
+    fn a_replica_with_an_older_read_does_not_undo_a_newer_one() {
+        let mut node = Node(Labels::new(), None);
+        node.visit(&[("a", "old"), ("b", "old")], 1, true, true);
+        assert!(node.visit(&[("a", "new")], 3, true, false));
+        assert!(!node.visit(&[("a", "old"), ("b", "old")], 2, true, false));
+        assert!(!node.visit(&[("a", "new")], 4, true, false));
+        assert_eq!(node.0, tags(&[("a", "new")]));
+    }
+}

@@ -1,0 +1,205 @@
+//! An Auto Scaling group, as one read of AWS describes it.
+//!
+//! These types are also the format of recordings: add fields with a default,
+//! and never rename one.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{hardware::Requirements, is_default};
+
+pub type GroupName = Arc<str>;
+pub type InstanceId = Arc<str>;
+pub type Tags = BTreeMap<String, String>;
+
+/// `min`, `max` and `desired` are in capacity units, which need not be nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Group {
+    pub name: GroupName,
+    pub min: u32,
+    pub max: u32,
+    pub desired: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unit: CapacityUnit,
+    pub zones: Vec<String>,
+    /// By zone name, as far as the group's description gives them away.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone_ids: BTreeMap<String, String>,
+    #[serde(default)]
+    pub tags: Tags,
+    #[serde(default)]
+    pub launch: Option<LaunchSource>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mix: Option<MixedPolicy>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspended: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deleting: bool,
+    #[serde(default)]
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CapacityUnit {
+    #[default]
+    Units,
+    Vcpu,
+    MemoryMib,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum LaunchSource {
+    /// `template` is an id (`lt-...`) or a name; `version` a number, `$Latest` or `$Default`.
+    Template {
+        template: String,
+        version: String,
+    },
+    Configuration(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct MixedPolicy {
+    pub overrides: Vec<Override>,
+    pub on_demand_base: u32,
+    pub on_demand_percent: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Override {
+    #[serde(skip_serializing_if = "is_default")]
+    pub instance_type: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub weight: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub requirements: Option<Requirements>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub launch: Option<LaunchSource>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub zone: Arc<str>,
+    pub instance_type: Arc<str>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: Lifecycle,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weight: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protected: bool,
+    /// The launch template version number or launch configuration that it started from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Lifecycle {
+    Pending,
+    #[default]
+    Running,
+    Terminating,
+    /// On standby, detaching or in the warm pool: not part of the group's capacity.
+    Outside,
+}
+
+impl Lifecycle {
+    /// AWS keeps adding states. An unknown one counts as running, which kills nothing.
+    pub fn from_aws(state: &str) -> Self {
+        match state.split(':').next().unwrap_or(state) {
+            "Pending" => Self::Pending,
+            "Terminating" | "Terminated" => Self::Terminating,
+            "Standby" | "EnteringStandby" | "Detaching" | "Detached" | "Warmed" => Self::Outside,
+            _ => Self::Running,
+        }
+    }
+
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+impl Default for MixedPolicy {
+    fn default() -> Self {
+        Self { overrides: Vec::new(), on_demand_base: 0, on_demand_percent: 100 }
+    }
+}
+
+impl Group {
+    pub fn live(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|instance| instance.state.is_live())
+    }
+
+    pub fn instance(&self, id: &str) -> Option<&Instance> {
+        self.instances.iter().find(|instance| &*instance.id == id)
+    }
+
+    pub fn live_instance(&self, id: &str) -> Option<&Instance> {
+        self.instance(id).filter(|instance| instance.state.is_live())
+    }
+
+    pub fn overrides(&self) -> &[Override] {
+        self.mix.as_ref().map_or(&[], |mix| &mix.overrides)
+    }
+
+    pub fn has_suspended(&self, process: &str) -> bool {
+        self.suspended.iter().any(|name| name == process)
+    }
+
+    /// Why AWS would launch nothing here, whatever the desired capacity.
+    pub fn growth_blocker(&self) -> Option<&'static str> {
+        if self.deleting {
+            Some("the group is being deleted")
+        } else if self.has_suspended("Launch") {
+            Some("the group's Launch process is suspended")
+        } else {
+            None
+        }
+    }
+
+    /// Cluster API gates its own nodes with the same start-up taint as we do.
+    pub fn owned_by_cluster_api(&self) -> bool {
+        self.tags
+            .iter()
+            .any(|(key, value)| key.starts_with("sigs.k8s.io/cluster-api-provider-aws/cluster/") && value != "shared")
+    }
+}
+
+impl std::fmt::Display for LaunchSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Template { template, version } => write!(f, "launch template {template} version {version}"),
+            Self::Configuration(name) => write!(f, "launch configuration {name}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Lifecycle::{self, *};
+
+    #[test]
+    fn lifecycle_states_fall_into_four_kinds() {
+        for (expected, states) in [
+            (Pending, "Pending Pending:Wait Pending:Proceed"),
+            (Running, "InService Quarantined ReplacingRootVolume:Wait RootVolumeReplaced SomethingNew"),
+            (Terminating, "Terminating Terminating:Wait Terminating:Retained Terminated"),
+            (Outside, "Standby EnteringStandby Detaching Detached Warmed:Pending Warmed:Terminating Warmed:Running"),
+        ] {
+            for state in states.split(' ') {
+                assert_eq!(Lifecycle::from_aws(state), expected, "{state}");
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! What EC2 and EKS say about the machines that a group launches.
+//!
+//! These types are also the format of recordings: add fields with a default,
+//! and never rename one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{bootstrap::Bootstrap, group::Tags, is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct InstanceType {
+    pub name: String,
+    pub arch: Arch,
+    pub vcpus: u32,
+    pub memory_mib: u32,
+    /// Interfaces on the default network card: the only one that pods use.
+    pub enis: u32,
+    pub ips_per_eni: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub devices: BTreeMap<Device, u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Arch {
+    #[default]
+    Amd64,
+    Arm64,
+}
+
+impl Arch {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Device {
+    Nvidia,
+    /// A slice of an NVIDIA GPU, which the device plugin offers as a whole one.
+    NvidiaSlice,
+    Amd,
+    Habana,
+    Neuron,
+    NeuronCore,
+    Efa,
+}
+
+impl Device {
+    pub const ALL: [Self; 7] =
+        [Self::Nvidia, Self::NvidiaSlice, Self::Amd, Self::Habana, Self::Neuron, Self::NeuronCore, Self::Efa];
+
+    pub fn resource_name(self) -> &'static str {
+        match self {
+            Self::Nvidia | Self::NvidiaSlice => "nvidia.com/gpu",
+            Self::Amd => "amd.com/gpu",
+            Self::Habana => "habana.ai/gaudi",
+            Self::Neuron => "aws.amazon.com/neuron",
+            Self::NeuronCore => "aws.amazon.com/neuroncore",
+            Self::Efa => "vpc.amazonaws.com/efa",
+        }
+    }
+}
+
+impl InstanceType {
+    pub fn count(&self, device: Device) -> u32 {
+        self.devices.get(&device).copied().unwrap_or(0)
+    }
+}
+
+/// One launch template version, or a launch configuration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct LaunchSpec {
+    /// The launch template's id. Empty for a launch configuration.
+    #[serde(skip_serializing_if = "is_default")]
+    pub id: String,
+    /// The version's number, or the launch configuration's name.
+    pub revision: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub instance_type: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub requirements: Option<Requirements>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    /// GiB by device name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub volumes: BTreeMap<String, u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub market: Market,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cpu_cores: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub threads_per_core: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub efa_interfaces: u32,
+    /// All that is kept of the user data.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bootstrap: Bootstrap,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Market {
+    #[default]
+    OnDemand,
+    Spot,
+    CapacityBlock,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Image {
+    pub family: Family,
+    pub arch: Arch,
+    pub root_device: String,
+    /// GiB by device name.
+    pub volumes: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Family {
+    Al2,
+    Al2023,
+    Bottlerocket,
+    Windows,
+    #[default]
+    Unknown,
+}
+
+impl Family {
+    /// From an image's name or an EKS AMI type.
+    pub fn from_name(name: &str) -> Self {
+        let name = name.to_ascii_lowercase();
+        if name.contains("windows") {
+            Self::Windows
+        } else if name.contains("bottlerocket") {
+            Self::Bottlerocket
+        } else if name.contains("al2023") {
+            Self::Al2023
+        } else if name.starts_with("al2_") || name.starts_with("amazon-eks-") {
+            Self::Al2
+        } else {
+            Self::Unknown
+        }
+    }
+}
+
+/// Attribute-based instance selection, keyed by AWS's field names in snake case.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Requirements {
+    #[serde(skip_serializing_if = "is_default")]
+    pub ranges: BTreeMap<String, Range>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub choices: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Range {
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+}
+
+impl Requirements {
+    pub const VCPUS: &str = "v_cpu_count";
+    pub const MEMORY_MIB: &str = "memory_mib";
+    pub const ACCELERATORS: &str = "accelerator_count";
+
+    pub fn minimum(&self, field: &str) -> Option<u32> {
+        self.ranges.get(field)?.min.map(|min| min as u32)
+    }
+
+    pub fn allows(&self, field: &str, choice: &str) -> bool {
+        self.choices.get(field).is_some_and(|choices| choices.iter().any(|allowed| allowed == choice))
+    }
+}
+
+/// An EKS managed node group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Nodegroup {
+    pub cluster: String,
+    pub name: String,
+    pub ami_type: Option<String>,
+    pub capacity_type: Option<String>,
+    pub disk_gib: Option<u32>,
+    pub version: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// As `key=value:EFFECT`, in EKS's spelling.
+    pub taints: Vec<String>,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Zone {
+    pub name: String,
+    pub id: String,
+}
+
+/// An instance type on one operating system: what AWS puts a price on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Product {
+    pub instance_type: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub windows: bool,
+}
+
+/// Hourly prices by zone.
+pub type SpotPrices = BTreeMap<String, f64>;

@@ -1,0 +1,30 @@
+//! Groups, instances and the rules for resizing them. Pure: no I/O, and no
+//! tonic, kube or SDK type.
+
+pub mod bootstrap;
+pub mod cloud;
+pub mod discovery;
+pub mod finding;
+pub mod group;
+pub mod hardware;
+pub mod launch;
+pub mod ledger;
+pub mod placeholders;
+pub mod plan;
+pub mod provider_id;
+pub mod sizing;
+pub mod state;
+
+/// For `skip_serializing_if`: keeps recordings free of fields that say nothing.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A short name for `text` that stays the same across processes and releases (FNV-1a).
+pub fn fingerprint(text: &str) -> String {
+    let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    format!("{:016x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, mix))
+}
+
+#[cfg(test)]
+pub mod examples;

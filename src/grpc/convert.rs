@@ -1,0 +1,80 @@
+//! Groups, instances and templates as the autoscaler reads them.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::wire::{self, instance_status::InstanceState, kubernetes};
+use crate::{
+    fleet::{group::Lifecycle, launch::Failure, sizing::Size},
+    inventory::{Inventory, view::GroupView},
+    template::{Resources, Template},
+};
+
+const CLASS_SHORTAGE: i32 = 1;
+const CLASS_OTHER: i32 = 99;
+
+pub fn node_group(view: &GroupView, dry_run: bool) -> wire::NodeGroup {
+    let Size { min, target, max } = view.size;
+    // The autoscaler drains a node before it asks us to delete it, so a dry run must keep it from choosing one.
+    let min = if dry_run { target } else { min };
+    wire::NodeGroup {
+        id: view.name().to_owned(),
+        min_size: min as i32,
+        max_size: max as i32,
+        debug: view.name().to_owned(),
+    }
+}
+
+pub fn instances(inventory: &Inventory, view: &GroupView) -> Vec<wire::Instance> {
+    let members = view.members().map(|member| {
+        let state = match member.state {
+            Lifecycle::Pending => InstanceState::InstanceCreating,
+            Lifecycle::Terminating => InstanceState::InstanceDeleting,
+            Lifecycle::Running | Lifecycle::Outside => InstanceState::InstanceRunning,
+        };
+        instance(inventory.provider_id_of(member), state, None)
+    });
+    let placeholders = view
+        .placeholders
+        .iter()
+        .map(|entry| instance(entry.id.to_string(), InstanceState::InstanceCreating, entry.failure.as_ref()));
+    members.chain(placeholders).collect()
+}
+
+fn instance(id: String, state: InstanceState, failure: Option<&Failure>) -> wire::Instance {
+    let error_info = failure.map(|failure| wire::InstanceErrorInfo {
+        error_code: failure.code.name().to_owned(),
+        error_message: failure.message.to_string(),
+        instance_error_class: if failure.code.is_shortage() { CLASS_SHORTAGE } else { CLASS_OTHER },
+    });
+    wire::Instance { id, status: Some(wire::InstanceStatus { instance_state: state.into(), error_info }) }
+}
+
+/// A Kubernetes Node in bare protobuf.
+pub fn node(template: &Template) -> Bytes {
+    let taints = template.taints.iter().map(|taint| &taint.value).map(|taint| kubernetes::Taint {
+        key: taint.key.clone(),
+        value: taint.value.clone(),
+        effect: taint.effect.to_owned(),
+    });
+    let labels = template.labels.iter().map(|(key, label)| (key.clone(), label.value.clone())).collect();
+    let node = kubernetes::Node {
+        metadata: Some(kubernetes::ObjectMeta { name: template.name.clone(), labels }),
+        spec: Some(kubernetes::NodeSpec { taints: taints.collect() }),
+        status: Some(kubernetes::NodeStatus {
+            capacity: quantities(&template.capacity),
+            allocatable: quantities(&template.allocatable),
+            conditions: vec![kubernetes::NodeCondition { r#type: "Ready".into(), status: "True".into() }],
+        }),
+    };
+    node.encode_to_vec().into()
+}
+
+fn quantities(resources: &Resources) -> BTreeMap<String, kubernetes::Quantity> {
+    resources
+        .iter()
+        .map(|(name, amount)| (name.clone(), kubernetes::Quantity { text: amount.value.to_string() }))
+        .collect()
+}

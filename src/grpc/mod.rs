@@ -1,0 +1,12 @@
+//! The `externalgrpc` service, for both generations of its wire format.
+
+pub mod address;
+pub mod codec;
+mod convert;
+pub mod options;
+mod pricing;
+pub mod router;
+pub mod server;
+pub mod service;
+pub mod tls;
+pub mod wire;

@@ -1,0 +1,74 @@
+//! Answers the price expander.
+
+use std::sync::Arc;
+
+use prost::Message;
+use prost_types::Timestamp;
+use tonic::Status;
+
+use super::wire::{self, kubernetes};
+use crate::{
+    fleet::hardware::Product,
+    inventory::{Inventory, view::GroupView},
+    template::{labels, price},
+};
+
+/// A group's name, and the suffixes that the autoscaler adds.
+const MAX_SIMULATED_NAME: usize = 512;
+
+pub async fn node_price(inventory: &Inventory, request: wire::PricingNodePriceRequest) -> Result<f64, Status> {
+    let hours = hours(request.start_timestamp.or(request.start_time), request.end_timestamp.or(request.end_time))?;
+    let node = request.node.unwrap_or_default();
+    let hourly = match (group_of(inventory, &node), node.labels.get(labels::INSTANCE_TYPE)) {
+        (Some(view), _) => inventory.hourly_price(&view).await,
+        (None, Some(instance_type)) => {
+            let windows = node.labels.get(labels::OS).is_some_and(|os| os == "windows");
+            inventory.on_demand_price(&Product { instance_type: instance_type.clone(), windows }).await
+        }
+        (None, None) => None,
+    };
+    hourly
+        .map(|hourly| hourly * hours)
+        .ok_or_else(|| Status::not_found(format!("no price is known for node {:.255}", node.name)))
+}
+
+pub fn pod_price(request: wire::PricingPodPriceRequest) -> Result<f64, Status> {
+    let hours = hours(request.start_timestamp.or(request.start_time), request.end_timestamp.or(request.end_time))?;
+    let bytes = if request.pod_bytes.is_empty() { request.pod } else { request.pod_bytes };
+    let pod = kubernetes::Pod::decode(bytes)
+        .map_err(|error| Status::invalid_argument(format!("the pod is not valid: {error}")))?;
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let requests =
+        containers.filter_map(|container| container.resources.as_ref()).flat_map(|resources| &resources.requests);
+    Ok(hours
+        * price::pod_hourly(requests.filter_map(|(name, amount)| Some((name.as_str(), amount.text.parse().ok()?)))))
+}
+
+/// The node is our template, a renamed copy of it or of a real Node, or a real Node.
+fn group_of(inventory: &Inventory, node: &wire::ExternalGrpcNode) -> Option<Arc<GroupView>> {
+    let by_simulated_name = || {
+        let rest =
+            node.name.strip_prefix(wire::SIMULATED_NODE_PREFIX).filter(|rest| rest.len() <= MAX_SIMULATED_NAME)?;
+        rest.rmatch_indices('-').find_map(|(end, _)| inventory.group(rest.get(..end)?))
+    };
+    let by_template_name = || {
+        inventory
+            .present_groups()
+            .into_iter()
+            .find(|view| view.template().is_some_and(|template| template.name == node.name))
+    };
+    by_simulated_name()
+        .or_else(|| inventory.node_group_for_node(&node.provider_id).ok().flatten())
+        .or_else(by_template_name)
+}
+
+/// One hour if the client gives no window.
+fn hours(start: Option<Timestamp>, end: Option<Timestamp>) -> Result<f64, Status> {
+    let (Some(start), Some(end)) = (start, end) else { return Ok(1.0) };
+    let seconds = (end.seconds as f64 - start.seconds as f64) + (f64::from(end.nanos) - f64::from(start.nanos)) / 1e9;
+    if seconds > 0.0 {
+        Ok(seconds / 3600.0)
+    } else {
+        Err(Status::invalid_argument("the end time must be after the start time"))
+    }
+}

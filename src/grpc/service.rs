@@ -1,0 +1,225 @@
+//! The 15 RPCs, and the one map from our errors to status codes.
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::counter::Counter;
+use tonic::{Request, Response, Status};
+use tracing::debug;
+
+use super::{convert, options, pricing, wire};
+use crate::{
+    fleet::cloud::ErrorKind,
+    inventory::{Inventory, Unavailable, view::GroupView},
+    scaler::{NamedNode, ScaleError, Scaler},
+    telemetry::metrics::Metrics,
+    template::labels,
+};
+
+/// Marks the Node that the autoscaler makes up for an instance that has none.
+const FAKE_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub struct Provider {
+    inventory: Arc<Inventory>,
+    scaler: Scaler,
+    group_options: options::Policy,
+    managed: Counter,
+    unmanaged: Counter,
+    unavailable: Counter,
+}
+
+impl Provider {
+    pub fn new(inventory: Arc<Inventory>, scaler: Scaler, group_options: options::Policy, metrics: &Metrics) -> Self {
+        let [managed, unmanaged, unavailable] =
+            ["managed", "unmanaged", "unavailable"].map(|outcome| metrics.lookups(outcome));
+        Self { inventory, scaler, group_options, managed, unmanaged, unavailable }
+    }
+
+    async fn group(&self, id: &str) -> Result<Arc<GroupView>, Status> {
+        self.inventory.freshness.first_sync().await?;
+        self.inventory.group(id).ok_or_else(|| status(id, &ScaleError::UnknownGroup))
+    }
+
+    fn describe(&self, view: &GroupView) -> wire::NodeGroup {
+        convert::node_group(view, self.scaler.is_dry_run())
+    }
+
+    fn look_up(&self, node: &wire::NodeIdentity) -> Result<Option<Arc<GroupView>>, Unavailable> {
+        if node.is_real() {
+            self.inventory.node_group_for_real_node(&node.provider_id)
+        } else {
+            self.inventory.node_group_for_node(&node.provider_id)
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl wire::cloud_provider_server::CloudProvider for Provider {
+    async fn refresh(&self, _: Request<wire::RefreshRequest>) -> Reply<wire::RefreshResponse> {
+        self.inventory.freshness.on_refresh_call().await?;
+        Ok(Response::new(wire::RefreshResponse {}))
+    }
+
+    /// The autoscaler sends this as it exits. We go on serving its successor.
+    async fn cleanup(&self, _: Request<wire::CleanupRequest>) -> Reply<wire::CleanupResponse> {
+        Ok(Response::new(wire::CleanupResponse {}))
+    }
+
+    async fn node_groups(&self, _: Request<wire::NodeGroupsRequest>) -> Reply<wire::NodeGroupsResponse> {
+        self.inventory.freshness.first_sync().await?;
+        let groups = self.inventory.present_groups();
+        let node_groups = groups.iter().filter(|view| view.is_listed()).map(|view| self.describe(view)).collect();
+        Ok(Response::new(wire::NodeGroupsResponse { node_groups }))
+    }
+
+    async fn node_group_for_node(
+        &self,
+        request: Request<wire::LookupRequest>,
+    ) -> Reply<wire::NodeGroupForNodeResponse> {
+        let node = request.into_inner().node.unwrap_or_default();
+        let mut found = self.look_up(&node);
+        if matches!(found, Err(Unavailable::NotSynced)) {
+            found = Box::pin(self.inventory.freshness.first_sync()).await.and_then(|()| self.look_up(&node));
+        }
+        let node_group = match found {
+            Ok(Some(view)) => {
+                self.managed.inc();
+                self.describe(&view)
+            }
+            Ok(None) => {
+                self.unmanaged.inc();
+                debug!(node = node.name, provider_id = node.provider_id, "not ours");
+                wire::NodeGroup::default()
+            }
+            Err(cause) => {
+                self.unavailable.inc();
+                return Err(cause.into());
+            }
+        };
+        Ok(Response::new(wire::NodeGroupForNodeResponse { node_group: Some(node_group) }))
+    }
+
+    async fn node_group_target_size(
+        &self,
+        request: Request<wire::NodeGroupTargetSizeRequest>,
+    ) -> Reply<wire::NodeGroupTargetSizeResponse> {
+        let view = self.group(&request.get_ref().id).await?;
+        Ok(Response::new(wire::NodeGroupTargetSizeResponse { target_size: view.size.target as i32 }))
+    }
+
+    async fn node_group_nodes(
+        &self,
+        request: Request<wire::NodeGroupNodesRequest>,
+    ) -> Reply<wire::NodeGroupNodesResponse> {
+        let view = self.group(&request.get_ref().id).await?;
+        Ok(Response::new(wire::NodeGroupNodesResponse { instances: convert::instances(&self.inventory, &view) }))
+    }
+
+    async fn node_group_template_node_info(
+        &self,
+        request: Request<wire::NodeGroupTemplateNodeInfoRequest>,
+    ) -> Reply<wire::NodeGroupTemplateNodeInfoResponse> {
+        let view = self.group(&request.get_ref().id).await?;
+        // An answer with no Node in it would crash the autoscaler.
+        let node = convert::node(view.template().ok_or_else(|| status(view.name(), &ScaleError::UnknownGroup))?);
+        Ok(Response::new(wire::NodeGroupTemplateNodeInfoResponse { node_info: node.clone(), node_bytes: node }))
+    }
+
+    async fn node_group_get_options(
+        &self,
+        request: Request<wire::NodeGroupAutoscalingOptionsRequest>,
+    ) -> Reply<wire::NodeGroupAutoscalingOptionsResponse> {
+        let wire::NodeGroupAutoscalingOptionsRequest { id, defaults } = request.into_inner();
+        let view = self.group(&id).await?;
+        let overrides = view.template().filter(|_| !view.gone).map(|template| template.options).unwrap_or_default();
+        let (node_group_autoscaling_options, finding) =
+            options::answer(&overrides, &defaults.unwrap_or_default(), self.group_options);
+        self.inventory.notices.set(Some(&id), "options", finding);
+        Ok(Response::new(wire::NodeGroupAutoscalingOptionsResponse { node_group_autoscaling_options }))
+    }
+
+    async fn node_group_increase_size(
+        &self,
+        request: Request<wire::NodeGroupIncreaseSizeRequest>,
+    ) -> Reply<wire::NodeGroupIncreaseSizeResponse> {
+        let wire::NodeGroupIncreaseSizeRequest { id, delta } = request.into_inner();
+        self.scaler.increase(&id, delta).await.map_err(|error| status(&id, &error))?;
+        Ok(Response::new(wire::NodeGroupIncreaseSizeResponse {}))
+    }
+
+    async fn node_group_decrease_target_size(
+        &self,
+        request: Request<wire::NodeGroupDecreaseTargetSizeRequest>,
+    ) -> Reply<wire::NodeGroupDecreaseTargetSizeResponse> {
+        let wire::NodeGroupDecreaseTargetSizeRequest { id, delta } = request.into_inner();
+        self.scaler.decrease(&id, delta).await.map_err(|error| status(&id, &error))?;
+        Ok(Response::new(wire::NodeGroupDecreaseTargetSizeResponse {}))
+    }
+
+    async fn node_group_delete_nodes(
+        &self,
+        request: Request<wire::NodeGroupDeleteNodesRequest>,
+    ) -> Reply<wire::NodeGroupDeleteNodesResponse> {
+        let wire::NodeGroupDeleteNodesRequest { id, nodes } = request.into_inner();
+        let name = |node: wire::ExternalGrpcNode| NamedNode {
+            unregistered: node.annotations.contains_key(FAKE_NODE_ANNOTATION),
+            provider_id: node.provider_id,
+        };
+        let nodes: Vec<NamedNode> = nodes.into_iter().map(name).collect();
+        self.scaler.delete(&id, &nodes).await.map_err(|error| status(&id, &error))?;
+        Ok(Response::new(wire::NodeGroupDeleteNodesResponse {}))
+    }
+
+    async fn gpu_label(&self, _: Request<wire::GpuLabelRequest>) -> Reply<wire::GpuLabelResponse> {
+        Ok(Response::new(wire::GpuLabelResponse { label: labels::GPU.to_owned() }))
+    }
+
+    async fn get_available_gpu_types(
+        &self,
+        _: Request<wire::GetAvailableGpuTypesRequest>,
+    ) -> Reply<wire::GetAvailableGpuTypesResponse> {
+        let gpu_types = labels::GPU_TYPES.map(|name| (name.to_owned(), prost_types::Any::default())).into();
+        Ok(Response::new(wire::GetAvailableGpuTypesResponse { gpu_types }))
+    }
+
+    async fn pricing_node_price(
+        &self,
+        request: Request<wire::PricingNodePriceRequest>,
+    ) -> Reply<wire::PricingNodePriceResponse> {
+        self.inventory.freshness.first_sync().await?;
+        Ok(Response::new(wire::PricingNodePriceResponse {
+            price: pricing::node_price(&self.inventory, request.into_inner()).await?,
+        }))
+    }
+
+    async fn pricing_pod_price(
+        &self,
+        request: Request<wire::PricingPodPriceRequest>,
+    ) -> Reply<wire::PricingPodPriceResponse> {
+        Ok(Response::new(wire::PricingPodPriceResponse { price: pricing::pod_price(request.into_inner())? }))
+    }
+}
+
+impl From<Unavailable> for Status {
+    fn from(cause: Unavailable) -> Self {
+        Self::unavailable(cause.to_string())
+    }
+}
+
+fn status(group: &str, error: &ScaleError) -> Status {
+    // The message travels in a header, which has a size limit of its own.
+    let message: String = format!("group {group:.255}: {error}").chars().take(1024).collect();
+    match error {
+        ScaleError::BadDelta(_) => Status::invalid_argument(message),
+        ScaleError::UnknownGroup => Status::not_found(message),
+        ScaleError::Refused(_) => Status::failed_precondition(message),
+        ScaleError::Unavailable(_) | ScaleError::ShuttingDown => Status::unavailable(message),
+        ScaleError::Aws(error) => match error.kind {
+            ErrorKind::Denied => Status::permission_denied(message),
+            ErrorKind::NotFound => Status::not_found(message),
+            ErrorKind::Rejected => Status::failed_precondition(message),
+            ErrorKind::Throttled | ErrorKind::Credentials | ErrorKind::Unknown => Status::unavailable(message),
+        },
+    }
+}

@@ -1,0 +1,220 @@
+//! What templates are made from: moka caches of EC2's and EKS's answers.
+//!
+//! When AWS fails, each serves its last good value. Only instance types have a
+//! stand-in beyond that, the built-in table.
+
+use std::{collections::BTreeSet, future::ready, hash::Hash, sync::Arc, time::Duration};
+
+use super::{
+    Settings,
+    memo::{Loaded, Memo},
+    static_types,
+};
+use crate::{
+    fleet::{
+        cloud::{CloudError, CloudResult, Describe, ErrorKind},
+        group::{Group, LaunchSource, Override},
+        hardware::{Image, InstanceType, LaunchSpec, Nodegroup, Requirements, Zone},
+    },
+    template::declared,
+};
+
+/// Things that people edit are renewed once in this many refresh intervals.
+const INTERVALS_PER_RENEWAL: u32 = 20;
+const DAY: Duration = Duration::from_hours(24);
+
+pub struct Catalog {
+    describe: Arc<dyn Describe>,
+    static_types_only: bool,
+    /// By template and version. `$Latest` and `$Default` move.
+    moving_specs: Memo<LaunchSource, LaunchSpec>,
+    /// Numbered versions and launch configurations never change, but can be deleted.
+    fixed_specs: Memo<LaunchSource, LaunchSpec>,
+    /// By cluster and name. Labels and taints can be edited.
+    nodegroups: Memo<(String, String), Nodegroup>,
+    /// By requirements and architecture. AWS adds types now and then.
+    matches: Memo<String, Vec<String>>,
+    /// By name, by id, and one for all zones. These never change.
+    types: Memo<String, InstanceType>,
+    images: Memo<Arc<str>, Image>,
+    zones: Memo<(), Vec<Zone>>,
+}
+
+/// A [`crate::template::Variant`] whose type is only a name so far.
+pub struct Choice {
+    pub instance_type: String,
+    pub spec: Arc<LaunchSpec>,
+    pub image_id: Option<Arc<str>>,
+    pub image: Option<Arc<Image>>,
+}
+
+/// One walk through the caches, which notes the failures that it meets.
+pub struct Walk<'a> {
+    catalog: &'a Catalog,
+    loads: bool,
+    pub errors: Vec<CloudError>,
+}
+
+impl Catalog {
+    pub fn new(describe: Arc<dyn Describe>, settings: &Settings) -> Self {
+        let edited = settings.refresh_interval.saturating_mul(INTERVALS_PER_RENEWAL).min(DAY);
+        Self {
+            describe,
+            static_types_only: settings.static_instance_list,
+            moving_specs: Memo::new(edited),
+            fixed_specs: Memo::new(Duration::from_hours(1)),
+            nodegroups: Memo::new(edited),
+            matches: Memo::new(Duration::from_hours(1)),
+            types: Memo::new(DAY),
+            images: Memo::new(DAY),
+            zones: Memo::new(DAY),
+        }
+    }
+
+    pub fn region(&self) -> &str {
+        self.describe.region()
+    }
+
+    /// A walk that never calls AWS.
+    pub fn cached(&self) -> Walk<'_> {
+        Walk { catalog: self, loads: false, errors: Vec::new() }
+    }
+
+    /// A walk that loads whatever is missing or due, except instance types.
+    pub fn loading(&self) -> Walk<'_> {
+        Walk { loads: true, ..self.cached() }
+    }
+
+    /// Loads those of `names` that are missing or due, in as few calls as it can.
+    pub async fn load_types(&self, names: BTreeSet<String>) {
+        let mut due = Vec::new();
+        for name in names.into_iter().filter(|_| !self.static_types_only) {
+            if self.types.peek(&name).await.is_none_or(|known| known.is_due()) {
+                due.push(name);
+            }
+        }
+        if due.is_empty() {
+            return;
+        }
+        let answer = self.describe.instance_types(Some(&due)).await;
+        for name in &due {
+            let found = answer.as_ref().map_err(Clone::clone).and_then(|types| {
+                let missing =
+                    || CloudError::new(ErrorKind::NotFound, "ec2:DescribeInstanceTypes", format!("no type {name}"));
+                types.iter().find(|known| known.name == *name).cloned().ok_or_else(missing)
+            });
+            self.types.renew(name, ready(found)).await;
+        }
+    }
+}
+
+impl Walk<'_> {
+    /// What the group would launch, in its order of preference. Empty if that cannot be told.
+    pub async fn choices(&mut self, group: &Group) -> Vec<Choice> {
+        let plain = [Override::default()];
+        let mut choices = Vec::new();
+        for entry in if group.overrides().is_empty() { &plain } else { group.overrides() } {
+            let Some(source) = entry.launch.as_ref().or(group.launch.as_ref()) else { continue };
+            let Some(spec) = self.launch_spec(source).await else { continue };
+            let image_id: Option<Arc<str>> = entry.image.as_deref().or(spec.image.as_deref()).map(Arc::from);
+            let image = self.image(image_id.as_ref()).await;
+
+            let names = match (&entry.instance_type, &entry.requirements, &spec.instance_type, &spec.requirements) {
+                (Some(name), ..) | (None, None, Some(name), _) => vec![name.clone()],
+                (None, Some(requirements), ..) | (None, None, None, Some(requirements)) => {
+                    self.types_matching(requirements, image.as_deref()).await
+                }
+                (None, None, None, None) => Vec::new(),
+            };
+            choices.extend(names.into_iter().map(|instance_type| Choice {
+                instance_type,
+                spec: Arc::clone(&spec),
+                image_id: image_id.clone(),
+                image: image.clone(),
+            }));
+        }
+        choices
+    }
+
+    /// None if the group is not an EKS managed node group, or has not been looked up.
+    pub async fn nodegroup(&mut self, group: &Group) -> Option<Arc<Loaded<Nodegroup>>> {
+        let (catalog, key) = (self.catalog, declared::nodegroup_of(&group.tags)?);
+        self.visit(&catalog.nodegroups, &key, async { catalog.describe.nodegroup(&key.0, &key.1).await }).await
+    }
+
+    pub async fn zone_id(&mut self, group: &Group) -> Option<String> {
+        let (catalog, name) = (self.catalog, group.zones.first()?);
+        if let Some(id) = group.zone_ids.get(name) {
+            return Some(id.clone());
+        }
+        let zones = self.visit(&catalog.zones, &(), async { catalog.describe.zones().await }).await?.get()?;
+        zones.iter().find(|zone| zone.name == *name).map(|zone| zone.id.clone())
+    }
+
+    pub async fn instance_type(&mut self, name: &str) -> Option<Arc<InstanceType>> {
+        let loaded = self.catalog.types.peek(&name.to_owned()).await;
+        let known = loaded.as_ref().and_then(|loaded| loaded.get()).or_else(|| static_types::find(name).map(Arc::new));
+        match loaded.and_then(|loaded| loaded.error.clone()) {
+            Some(error) if error.kind != ErrorKind::NotFound => self.errors.push(error),
+            _ => {}
+        }
+        if known.is_none() {
+            let cause = format!("neither EC2 nor the built-in table describes the type {name}");
+            self.errors.push(CloudError::new(ErrorKind::NotFound, "ec2:DescribeInstanceTypes", cause));
+        }
+        known
+    }
+
+    /// An empty spec if it exists as far as we know, but cannot be read: overrides may name the types.
+    async fn launch_spec(&mut self, source: &LaunchSource) -> Option<Arc<LaunchSpec>> {
+        let catalog = self.catalog;
+        let moves = matches!(source, LaunchSource::Template { version, .. } if version.starts_with('$'));
+        let memo = if moves { &catalog.moving_specs } else { &catalog.fixed_specs };
+        let loaded = self.visit(memo, source, async { catalog.describe.launch_spec(source).await }).await;
+        let is_missing =
+            loaded.as_ref().is_some_and(|loaded| loaded.error.as_ref().is_some_and(CloudError::is_about_the_request));
+        loaded.and_then(|loaded| loaded.get()).or_else(|| (!is_missing).then(Arc::default))
+    }
+
+    async fn image(&mut self, id: Option<&Arc<str>>) -> Option<Arc<Image>> {
+        let (catalog, id) = (self.catalog, id?);
+        let loaded = self.visit(&catalog.images, id, async { catalog.describe.image(id).await }).await;
+        // EC2 hides many images that still launch, so a missing one does not mean a broken group.
+        self.errors.pop_if(|error| error.is_about_the_request() && error.operation == "ec2:DescribeImages");
+        loaded?.get()
+    }
+
+    /// Smallest first, since AWS promises no order.
+    async fn types_matching(&mut self, requirements: &Requirements, image: Option<&Image>) -> Vec<String> {
+        const OPERATION: &str = "ec2:GetInstanceTypesFromInstanceRequirements";
+        let Some(arch) = image.map(|image| image.arch) else {
+            let cause = "instance requirements need an image that can be described, for its architecture";
+            self.errors.push(CloudError::new(ErrorKind::Rejected, OPERATION, cause));
+            return Vec::new();
+        };
+        let describe = &self.catalog.describe;
+        let load = async {
+            let mut names = describe.types_matching(requirements, arch).await?;
+            let size =
+                |name: &String| static_types::find(name).map_or((u32::MAX, 0), |known| (known.vcpus, known.memory_mib));
+            names.sort_by_cached_key(|name| (size(name), name.clone()));
+            if names.is_empty() {
+                return Err(CloudError::new(ErrorKind::NotFound, OPERATION, "no instance type meets the requirements"));
+            }
+            Ok(names)
+        };
+        let loaded = self.visit(&self.catalog.matches, &format!("{arch:?} {requirements:?}"), load).await;
+        loaded.and_then(|loaded| loaded.get()).map(|names| names.to_vec()).unwrap_or_default()
+    }
+
+    async fn visit<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static>(
+        &mut self,
+        memo: &Memo<K, V>,
+        key: &K,
+        load: impl Future<Output = CloudResult<V>>,
+    ) -> Option<Arc<Loaded<V>>> {
+        let loaded = if self.loads { memo.renew(key, load).await } else { memo.peek(key).await? };
+        self.errors.extend(loaded.error.clone());
+        Some(loaded)
+    }
+}

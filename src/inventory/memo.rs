@@ -1,0 +1,72 @@
+//! A moka cache of one kind of AWS answer: loads are coalesced, and a failure
+//! keeps the last good value.
+
+use std::{hash::Hash, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use moka::future::Cache;
+use tokio::time::Instant;
+
+use crate::fleet::cloud::{CloudError, CloudResult, ErrorKind};
+
+/// Whatever a group still uses is looked at on every refresh.
+const FORGET_UNUSED_AFTER: Duration = Duration::from_hours(2);
+const RETRY_AFTER: Duration = Duration::from_mins(1);
+const RETRY_DENIED_AFTER: Duration = Duration::from_mins(10);
+
+pub struct Memo<K, V> {
+    cache: Cache<K, Arc<Loaded<V>>>,
+    lifetime: Duration,
+}
+
+pub struct Loaded<V> {
+    /// The last good answer, and when it was asked for.
+    pub value: Option<(Arc<V>, Timestamp)>,
+    /// Why the last load failed, if it did.
+    pub error: Option<CloudError>,
+    renew_at: Instant,
+}
+
+impl<V> Loaded<V> {
+    pub fn get(&self) -> Option<Arc<V>> {
+        self.value.as_ref().map(|(value, _)| Arc::clone(value))
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.renew_at <= Instant::now()
+    }
+}
+
+impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static> Memo<K, V> {
+    pub fn new(lifetime: Duration) -> Self {
+        Self { cache: Cache::builder().time_to_idle(FORGET_UNUSED_AFTER).build(), lifetime }
+    }
+
+    /// Never calls AWS.
+    pub async fn peek(&self, key: &K) -> Option<Arc<Loaded<V>>> {
+        self.cache.get(key).await
+    }
+
+    /// Awaits `load` only if the entry is missing or due.
+    pub async fn renew(&self, key: &K, load: impl Future<Output = CloudResult<V>>) -> Arc<Loaded<V>> {
+        let known = self.peek(key).await;
+        if let Some(known) = known.clone().filter(|known| !known.is_due()) {
+            return known;
+        }
+        let renewal = async {
+            let asked_at = Timestamp::now();
+            let (value, error) = match load.await {
+                Ok(value) => (Some((Arc::new(value), asked_at)), None),
+                Err(error) => (known.and_then(|known| known.value.clone()), Some(error)),
+            };
+            let keep = match error.as_ref().map(|error| error.kind) {
+                None => self.lifetime,
+                Some(ErrorKind::Denied) => RETRY_DENIED_AFTER,
+                Some(_) => RETRY_AFTER.min(self.lifetime),
+            };
+            // Jitter keeps entries that were loaded together from coming due together.
+            Arc::new(Loaded { value, error, renew_at: Instant::now() + keep.mul_f64(1.0 - fastrand::f64() / 4.0) })
+        };
+        self.cache.entry_by_ref(key).or_insert_with_if(renewal, |known| known.is_due()).await.into_value()
+    }
+}

@@ -1,0 +1,60 @@
+//! The built-in table of instance types: for `--aws-use-static-instance-list`,
+//! and whenever EC2 cannot be asked. `asg-provider instance-types` regenerates it.
+
+use std::fmt::Write;
+
+use crate::fleet::hardware::{Arch, Device, InstanceType};
+
+const TABLE: &str = include_str!("instance-types.csv");
+const HEADER: &str =
+    "name,arch,vcpus,memory_mib,enis,ips_per_eni,nvidia,nvidia_slice,amd,habana,neuron,neuron_core,efa";
+
+pub fn find(name: &str) -> Option<InstanceType> {
+    TABLE.lines().find(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with(','))).and_then(parse)
+}
+
+/// Device counts that are zero stay empty, and trailing ones are left off.
+pub fn render(mut types: Vec<InstanceType>) -> String {
+    types.sort_by(|a, b| a.name.cmp(&b.name));
+    let mut table = format!("{HEADER}\n");
+    for known in &types {
+        let InstanceType { name, arch, vcpus, memory_mib, enis, ips_per_eni, devices } = known;
+        let counts = Device::ALL.map(|device| devices.get(&device).map(u32::to_string).unwrap_or_default());
+        let line = format!("{name},{},{vcpus},{memory_mib},{enis},{ips_per_eni},{}", arch.label(), counts.join(","));
+        let _ = writeln!(table, "{}", line.trim_end_matches(','));
+    }
+    table
+}
+
+fn parse(line: &str) -> Option<InstanceType> {
+    let mut cells = line.split(',');
+    let name = cells.next()?.to_owned();
+    let arch = if cells.next()? == Arch::Arm64.label() { Arch::Arm64 } else { Arch::Amd64 };
+    let mut number = || cells.next()?.parse().ok();
+    Some(InstanceType {
+        name,
+        arch,
+        vcpus: number()?,
+        memory_mib: number()?,
+        enis: number()?,
+        ips_per_eni: number()?,
+        devices: Device::ALL.into_iter().filter_map(|device| Some((device, number()?))).collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_of_the_table_reads_back_whole() {
+        assert_eq!(render(TABLE.lines().filter_map(parse).collect()), TABLE.replace("\r\n", "\n"));
+    }
+
+    #[test]
+    fn a_type_is_found_by_its_whole_name() {
+        let found = find("g4dn.xlarge").unwrap();
+        assert_eq!((found.vcpus, found.memory_mib, found.count(Device::Nvidia)), (4, 16_384, 1));
+        assert_eq!([find("g4dn.xl"), find("name"), find("")], [None, None, None]);
+    }
+}

@@ -1,0 +1,90 @@
+//! An unchanging snapshot of one group, which is all that a read touches.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+
+use crate::{
+    fleet::{
+        group::{Group, Instance, InstanceId, Lifecycle},
+        launch::{Failure, FailureCode},
+        placeholders::Placeholder,
+        sizing::Size,
+    },
+    template::{Template, Variant, build::Built, price::Purchase},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct GroupView {
+    pub group: Arc<Group>,
+    pub size: Size,
+    pub placeholders: Vec<Placeholder>,
+    /// Missing nodes that only the group's minimum still asks for.
+    pub hidden: u32,
+    /// Members whose Node has no providerID.
+    pub unidentified: Vec<InstanceId>,
+    pub description: Arc<Description>,
+    /// False only between a group's discovery and the first try at its template.
+    pub is_described: bool,
+    /// None while a source of the group's labels cannot be read.
+    pub labels_read: Option<LabelsRead>,
+    pub launch_failures: BTreeMap<FailureCode, u64>,
+    /// The last read of it was refused, so it should be read again soon.
+    pub unsettled: bool,
+    /// AWS no longer has it, or it is no longer ours. It reads as empty.
+    pub gone: bool,
+}
+
+/// What the group launches.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Description {
+    pub built: Built,
+    pub variants: Vec<Variant>,
+    pub purchase: Purchase,
+}
+
+/// When the sources of a group's declared labels were read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LabelsRead {
+    pub tags: Timestamp,
+    pub eks: Option<Timestamp>,
+}
+
+impl GroupView {
+    pub fn name(&self) -> &str {
+        &self.group.name
+    }
+
+    pub fn template(&self) -> Option<&Template> {
+        self.description.built.template.as_ref()
+    }
+
+    /// Up to 1.34, one listed group without a template fails every scale-up in the cluster.
+    pub fn is_listed(&self) -> bool {
+        !self.gone && self.template().is_some()
+    }
+
+    /// The instances that the autoscaler is told of.
+    pub fn members(&self) -> impl Iterator<Item = &Instance> {
+        let is_shown =
+            |instance: &&Instance| instance.state != Lifecycle::Outside && !self.unidentified.contains(&instance.id);
+        self.group.instances.iter().filter(is_shown)
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.placeholders.iter().filter_map(|placeholder| placeholder.failure.as_ref())
+    }
+
+    pub fn running(&self) -> usize {
+        self.group.instances.iter().filter(|instance| instance.state == Lifecycle::Running).count()
+    }
+
+    /// Booting instances, and placeholders that have not failed.
+    pub fn pending(&self) -> usize {
+        self.group.live().count() - self.running() + self.placeholders.len() - self.failures().count()
+    }
+
+    pub fn failed(&self) -> usize {
+        self.failures().count() + self.hidden as usize
+    }
+}

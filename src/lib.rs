@@ -1,0 +1,33 @@
+//! The AWS cloud provider for Kubernetes cluster-autoscaler, as an `externalgrpc` service.
+//!
+//! The product is the `asg-provider` binary. [`run`] is all that this library promises.
+
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout))]
+
+mod aws;
+mod cli;
+mod cluster;
+mod fleet;
+mod grpc;
+mod inventory;
+mod scaler;
+mod sim;
+mod telemetry;
+mod template;
+mod text_file;
+
+pub use cli::run;
+
+/// Internals for this repository's tests and benchmarks. Any release may change them.
+#[cfg(feature = "unstable-testkit")]
+#[doc(hidden)]
+pub mod testkit {
+    macro_rules! open {
+        ($($room:ident),*) => {$(
+            pub mod $room {
+                pub use crate::$room::*;
+            }
+        )*};
+    }
+    open!(aws, cli, fleet, grpc, inventory, scaler, sim, telemetry, template);
+}

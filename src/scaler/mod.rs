@@ -1,0 +1,121 @@
+//! Carries out resizes: one at a time per group, groups side by side.
+
+mod protection;
+mod request;
+mod turn;
+
+use std::sync::Arc;
+
+use tokio::{runtime::Handle, time::Instant};
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+pub use self::request::NamedNode;
+use self::{request::Request, turn::Turn};
+use crate::{
+    fleet::{cloud::CloudError, ledger::READ_LAG, plan::Refusal},
+    inventory::{Inventory, Unavailable},
+};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ScaleError {
+    #[error("{0}")]
+    BadDelta(String),
+    #[error("no managed group has this name")]
+    UnknownGroup,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    #[error(transparent)]
+    Aws(#[from] CloudError),
+    #[error("the service is shutting down")]
+    ShuttingDown,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    pub dry_run: bool,
+    pub protect_instances: bool,
+}
+
+#[derive(Clone)]
+pub struct Scaler {
+    inventory: Arc<Inventory>,
+    settings: Settings,
+    /// Writes run here, apart from whoever asked for them.
+    runtime: Handle,
+    writes: TaskTracker,
+    /// Until then, a read may lack a termination by the process before us.
+    may_terminate_at: Instant,
+}
+
+impl Scaler {
+    /// Call this on the runtime that is to do the writing.
+    pub fn new(inventory: Arc<Inventory>, settings: Settings) -> Self {
+        Self {
+            inventory,
+            settings,
+            runtime: Handle::current(),
+            writes: TaskTracker::new(),
+            may_terminate_at: Instant::now() + READ_LAG,
+        }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.settings.dry_run
+    }
+
+    pub async fn increase(&self, group: &str, delta: i32) -> Result<(), ScaleError> {
+        self.submit(group, "IncreaseSize", &[], || request::increase(&self.inventory, group, delta)).await
+    }
+
+    pub async fn decrease(&self, group: &str, delta: i32) -> Result<(), ScaleError> {
+        self.submit(group, "DecreaseTargetSize", &[], || request::decrease(delta)).await
+    }
+
+    pub async fn delete(&self, group: &str, nodes: &[NamedNode]) -> Result<(), ScaleError> {
+        self.submit(group, "DeleteNodes", nodes, || request::delete(&self.inventory, group, nodes)).await
+    }
+
+    /// Refuses new writes, and waits for those that have begun.
+    pub async fn finish(&self) {
+        self.writes.close();
+        self.writes.wait().await;
+    }
+
+    async fn submit(
+        &self,
+        group: &str,
+        rpc: &'static str,
+        nodes: &[NamedNode],
+        validate: impl FnOnce() -> Result<Request, ScaleError>,
+    ) -> Result<(), ScaleError> {
+        let result = self.carry_out(group, rpc, validate).await;
+        // A write that AWS failed has its own line already.
+        if let Some(error) = result.as_ref().err().filter(|error| !matches!(error, ScaleError::Aws(_))) {
+            let instances: Vec<&str> = nodes.iter().take(20).map(|node| node.provider_id.as_str()).collect();
+            let desired = self.inventory.group(group).map(|view| view.group.desired);
+            let (instances, reason) = (instances.join(","), error.to_string());
+            warn!(group, rpc, instances, desired_before = desired, desired_after = desired, reason, "refused");
+        }
+        result
+    }
+
+    async fn carry_out(
+        &self,
+        group: &str,
+        rpc: &'static str,
+        validate: impl FnOnce() -> Result<Request, ScaleError>,
+    ) -> Result<(), ScaleError> {
+        self.inventory.freshness.first_sync().await?;
+        let slot = self.inventory.group(group).and(self.inventory.slot(group)).ok_or(ScaleError::UnknownGroup)?;
+        let request = validate()?;
+        // A caller that hangs up while it queues has changed nothing. It may have put a drained node back to work.
+        let turn = Turn::take(self.clone(), slot, rpc).await;
+        if self.writes.is_closed() {
+            return Err(ScaleError::ShuttingDown);
+        }
+        self.writes.spawn_on(turn.carry_out(request), &self.runtime).await.unwrap_or(Err(ScaleError::ShuttingDown))
+    }
+}

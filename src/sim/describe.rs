@@ -1,0 +1,81 @@
+//! Answers EC2's, EKS's and Pricing's questions from the fixture.
+
+use async_trait::async_trait;
+
+use super::{Sim, fixture::Fixture};
+use crate::fleet::{
+    cloud::{CloudResult, Describe, ErrorKind},
+    group::LaunchSource,
+    hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+};
+
+impl Sim {
+    async fn find<T>(
+        &self,
+        operation: &'static str,
+        what: &str,
+        search: impl FnOnce(&Fixture) -> Option<T>,
+    ) -> CloudResult<T> {
+        self.call(operation, |_| {
+            search(&self.catalog()).ok_or_else(|| (ErrorKind::NotFound, format!("{what} does not exist")))
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Describe for Sim {
+    fn region(&self) -> &str {
+        &self.region
+    }
+
+    async fn launch_spec(&self, source: &LaunchSource) -> CloudResult<LaunchSpec> {
+        let operation = match source {
+            LaunchSource::Template { .. } => "ec2:DescribeLaunchTemplateVersions",
+            LaunchSource::Configuration(_) => "autoscaling:DescribeLaunchConfigurations",
+        };
+        let search = |all: &Fixture| Some(all.launch_specs.iter().find(|entry| entry.source == *source)?.spec.clone());
+        self.find(operation, &source.to_string(), search).await
+    }
+
+    async fn instance_types(&self, names: Option<&[String]>) -> CloudResult<Vec<InstanceType>> {
+        let is_wanted = |known: &&InstanceType| names.is_none_or(|names| names.contains(&known.name));
+        self.call("ec2:DescribeInstanceTypes", |_| {
+            Ok(self.catalog().instance_types.iter().filter(is_wanted).cloned().collect())
+        })
+        .await
+    }
+
+    async fn types_matching(&self, requirements: &Requirements, arch: Arch) -> CloudResult<Vec<String>> {
+        self.call("ec2:GetInstanceTypesFromInstanceRequirements", |_| {
+            let catalog = self.catalog();
+            let entry = catalog.matches.iter().find(|entry| entry.requirements == *requirements && entry.arch == arch);
+            Ok(entry.map(|entry| entry.types.clone()).unwrap_or_default())
+        })
+        .await
+    }
+
+    async fn image(&self, id: &str) -> CloudResult<Image> {
+        self.find("ec2:DescribeImages", id, |all| all.images.get(id).cloned()).await
+    }
+
+    async fn zones(&self) -> CloudResult<Vec<Zone>> {
+        self.call("ec2:DescribeAvailabilityZones", |_| Ok(self.catalog().zones.clone())).await
+    }
+
+    async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {
+        let search =
+            |all: &Fixture| all.nodegroups.iter().find(|entry| entry.cluster == cluster && entry.name == name).cloned();
+        self.find("eks:DescribeNodegroup", name, search).await
+    }
+
+    async fn on_demand_price(&self, product: &Product) -> CloudResult<f64> {
+        let search = |all: &Fixture| all.prices.iter().find(|entry| entry.product == *product)?.on_demand;
+        self.find("pricing:GetProducts", "the price", search).await
+    }
+
+    async fn spot_prices(&self, product: &Product) -> CloudResult<SpotPrices> {
+        let search = |all: &Fixture| Some(all.prices.iter().find(|entry| entry.product == *product)?.spot.clone());
+        self.find("ec2:DescribeSpotPriceHistory", "the price", search).await
+    }
+}

@@ -1,0 +1,111 @@
+//! The file that holds a fleet: written by `record` or by hand, read by `--simulate`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::{
+    group::{Group, LaunchSource},
+    hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+};
+
+pub const VERSION: u32 = 1;
+/// Its name inside a recording's directory.
+pub const FILE_NAME: &str = "fleet.json";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Fixture {
+    pub version: u32,
+    /// Where it came from, in words.
+    #[serde(default)]
+    pub source: String,
+    pub region: String,
+    pub groups: Vec<Group>,
+    /// By group: the message with which each of its launches fails.
+    #[serde(default)]
+    pub launch_failures: BTreeMap<String, String>,
+    #[serde(default)]
+    pub launch_specs: Vec<LaunchEntry>,
+    #[serde(default)]
+    pub instance_types: Vec<InstanceType>,
+    #[serde(default)]
+    pub matches: Vec<MatchEntry>,
+    #[serde(default)]
+    pub images: BTreeMap<String, Image>,
+    #[serde(default)]
+    pub zones: Vec<Zone>,
+    #[serde(default)]
+    pub nodegroups: Vec<Nodegroup>,
+    #[serde(default)]
+    pub prices: Vec<PriceEntry>,
+    /// IAM actions that were denied.
+    #[serde(default)]
+    pub denied: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LaunchEntry {
+    pub source: LaunchSource,
+    pub spec: LaunchSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MatchEntry {
+    pub requirements: Requirements,
+    pub arch: Arch,
+    pub types: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PriceEntry {
+    pub product: Product,
+    #[serde(default)]
+    pub on_demand: Option<f64>,
+    #[serde(default)]
+    pub spot: SpotPrices,
+}
+
+impl Fixture {
+    /// `path` is the file, or the directory that `record` wrote.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        let file = if path.is_dir() { path.join(FILE_NAME) } else { path.to_owned() };
+        crate::text_file::parse(&file, Self::parse)
+    }
+
+    pub fn parse(json: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        // The version comes first: a newer file would otherwise be blamed for its new fields.
+        let Header { version } = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        if version != VERSION {
+            return Err(format!("format version {version} is unknown; this release reads version {VERSION}"));
+        }
+        let fixture: Self = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        fixture.check().map(|()| fixture)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let (mut names, mut ids) = (BTreeSet::new(), BTreeSet::new());
+        for group in &self.groups {
+            if group.name.is_empty() || !names.insert(&group.name) {
+                return Err(format!("the group name {:?} is empty or used twice", group.name));
+            }
+            if group.min > group.max {
+                return Err(format!("group {}: min is above max", group.name));
+            }
+            if let Some(instance) = group.instances.iter().find(|instance| !ids.insert(&instance.id)) {
+                return Err(format!("instance {} is listed twice", instance.id));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! Logs, metrics and health checks.
+
+pub mod http;
+pub mod logs;
+pub mod metrics;

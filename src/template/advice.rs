@@ -1,0 +1,90 @@
+//! Ways in which a group is set up that will surprise its operator.
+
+use super::{
+    Source, Template, Variant, labels,
+    resources::{PODS, STORAGE},
+};
+use crate::fleet::{finding::Finding, group::Group};
+
+pub fn on_group(group: &Group) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let [first, _, ..] = group.zones.as_slice() {
+        let cause = format!("it spans {} zones, and its template can name only one ({first})", group.zones.len());
+        findings.push(if group.has_suspended("AZRebalance") {
+            Finding::warning("SeveralZones", cause, "use one group per zone for pods that need a zone or a volume")
+        } else {
+            Finding::warning(
+                "ZoneRebalancing",
+                format!("{cause}; AZRebalance is on, so AWS may terminate a node undrained after a scale-down"),
+                "use one group per zone, or suspend the AZRebalance process",
+            )
+        });
+    }
+    for (process, effect) in [
+        ("Launch", "the group cannot grow"),
+        ("Terminate", "AWS removes no instance on its own"),
+        ("HealthCheck", "broken instances are not noticed"),
+        ("ReplaceUnhealthy", "broken instances are not replaced"),
+    ] {
+        if group.has_suspended(process) {
+            let fix = format!("unless that is meant: aws autoscaling resume-processes --scaling-processes {process}");
+            let cause = format!("the {process} process is suspended, so {effect}");
+            findings.push(Finding::warning("ProcessSuspended", cause, fix).about(process));
+        }
+    }
+    if group.deleting {
+        findings.push(Finding::warning(
+            "GroupDeleting",
+            "the group is being deleted, so it cannot grow",
+            "none is needed",
+        ));
+    }
+    findings
+}
+
+pub fn on_variants(variants: &[Variant]) -> Option<Finding> {
+    let mut types = variants.iter().map(|variant| &variant.instance_type);
+    let first = types.next()?;
+    let other = types
+        .find(|other| (other.vcpus, other.memory_mib, other.arch) != (first.vcpus, first.memory_mib, first.arch))?;
+    Some(Finding::warning(
+        "MixedSizes",
+        format!("{} and {} differ in size or architecture, and one template stands for both", first.name, other.name),
+        "keep types of one size and architecture in a group; until then it promises the least of each resource",
+    ))
+}
+
+pub fn on_gpus(has_gpu: bool, has_label: bool) -> Option<Finding> {
+    match (has_gpu, has_label) {
+        (true, false) => Some(Finding::warning(
+            "GpuLabelMissing",
+            format!("its nodes have GPUs but no {} label, so one GPU pod may start several nodes", labels::GPU),
+            format!("give real nodes the label, and declare it in a label tag (such as {})", labels::GPU_TYPES[3]),
+        )),
+        (false, true) => Some(Finding::error(
+            "GpuLabelWithoutGpu",
+            format!("the {} label is ignored: without a GPU it can stop all scaling", labels::GPU),
+            "remove the label, or declare the GPU in a resources tag",
+        )),
+        _ => None,
+    }
+}
+
+pub fn on_assumptions(template: &Template) -> impl Iterator<Item = Finding> {
+    let assumed = |name| template.allocatable.get(name).filter(|figure| figure.source == Source::Assumed);
+    let pods = assumed(PODS).map(|pods| {
+        Finding::note(
+            "PodLimitAssumed",
+            format!("the limit of {} pods is assumed: prefix delegation and other CNIs do not show in AWS", pods.value),
+            "set podDensity in the config file, tag resources/pods, or learn it with --watch-nodes",
+        )
+    });
+    let storage = assumed(STORAGE).map(|_| {
+        Finding::note(
+            "VolumeAssumed",
+            "neither the launch template nor the image gives the volume's size, so the usual one is assumed",
+            "state the volume in the launch template, or tag resources/ephemeral-storage",
+        )
+    });
+    pods.into_iter().chain(storage)
+}

@@ -1,0 +1,97 @@
+//! The labels that a node gets without anyone declaring them.
+
+use super::{Labels, Source, declared::CAPACITY_TYPE_LABEL, estimate::Machine};
+use crate::fleet::{
+    group::Group,
+    hardware::{Device, Family, Market},
+};
+
+pub const GPU: &str = "k8s.amazonaws.com/accelerator";
+pub const GPU_TYPES: [&str; 8] = [
+    "nvidia-tesla-k80",
+    "nvidia-tesla-p100",
+    "nvidia-tesla-v100",
+    "nvidia-tesla-t4",
+    "nvidia-tesla-a100",
+    "nvidia-a10g",
+    "nvidia-l4",
+    "nvidia-l40s",
+];
+
+pub const OS: &str = "kubernetes.io/os";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+const ARCH: &str = "kubernetes.io/arch";
+const HOSTNAME: &str = "kubernetes.io/hostname";
+const REGION: &str = "topology.kubernetes.io/region";
+const ZONE: &str = "topology.kubernetes.io/zone";
+const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
+
+/// Deprecated labels that real nodes still carry, and the label that each repeats.
+const ALIASES: [(&str, &str); 5] = [
+    ("beta.kubernetes.io/arch", ARCH),
+    ("beta.kubernetes.io/os", OS),
+    ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+];
+
+/// Whether the label states a fact about one machine. A tag may promise it to
+/// the autoscaler, but on a real Node only the machine itself can be right.
+pub fn is_template_only(key: &str) -> bool {
+    [HOSTNAME, ZONE_ID, EBS_ZONE, "nodegroup-name", "cluster-name"].contains(&key)
+        || ALIASES.iter().any(|(alias, stable)| key == *alias || key == *stable)
+}
+
+/// The built-in provider's set, with its guesses at the OS and the region.
+pub fn builtin(group: &Group, machine: &Machine<'_>, name: &str) -> Labels {
+    let instance_type = &machine.variant.instance_type;
+    let zone = group.zones.first().map(String::as_str);
+    known([
+        (ARCH, Some(instance_type.arch.label())),
+        (OS, Some("linux")),
+        (HOSTNAME, Some(name)),
+        (INSTANCE_TYPE, Some(&instance_type.name)),
+        (REGION, zone.and_then(|zone| zone.get(..zone.len().checked_sub(1)?))),
+        (ZONE, zone),
+        (EBS_ZONE, zone),
+    ])
+}
+
+/// What corrects and completes [`builtin`].
+pub fn accurate(group: &Group, machine: &Machine<'_>, region: &str, zone_id: Option<&str>) -> Labels {
+    let variant = machine.variant;
+    let has_nvidia = variant.instance_type.count(Device::Nvidia) > 0;
+    known([
+        (OS, (machine.family == Family::Windows).then_some("windows")),
+        (REGION, Some(region)),
+        (ZONE_ID, zone_id),
+        (CAPACITY_TYPE_LABEL, capacity_type(group, variant.spec.market)),
+        ("eks.amazonaws.com/nodegroup-image", machine.nodegroup.and(variant.image_id.as_deref())),
+        ("nvidia.com/gpu.present", (has_nvidia && machine.family == Family::Al2023).then_some("true")),
+    ])
+}
+
+pub fn add_aliases(labels: &mut Labels) {
+    for (alias, stable) in ALIASES {
+        if let Some(label) = labels.get(stable).cloned() {
+            labels.entry(alias.to_owned()).or_insert(label);
+        }
+    }
+}
+
+/// None where the next node could be either.
+fn capacity_type(group: &Group, market: Market) -> Option<&'static str> {
+    match (group.mix.as_ref().map(|mix| (mix.on_demand_base, mix.on_demand_percent)), market) {
+        (Some((0, 0)), _) | (None, Market::Spot) => Some("SPOT"),
+        (None, Market::CapacityBlock) => Some("CAPACITY_BLOCK"),
+        (Some((_, 100)), _) | (None, Market::OnDemand) => Some("ON_DEMAND"),
+        (Some(_), _) => None,
+    }
+}
+
+fn known<const N: usize>(labels: [(&str, Option<&str>); N]) -> Labels {
+    let valid = |value: &&str| super::syntax::check_value(value).is_ok();
+    let present = labels.into_iter().filter_map(|(key, value)| Some((key, value.filter(valid)?)));
+    present.map(|(key, value)| (key.to_owned(), Source::Aws.of(value.to_owned()))).collect()
+}

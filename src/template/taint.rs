@@ -1,0 +1,52 @@
+//! Taints, as people and EKS spell them.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::syntax;
+
+const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: &'static str,
+}
+
+impl Taint {
+    /// `text` is `value:Effect`, or only the effect.
+    pub fn with_key(key: &str, text: &str) -> Result<Self, String> {
+        let (value, effect) = text.rsplit_once(':').unwrap_or(("", text));
+        let (key, value) = (key.trim(), value.trim());
+        let known = EFFECTS.into_iter().find(|known| syntax::fold(known) == syntax::fold(effect));
+        let effect = known.ok_or_else(|| format!("{effect:?} is not an effect: {}", EFFECTS.join(", ")))?;
+        syntax::check_key(key)?;
+        syntax::check_value(value)?;
+        Ok(Self { key: key.to_owned(), value: value.to_owned(), effect })
+    }
+}
+
+/// As kubectl writes one: `key=value:Effect` or `key:Effect`.
+impl FromStr for Taint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (key, rest) = text.split_once(['=', ':']).ok_or_else(|| format!("{text:?} is not key=value:Effect"))?;
+        Self::with_key(key, rest)
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{separator}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+impl<'de> Deserialize<'de> for Taint {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        syntax::deserialize_parsed(deserializer)
+    }
+}
