@@ -3,7 +3,7 @@
 //! AWS promises no read-after-write consistency, and its writes have no token.
 //! A read that lags behind a write of ours would make us undo or repeat it.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use tokio::time::Instant;
 
@@ -35,6 +35,8 @@ struct Entry {
 pub struct Ledger {
     open: Vec<Entry>,
     terminated: Vec<(InstanceId, Instant)>,
+    /// Instances that have only just appeared. A read without one is an older read.
+    arrived: Vec<(InstanceId, Instant)>,
 }
 
 impl Write {
@@ -76,6 +78,12 @@ impl Ledger {
         self.open.push(Entry { write, at: now, open_until: now + UNCONFIRMED_FOR, in_doubt });
     }
 
+    pub fn note_arrivals(&mut self, before: &Group, after: &Group) {
+        let (known, now): (HashSet<_>, _) = (before.instances.iter().map(|instance| &instance.id).collect(), Instant::now());
+        let new = after.live().filter(|instance| !known.contains(&instance.id));
+        self.arrived.extend(new.map(|instance| (instance.id.clone(), now)));
+    }
+
     /// Whether the next read might be refused.
     pub fn has_open_writes(&self) -> bool {
         self.open.iter().any(|entry| Instant::now() < entry.open_until)
@@ -91,7 +99,8 @@ impl Ledger {
     pub fn admit(&mut self, read: &mut Group, began: Instant) -> bool {
         self.open.retain(|entry| began < entry.open_until);
         self.terminated.retain(|(_, at)| began < *at + REMEMBER_TERMINATED_FOR);
-        if self.may_lack_a_write(read) {
+        self.arrived.retain(|(_, at)| began < *at + READ_LAG);
+        if self.may_lack_a_write(read) || self.arrived.iter().any(|(id, _)| read.instance(id).is_none()) {
             return false;
         }
         for entry in &mut self.open {
@@ -149,6 +158,14 @@ mod tests {
         let (mut ledger, now) = (Ledger::default(), Instant::now());
         ledger.record(Write::Resize { from: 3, to: 5 }, false, now);
         assert!(ledger.admit(&mut group(8, 3), now));
+    }
+
+    #[test]
+    fn a_read_without_an_instance_that_has_just_appeared_is_an_older_one() {
+        let mut ledger = Ledger::default();
+        ledger.note_arrivals(&group(3, 2), &group(3, 3));
+        assert!(!ledger.admit(&mut group(3, 2), Instant::now()));
+        assert!(ledger.admit(&mut group(3, 2), Instant::now() + READ_LAG));
     }
 
     #[test]

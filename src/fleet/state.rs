@@ -36,7 +36,7 @@ pub enum Observed {
     Current,
     /// It began before a later read or a write of ours.
     Outdated,
-    /// It may lack a write of ours.
+    /// It may lack a write of ours, or what an earlier read showed.
     Lagging,
 }
 
@@ -120,6 +120,7 @@ impl GroupState {
             return Observed::Lagging;
         }
         if *self.group != read {
+            self.ledger.note_arrivals(&self.group, &read);
             self.group = Arc::new(read);
             self.fit_placeholders();
         }

@@ -27,6 +27,8 @@ impl Prices {
 impl Inventory {
     pub(super) async fn keep_prices_loaded(&self) {
         let mut rounds = self.template_work.rounds();
+        // The first round may be over already.
+        rounds.mark_changed();
         while rounds.changed().await.is_ok() {
             self.load_prices().await;
         }

@@ -46,8 +46,8 @@ pub struct Scaler {
     /// Writes run here, apart from whoever asked for them.
     runtime: Handle,
     writes: TaskTracker,
-    /// Until then, a read may lack a termination by the process before us.
-    may_terminate_at: Instant,
+    /// Until then, a read may lack a write by the process before us.
+    may_write_at: Instant,
 }
 
 impl Scaler {
@@ -58,7 +58,7 @@ impl Scaler {
             settings,
             runtime: Handle::current(),
             writes: TaskTracker::new(),
-            may_terminate_at: Instant::now() + READ_LAG,
+            may_write_at: Instant::now() + READ_LAG,
         }
     }
 

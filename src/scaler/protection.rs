@@ -22,6 +22,8 @@ impl Scaler {
         if self.settings.protect_instances && self.settings.dry_run {
             return info!("dry run: would protect every running member from scale-in");
         }
+        // The first read may be over already.
+        syncs.mark_changed();
         while self.settings.protect_instances && syncs.changed().await.is_ok() {
             let mut denied = false;
             for view in self.inventory.present_groups() {

@@ -58,6 +58,7 @@ impl Turn {
     }
 
     pub async fn carry_out(self, request: Request) -> Outcome {
+        sleep_until(self.scaler.may_write_at).await;
         // A throttled write did not happen. It is planned again from a new read, never just resent.
         let mut pauses = pauses(THROTTLED_RETRIES);
         loop {
@@ -106,7 +107,6 @@ impl Turn {
 
     async fn terminate(&self, mut remaining: Vec<InstanceId>) -> Outcome {
         while !remaining.is_empty() {
-            sleep_until(self.scaler.may_terminate_at).await;
             self.read(Need::NoDoubt).await?;
             let mut writes = self.plan(|state| plan::terminations(state, &remaining))?.into_iter();
             let Some(next) = writes.next() else { break };

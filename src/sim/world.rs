@@ -42,7 +42,6 @@ pub enum Record {
         to: u32,
         /// Units that were running or launching at that moment.
         committed: u64,
-        /// How long before it a launch began or someone else changed the group.
         quiet_for: Duration,
     },
     Terminated(InstanceId),
@@ -69,6 +68,11 @@ pub struct SimGroup {
 impl SimGroup {
     pub fn as_of(&self, at: Instant) -> &Snapshot {
         self.past.iter().find(|(ended, _)| at < *ended).map_or(&self.now, |(_, snapshot)| snapshot)
+    }
+
+    /// How long ago a launch began or someone else changed the group.
+    pub fn quiet_for(&self) -> Duration {
+        self.disturbed.map_or(Duration::MAX, |at| at.elapsed())
     }
 
     pub fn live_units(&self) -> u64 {
@@ -262,7 +266,7 @@ impl World {
         if !(min..=max).contains(&to) {
             return Err((ErrorKind::Rejected, format!("New SetDesiredCapacity value {to} is outside {min}..{max}")));
         }
-        let quiet_for = group.disturbed.map_or(Duration::MAX, |at| at.elapsed());
+        let quiet_for = group.quiet_for();
         let record = Record::Resized { group: name.into(), from, to, committed: group.committed_units(), quiet_for };
         group.edit(|group| group.now.group.desired = to);
         self.record(record);

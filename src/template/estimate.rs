@@ -62,7 +62,7 @@ impl Machine<'_> {
         let storage = self.storage_capacity(u64::from(volume.value) * GIB);
         let kept = reserved.ephemeral_storage.as_ref().map_or(GIB, Quantity::as_whole);
         // The kubelet holds its 10% threshold as a 32-bit float.
-        let eviction = (storage as f64 * f64::from(0.1_f32)).ceil() as u64;
+        let eviction = (storage as f64 * f64::from(0.1_f32)) as u64;
         sizes.insert_bytes(STORAGE, volume.source, storage, kept.saturating_add(eviction));
 
         sizes.insert_both([(PODS.to_owned(), pods.source.of(Quantity::count(pods.value)))].into());

@@ -1,1 +1,273 @@
+//! Templates describe the node that will really arrive.
 
+use std::sync::Arc;
+
+use super::{
+    Mode, Settings, Source, Variant,
+    build::{Built, Facts, build},
+    config::Config,
+    declared::TAG_PREFIX,
+    learned::{Entry, Kind, Learned},
+};
+use crate::{
+    fleet::{
+        bootstrap::Bootstrap,
+        examples,
+        finding::Severity,
+        group::Group,
+        hardware::{Family, Image, LaunchSpec, Market, Nodegroup},
+    },
+    inventory::static_types,
+};
+
+#[derive(Default)]
+struct Case {
+    group: Group,
+    types: Vec<&'static str>,
+    spec: LaunchSpec,
+    family: Family,
+    nodegroup: Option<Nodegroup>,
+    learned: Learned,
+    settings: Settings,
+}
+
+impl Case {
+    fn of(types: &[&'static str]) -> Self {
+        Self { group: examples::group(0, 0), types: types.to_vec(), family: Family::Al2023, ..Self::default() }
+    }
+
+    fn tags(mut self, tags: &[(&str, &str)]) -> Self {
+        self.group.tags.extend(tags.iter().map(|(key, value)| (format!("{TAG_PREFIX}{key}"), (*value).to_owned())));
+        self
+    }
+
+    fn config(mut self, yaml: &str) -> Self {
+        self.settings.config = Config::parse(yaml).unwrap();
+        self
+    }
+
+    fn build(&self) -> Built {
+        let image = Arc::new(Image { family: self.family, ..Image::default() });
+        let variant = |name: &&str| Variant {
+            instance_type: Arc::new(static_types::find(name).unwrap()),
+            spec: Arc::new(self.spec.clone()),
+            image_id: Some("ami-1".into()),
+            image: Some(Arc::clone(&image)),
+        };
+        let variants: Vec<Variant> = self.types.iter().map(variant).collect();
+        let (nodegroup, learned) = (self.nodegroup.as_ref(), &self.learned);
+        build(Facts { group: &self.group, variants: &variants, nodegroup, region: "eu-central-1", zone_id: Some("euc1-az3"), learned }, &self.settings)
+    }
+
+    fn offers(&self, resource: &str) -> Option<String> {
+        self.build().template.unwrap().allocatable.get(resource).map(|amount| amount.value.to_string())
+    }
+
+    fn label(&self, key: &str) -> Option<String> {
+        self.build().template.unwrap().labels.remove(key).map(|label| label.value)
+    }
+
+    fn taints(&self) -> Vec<String> {
+        self.build().template.unwrap().taints.iter().map(|taint| taint.value.to_string()).collect()
+    }
+
+    fn problems(&self) -> Vec<&'static str> {
+        self.build().findings.iter().filter(|finding| finding.severity != Severity::Note).map(|finding| finding.code).collect()
+    }
+}
+
+#[test]
+fn allocatable_is_what_the_kubelet_leaves() {
+    let case = Case::of(&["m5.large"]);
+    let offered = ["cpu", "memory", "pods", "ephemeral-storage"].map(|name| case.offers(name).unwrap());
+    assert_eq!(offered, ["1930m", "6901Mi", "29", "18181869946"]);
+    assert_eq!(case.build().template.unwrap().allocatable["pods"].source, Source::Assumed);
+    for (name, cpu) in [("m5.xlarge", "3920m"), ("m5.4xlarge", "15890m"), ("m5.16xlarge", "63770m")] {
+        assert_eq!(Case::of(&[name]).offers("cpu").unwrap(), cpu);
+    }
+}
+
+#[test]
+fn storage_follows_the_volume_that_the_family_uses() {
+    let volumes = [("/dev/xvda".into(), 100), ("/dev/xvdb".into(), 50)].into();
+    let mut case = Case { spec: LaunchSpec { volumes, ..LaunchSpec::default() }, ..Case::of(&["m5.large"]) };
+    let capacity = |case: &Case| case.build().template.unwrap().capacity["ephemeral-storage"].value.to_string();
+    assert_eq!(capacity(&case), "104779756Ki");
+    case.family = Family::Bottlerocket;
+    assert_eq!(capacity(&case), "48Gi");
+}
+
+#[test]
+fn the_pod_limit_follows_the_network_and_the_kubelet() {
+    let pods = |case: Case| case.offers("pods").unwrap();
+    let managed = |ami: &str| Some(Nodegroup { ami_type: Some(ami.into()), ..Nodegroup::default() });
+    assert_eq!(pods(Case::of(&["t3.large"])), "35");
+    assert_eq!(pods(Case::of(&["t3.large"]).config("defaults: {podDensity: prefix-delegation}")), "110");
+    assert_eq!(pods(Case::of(&["t3.large"]).config("defaults: {maxPods: 50}")), "50");
+    assert_eq!(pods(Case { nodegroup: managed("AL2023_x86_64_STANDARD"), ..Case::of(&["r5.4xlarge"]) }), "110");
+    assert_eq!(pods(Case { nodegroup: managed("CUSTOM"), ..Case::of(&["r5.4xlarge"]) }), "234");
+
+    let spec = LaunchSpec { bootstrap: Bootstrap { max_pods: Some(110), ..Bootstrap::default() }, ..LaunchSpec::default() };
+    let stated = |family| Case { spec: spec.clone(), family, ..Case::of(&["m5.large"]) };
+    assert_eq!(pods(stated(Family::Al2023)), "110");
+    assert_eq!([Family::Al2023, Family::Bottlerocket].map(|family| stated(family).offers("memory").unwrap()), ["6901Mi", "6010Mi"]);
+}
+
+#[test]
+fn devices_have_their_own_resource_names() {
+    for (name, resource, count) in [
+        ("g4dn.12xlarge", "nvidia.com/gpu", Some("4")),
+        ("g6f.large", "nvidia.com/gpu", Some("1")),
+        ("m5.large", "nvidia.com/gpu", None),
+        ("trn1.32xlarge", "aws.amazon.com/neuroncore", Some("32")),
+        ("trn3.48xlarge", "aws.amazon.com/neuron", Some("16")),
+        ("p5.48xlarge", "vpc.amazonaws.com/efa", None),
+    ] {
+        assert_eq!(Case::of(&[name]).offers(resource).as_deref(), count, "{name}");
+    }
+    let with_efa = Case { spec: LaunchSpec { efa_interfaces: 4, ..LaunchSpec::default() }, ..Case::of(&["p5.48xlarge"]) };
+    assert_eq!(with_efa.offers("vpc.amazonaws.com/efa").unwrap(), "4");
+    assert_eq!(Case::of(&["m5.large"]).config("defaults: {podEnis: 9}").offers("vpc.amazonaws.com/pod-eni").unwrap(), "9");
+}
+
+#[test]
+fn the_gpu_label_is_asked_for_with_a_gpu_and_never_served_without_one() {
+    let label = [("label/k8s.amazonaws.com/accelerator", "nvidia-tesla-t4")];
+    assert_eq!(Case::of(&["g4dn.xlarge"]).problems(), ["GpuLabelMissing"]);
+    assert_eq!(Case::of(&["g4dn.xlarge"]).tags(&label).problems(), [""; 0]);
+    let no_gpu = Case::of(&["m5.large"]).tags(&label);
+    assert_eq!((no_gpu.label("k8s.amazonaws.com/accelerator"), no_gpu.problems()), (None, vec!["GpuLabelWithoutGpu"]));
+}
+
+#[test]
+fn placement_labels_are_generated_and_siblings_differ_only_in_them() {
+    let mut case = Case { spec: LaunchSpec { market: Market::Spot, ..LaunchSpec::default() }, ..Case::of(&["m7g.large"]) };
+    case.group.zones = vec!["eu-central-1-ham-1a".into()];
+    for (key, value) in [
+        ("kubernetes.io/arch", "arm64"),
+        ("topology.kubernetes.io/region", "eu-central-1"),
+        ("topology.kubernetes.io/zone", "eu-central-1-ham-1a"),
+        ("topology.ebs.csi.aws.com/zone", "eu-central-1-ham-1a"),
+        ("topology.k8s.aws/zone-id", "euc1-az3"),
+        ("eks.amazonaws.com/capacityType", "SPOT"),
+    ] {
+        assert_eq!(case.label(key).unwrap(), value);
+    }
+    let first = case.build().template.unwrap();
+    (case.group.name, case.group.zones) = ("sibling".into(), vec!["eu-central-1c".into()]);
+    let second = case.build().template.unwrap();
+    assert_eq!(first.allocatable, second.allocatable);
+    assert!(first.labels.iter().all(|(key, label)| second.labels[key] == *label || key.ends_with("/zone") || key.ends_with("/hostname")));
+}
+
+#[test]
+fn windows_nodes_get_their_os_and_private_addresses() {
+    let nodegroup = Some(Nodegroup { ami_type: Some("WINDOWS_CORE_2022_x86_64".into()), ..Nodegroup::default() });
+    for case in [Case { nodegroup, ..Case::of(&["m5.large"]) }, Case::of(&["m5.large"]).tags(&[("label/kubernetes.io/os", "windows")])] {
+        assert_eq!([case.label("kubernetes.io/os"), case.label("beta.kubernetes.io/os")].map(Option::unwrap), ["windows"; 2]);
+        assert_eq!(case.offers("vpc.amazonaws.com/PrivateIPv4Address").unwrap(), "9");
+    }
+}
+
+#[test]
+fn a_mixed_group_promises_the_least_of_each_resource() {
+    let case = Case::of(&["g4dn.xlarge", "r5.large", "c5.xlarge"]);
+    assert_eq!((case.offers("cpu"), case.offers("memory")), (Case::of(&["r5.large"]).offers("cpu"), Case::of(&["c5.xlarge"]).offers("memory")));
+    assert_eq!((case.offers("nvidia.com/gpu"), case.problems()), (None, vec!["MixedSizes"]));
+}
+
+#[test]
+fn eks_beats_tags_which_beat_the_config_which_beats_user_data() {
+    let labels = examples::tags(&[("a", "user-data"), ("b", "user-data")]);
+    let bootstrap = Bootstrap { labels, taints: vec!["gpu=old:NoSchedule".into()], ..Bootstrap::default() };
+    let nodegroup = Nodegroup {
+        name: "ci".into(),
+        labels: examples::tags(&[("d", "eks")]),
+        taints: vec!["gpu=true:NO_SCHEDULE".into(), "bare=:PREFER_NO_SCHEDULE".into()],
+        tags: examples::tags(&[(&format!("{TAG_PREFIX}resources/cpu"), "7")]),
+        ..Nodegroup::default()
+    };
+    let mut case = Case { spec: LaunchSpec { bootstrap, ..LaunchSpec::default() }, nodegroup: Some(nodegroup), ..Case::of(&["m5.large"]) }
+        .config("defaults: {labels: {b: config, c: config, eks.amazonaws.com/capacityType: null}, resources: {memory: 1Gi}}")
+        .tags(&[("label/c", "tag"), ("label/d", "tag"), ("label/topology.kubernetes.io/zone", "z"), ("taint/gpu", "true:NoSchedule")])
+        .tags(&[("resources/cpu", "3"), ("resources/memory", "20G")]);
+    case.group.tags.insert("eks:nodegroup-name".into(), "ci".into());
+
+    assert_eq!(["a", "b", "c", "d", "nodegroup-name"].map(|key| case.label(key).unwrap()), ["user-data", "config", "tag", "eks", "ci"]);
+    assert_eq!(case.label("eks.amazonaws.com/capacityType"), None);
+    assert_eq!(case.taints(), ["gpu=true:NoSchedule", "bare:PreferNoSchedule"]);
+    assert_eq!(["cpu", "memory"].map(|name| case.offers(name).unwrap()), ["7", "20G"]);
+    assert_eq!(case.build().node_labels, examples::tags(&[("b", "config"), ("c", "tag"), ("d", "eks")]));
+}
+
+#[test]
+fn tags_are_read_as_people_type_them() {
+    let mut case = Case::of(&["m5.large"]).tags(&[
+        ("taint/a", "NoSchedule"),
+        ("taint/b", ":noexecute"),
+        ("taint/c ", " true : NO_SCHEDULE "),
+        ("taint/starting", "NoSchedule"),
+        ("label/ team", " ci "),
+        ("autoscaling-options/ScaleDownUnneededTime", " 10m0s"),
+        ("autoscaling-options/ignoredaemonsetsutilization", "T"),
+    ]);
+    case.settings.startup_taints = vec!["starting".into()];
+    assert_eq!(case.taints(), ["a:NoSchedule", "b:NoExecute", "c=true:NoSchedule"]);
+    assert_eq!((case.label("team").unwrap(), case.problems()), ("ci".into(), vec![]));
+    let options: Vec<_> = case.build().template.unwrap().options.entries().map(|(_, value)| value).collect();
+    assert_eq!(options, ["600s", "true"]);
+}
+
+#[test]
+fn a_senseless_tag_is_named_and_changes_nothing() {
+    let plain = Case::of(&["m5.large"]).build().template;
+    let prefixed = [
+        ("taint/a", "a:b:NoSchedule"),
+        ("taint/a", "x:NoScheduleZ"),
+        ("taint/a", ""),
+        ("label/a", "two words"),
+        ("label/", "x"),
+        ("team", "no-label-section"),
+        ("labels/team", "ci"),
+        ("resources/memory", "4GB"),
+        ("autoscaling-options/scaledownutilizationthreshold", "NaN"),
+        ("autoscaling-options/maxnodeprovisiontime", "0s"),
+        ("autoscaling-options/zeroormaxnodescaling", "true"),
+    ];
+    let misspelt = ("k8s.io/cluster-autoscalar/node-templates/label/a".to_owned(), "x");
+    for (key, value) in prefixed.map(|(key, value)| (format!("{TAG_PREFIX}{key}"), value)).into_iter().chain([misspelt]) {
+        let mut case = Case::of(&["m5.large"]);
+        case.group.tags.insert(key.clone(), value.into());
+        let built = case.build();
+        assert_eq!((case.problems(), &built.template), (vec!["BadTag"], &plain), "{key}");
+        assert!(built.findings[0].cause.contains(&key));
+    }
+}
+
+#[test]
+fn builtin_mode_gives_the_built_in_providers_template() {
+    let mut case = Case::of(&["c5.xlarge", "c5.large"]).tags(&[("resources/ephemeral-storage", "100G")]);
+    case.settings.mode = Mode::Builtin;
+    let template = case.build().template.unwrap();
+    let figures: Vec<String> = template.allocatable.iter().map(|(name, amount)| format!("{name}={}", amount.value)).collect();
+    assert_eq!(figures, ["cpu=4", "ephemeral-storage=100G", "memory=8Gi", "nvidia.com/gpu=0", "pods=110"]);
+    assert_eq!((template.labels.len(), template.capacity), (7, template.allocatable));
+}
+
+#[test]
+fn learned_sizes_beat_the_estimate_are_lent_to_siblings_and_lose_to_tags() {
+    let mut case = Case::of(&["m5.large"]);
+    let kind = case.build().kinds.remove(0);
+    for (memory, pods) in [("7100Mi", "110"), ("7000Mi", "120")] {
+        let figures = [("memory", memory), ("pods", pods), ("ephemeral-storage", "9Gi")].map(|(name, text)| (name.into(), text.parse().unwrap()));
+        case.learned.add(Entry { kind: Kind { volume_gib: 20, ..kind.clone() }, capacity: figures.clone().into(), allocatable: figures.into() });
+    }
+    assert_eq!(["memory", "pods"].map(|name| case.offers(name).unwrap()), ["7000Mi", "110"]);
+
+    case.group.name = "sibling".into();
+    case.spec.volumes.insert("/dev/xvda".into(), 100);
+    assert_eq!(["memory", "ephemeral-storage"].map(|name| case.offers(name).unwrap()), ["7000Mi", "95491281146"]);
+    case.types.push("c5.large");
+    assert_eq!(case.offers("pods").unwrap(), "29");
+    assert_eq!(case.tags(&[("resources/pods", "200")]).offers("pods").unwrap(), "200");
+}

@@ -1,0 +1,23 @@
+{{- define "asg-provider.selector" -}}
+app.kubernetes.io/name: asg-provider
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "asg-provider.labels" -}}
+{{ include "asg-provider.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes the root context and a suffix for the name. */}}
+{{- define "asg-provider.metadata" -}}
+{{- $root := first . -}}
+name: {{ $root.Release.Name }}{{ last . }}
+namespace: {{ $root.Release.Namespace }}
+labels:
+  {{- include "asg-provider.labels" $root | nindent 2 }}
+{{- end }}
+
+{{- define "asg-provider.host" -}}
+{{ .Release.Name }}.{{ .Release.Namespace }}.svc
+{{- end }}

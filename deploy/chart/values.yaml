@@ -1,0 +1,36 @@
+image:
+  # Where you pushed the image.
+  repository: asg-provider
+  # By default the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# Required.
+awsRegion: ""
+
+# Manages the groups that are tagged k8s.io/cluster-autoscaler/enabled and
+# k8s.io/cluster-autoscaler/<clusterName>. Give this, nodes, or config.discovery.
+clusterName: ""
+# Groups by name, as MIN:MAX:NAME.
+nodes: []
+# The contents of the --config file.
+config: {}
+
+# --watch-nodes. Without it and initializeNodes, the pod gets no RBAC and no token.
+watchNodes: true
+# --initialize-nodes. Adds the right to patch Nodes.
+initializeNodes: false
+extraArgs: []
+extraEnv: []
+
+serviceAccount:
+  # For IRSA: eks.amazonaws.com/role-arn.
+  annotations: {}
+
+resources:
+  requests: { cpu: 50m, memory: 64Mi }
+  limits: { memory: 256Mi }
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations:
+  - { key: node.cluster.x-k8s.io/uninitialized, operator: Exists }

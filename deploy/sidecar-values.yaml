@@ -1,0 +1,99 @@
+# Values for upstream's cluster-autoscaler chart that add asg-provider as a sidecar.
+# Pass this file after your own values. It needs Kubernetes 1.29 or later.
+#
+# Edit the three places marked EDIT. Helm replaces lists whole: if your values
+# set initContainers, tolerations, extraVolumes, extraVolumeMounts or
+# rbac.additionalRules, copy your entries into the lists here.
+#
+# cloudProvider stays "aws": the chart makes the ServiceAccount's name from it,
+# and your IAM role trusts that name. The later --cloud-provider flag wins.
+
+initContainers:
+  - name: asg-provider
+    image: asg-provider:0.1.0 # EDIT: where you pushed the image
+    restartPolicy: Always
+    args:
+      - serve
+      - --listen=unix:///run/asg-provider/provider.sock
+      - --http-listen=:8087
+      # EDIT: the discovery flags that the autoscaler has today, and your cluster's name
+      - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/my-cluster
+      - --cluster-name=my-cluster
+      - --initialize-nodes
+    env:
+      - name: AWS_REGION
+        value: us-east-1 # EDIT
+    ports:
+      - name: provider-http
+        containerPort: 8087
+    # The autoscaler starts only after this. It clears leftover deletion taints
+    # once, and skips any Node whose lookup fails.
+    startupProbe:
+      httpGet: { path: /readyz, port: 8087 }
+      periodSeconds: 2
+      failureThreshold: 300
+    livenessProbe:
+      httpGet: { path: /healthz, port: 8087 }
+      timeoutSeconds: 5
+    resources:
+      requests: { cpu: 50m, memory: 64Mi }
+      limits: { memory: 256Mi }
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities: { drop: [ALL] }
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      seccompProfile: { type: RuntimeDefault }
+    volumeMounts:
+      - { name: asg-provider-socket, mountPath: /run/asg-provider }
+
+extraArgs:
+  cloud-provider: externalgrpc
+  cloud-config: /etc/asg-provider/cloud-config.yaml
+  startup-taint_asg-provider: node.cluster.x-k8s.io/uninitialized
+  # By default the autoscaler prefers its copy of a group's last node to our template, for ten years.
+  node-info-cache-expire-time: 10m
+  # The autoscaler knows the first seven by itself only when its provider is "aws".
+  # Remove all eight if you use --balancing-label, which excludes them.
+  balancing-ignore-label_1: alpha.eksctl.io/instance-id
+  balancing-ignore-label_2: alpha.eksctl.io/nodegroup-name
+  balancing-ignore-label_3: eks.amazonaws.com/nodegroup
+  balancing-ignore-label_4: k8s.amazonaws.com/eniConfig
+  balancing-ignore-label_5: lifecycle
+  balancing-ignore-label_6: topology.ebs.csi.aws.com/zone
+  balancing-ignore-label_7: topology.k8s.aws/zone-id
+  balancing-ignore-label_8: nodegroup-name
+
+# The autoscaler's cloud config, mounted from this annotation.
+podAnnotations:
+  asg-provider/cloud-config: 'address: "unix:///run/asg-provider/provider.sock"'
+
+extraVolumes:
+  - name: asg-provider-socket
+    emptyDir: { medium: Memory, sizeLimit: 1Mi }
+  - name: asg-provider-cloud-config
+    downwardAPI:
+      items:
+        - path: cloud-config.yaml
+          fieldRef:
+            fieldPath: metadata.annotations['asg-provider/cloud-config']
+
+extraVolumeMounts:
+  - { name: asg-provider-socket, mountPath: /run/asg-provider }
+  - { name: asg-provider-cloud-config, mountPath: /etc/asg-provider, readOnly: true }
+
+# Only the socket's owner and group may use it. This puts both containers in that group.
+securityContext:
+  fsGroup: 65532
+
+# This pod removes the start-up taint, so it must run where every node has it,
+# and where cluster DNS is therefore not running yet.
+tolerations:
+  - { key: node.cluster.x-k8s.io/uninitialized, operator: Exists }
+dnsPolicy: Default
+
+# The chart already allows watching Nodes, and creating Events and ConfigMaps.
+rbac:
+  additionalRules:
+    - { apiGroups: [""], resources: [nodes], verbs: [patch] }
+    - { apiGroups: [""], resources: [configmaps], resourceNames: [asg-provider-learned], verbs: [get, update] }

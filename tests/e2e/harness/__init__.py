@@ -1,0 +1,1 @@
+"""Starts the real parts on loopback, and stops them."""

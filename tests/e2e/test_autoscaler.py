@@ -1,0 +1,172 @@
+"""The real cluster-autoscaler, through the service."""
+
+import os
+
+import pytest
+import yaml
+
+from harness import objects
+from harness.autoscaler import Autoscaler, Kubelets
+from harness.aws import TEMPLATE_TAG
+from harness.certificates import Authority
+from harness.process import REPO, eventually
+from harness.provider import RUNNING, member_id, members, simulated
+
+pytestmark = pytest.mark.skipif(not os.environ.get("CLUSTER_AUTOSCALER"), reason="CLUSTER_AUTOSCALER is not set")
+
+NO_CAPACITY = "We currently do not have sufficient m5.large capacity. Launching EC2 instance failed."
+
+
+@pytest.fixture(autouse=True)
+def scheduler(kube, keep):
+    keep(kube.start_scheduler())
+
+
+def nodes_as_promised(provider):
+    """Each running instance registers as its group's template says."""
+
+    def nodes():
+        listed = ((group, entry) for group in provider.groups() for entry in provider.instances(group).items())
+        return [
+            objects.node(provider_id.rsplit("/", 1)[1], provider_id, **provider.template(group))
+            for group, (provider_id, state) in listed
+            if state == RUNNING
+        ]
+
+    return nodes
+
+
+def scheduled(kube, name):
+    return eventually(lambda: kube.pod(name)["spec"].get("nodeName"))
+
+
+def role(name):
+    return {"tags": {TEMPLATE_TAG + "label/role": name}}
+
+
+@pytest.mark.parametrize("transport", ["tcp", "unix", "mutual-tls"])
+def test_a_group_grows_from_zero_and_shrinks_among_100_unmanaged_nodes(transport, aws, kube, serve, keep, tmp_path_factory):
+    aws.group("web")
+    args, listen, client = [], "", {}
+    if transport == "unix":
+        listen = f"unix://{tmp_path_factory.mktemp('run')}/provider.sock"
+    if transport == "mutual-tls":
+        authority = Authority(kube.directory / "ca")
+        (cert, key), (client_cert, client_key) = authority.issue("server"), authority.issue("client")
+        args = [f"--tls-cert={cert}", f"--tls-key={key}", f"--tls-client-ca={authority.certificate}"]
+        client = {"cert": str(client_cert), "key": str(client_key), "cacert": str(authority.certificate)}
+    provider = serve(*args, listen=listen)
+    for number in range(100):
+        kube.add_node(objects.foreign_node(number))
+    keep(Kubelets(kube, lambda: [objects.node("web-node", provider_id) for provider_id in aws.provider_ids("web")]))
+    autoscaler = keep(Autoscaler(kube, provider.address, **client))
+
+    kube.add_pod(objects.pod("app"))
+    assert (scheduled(kube, "app"), aws.desired("web")) == ("web-node", 1)
+    kube.delete_pod("app")
+    eventually(lambda: not aws.provider_ids("web"))
+    autoscaler.run_loops(3)
+    assert (aws.desired("web"), autoscaler.failed_loops(), len(kube.items("nodes"))) == (0, 0, 100)
+    assert (provider.log("WARN"), len(provider.log("wrote"))) == ([], 2)
+    unmanaged = provider.metrics()['asg_provider_lookups_total{outcome="unmanaged"}']
+    print(f"{autoscaler.loops()} loops, none failed; {unmanaged:.0f} lookups of unmanaged nodes")
+
+
+def test_a_group_out_of_capacity_hands_its_pod_on_within_two_loops(kube, serve, keep, tmp_path):
+    groups = {"name": "spot", "type": "m5.large"}, {"name": "fallback", "type": "m5.xlarge"}
+    provider = serve(simulated(tmp_path, *groups, launchFailures={"spot": NO_CAPACITY}))
+    keep(Kubelets(kube, nodes_as_promised(provider)))
+    autoscaler = keep(Autoscaler(kube, provider.address, "--expander=least-waste", "--scan-interval=5s"))
+    kube.add_pod(objects.pod("app"))
+    scheduled(kube, "app")
+
+    first, second = (autoscaler.loop_of(f"setting group {group} size to 1") for group in ("spot", "fallback"))
+    print(f"spot was tried in loop {first}, the fallback in loop {second}")
+    assert 0 < second - first <= 2
+    assert (provider.target("spot"), provider.target("fallback"), autoscaler.failed_loops()) == (0, 1, 0)
+
+
+def test_a_group_stuck_under_its_minimum_stops_no_other(kube, serve, keep, tmp_path):
+    stuck = {"name": "stuck", **members(1), "min": 3, "desired": 3}
+    provider = serve(simulated(tmp_path, stuck, {"name": "other", **role("other")}, launchFailures={"stuck": NO_CAPACITY}))
+    kubelets = keep(Kubelets(kube, nodes_as_promised(provider)))
+    eventually(lambda: kubelets.registered and provider.log("LaunchFailed"))
+    flags = "--enforce-node-group-min-size", "--max-node-provision-time=10s"
+    autoscaler = keep(Autoscaler(kube, provider.address, *flags))
+    autoscaler.run_loops(25)
+
+    kube.add_pod(objects.pod("app", nodeSelector={"role": "other"}))
+    scheduled(kube, "app")
+    assert (list(provider.instances("stuck")), provider.target("stuck")) == ([member_id(0)], 1)
+    assert autoscaler.failed_loops() == 0
+
+
+def test_untagged_empty_groups_wake_for_the_pods_that_fit_them(aws, kube, serve, keep):
+    root = aws.ec2.describe_images(ImageIds=[aws.image])["Images"][0]["RootDeviceName"]
+    big_disk = aws.launch_template(BlockDeviceMappings=[{"DeviceName": root, "Ebs": {"VolumeSize": 200}}])
+    aws.group("plain")
+    aws.group("disk", launch={"LaunchTemplate": big_disk})
+    aws.group("arm", launch={"LaunchTemplate": aws.launch_template("m7g.large")})
+    aws.group("gpu", launch={"LaunchTemplate": aws.launch_template("g4dn.xlarge")})
+    aws.group("zone-c", zone="us-east-1c")
+    provider = serve()
+    autoscaler = keep(Autoscaler(kube, provider.address))
+
+    # It would fit the built-in provider's m5.large, and does not fit the real one.
+    kube.add_pod(objects.pod("too-big", {"cpu": "2", "memory": "7800Mi"}, nodeSelector={"node.kubernetes.io/instance-type": "m5.large"}))
+    eventually(lambda: kube.events("NotTriggerScaleUp"))
+    assert [aws.desired(group) for group in aws.groups] == [0] * 5
+
+    kube.add_pod(objects.pod("disk", {"ephemeral-storage": "100Gi"}))
+    kube.add_pod(objects.pod("arm", nodeSelector={"kubernetes.io/arch": "arm64"}))
+    kube.add_pod(objects.pod("gpu", {"nvidia.com/gpu": "1"}))
+    kube.add_pod(objects.pod("zone", nodeSelector={"topology.ebs.csi.aws.com/zone": "us-east-1c"}))
+    eventually(lambda: [aws.desired(group) for group in aws.groups] == [0, 1, 1, 1, 1], 90)
+    assert autoscaler.failed_loops() == 0
+
+
+@pytest.mark.parametrize("cheaper", ["i3.2xlarge", "r5.2xlarge"])
+def test_the_price_expander_picks_the_cheaper_group(cheaper, kube, serve, keep, tmp_path):
+    types = ["i3.2xlarge", "r5.2xlarge"]
+    prices = [{"product": {"instanceType": name}, "onDemand": 0.5 if name == cheaper else 0.6} for name in types]
+    provider = serve(simulated(tmp_path, *({"name": name, "type": name} for name in types), prices=prices))
+    keep(Autoscaler(kube, provider.address, "--expander=price"))
+    kube.add_pod(objects.pod("app"))
+    assert eventually(lambda: [name for name in types if provider.target(name)]) == [cheaper]
+
+
+def test_three_empty_groups_that_differ_by_zone_are_balanced_with_the_overlays_flags(aws, kube, serve, keep):
+    for zone in "abc":
+        aws.group(f"web-{zone}", tags=aws.nodegroup(f"web-{zone}"), zone=f"us-east-1{zone}")
+    for number in range(6):
+        kube.add_pod(objects.pod(f"app-{number}"))
+    eventually(lambda: len(kube.events("FailedScheduling")) >= 6)
+    overlay = yaml.safe_load((REPO / "deploy/sidecar-values.yaml").read_text())["extraArgs"]
+    flags = [f"--{key.split('_')[0]}={value}" for key, value in overlay.items() if key != "cloud-config"]
+    keep(Autoscaler(kube, serve().address, "--balance-similar-node-groups", *flags))
+    eventually(lambda: sum(map(aws.desired, aws.groups)) >= 6)
+    assert [aws.desired(group) for group in aws.groups] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_an_idle_node_is_drained_unless_it_is_a_dry_run(dry_run, aws, kube, serve, keep):
+    aws.group("web", 2)
+    for number, provider_id in enumerate(aws.provider_ids("web")):
+        # Under this spelling the built-in provider would not know the node.
+        kube.add_node(objects.node(f"web-{number}", "aws:////" + provider_id.rsplit("/", 1)[1]))
+        kube.add_pod(objects.pod(f"small-{number}", {"cpu": "100m"}, nodeName=f"web-{number}"))
+    provider = serve(f"--dry-run={dry_run}")
+    autoscaler = keep(Autoscaler(kube, provider.address))
+
+    def evicted():
+        pods = (pod for pod in kube.items("pods") if pod["metadata"]["name"].startswith("small"))
+        return sum("deletionTimestamp" not in pod["metadata"] for pod in pods) < 2
+
+    if dry_run:
+        kube.add_pod(objects.pod("pending", {"cpu": "1900m"}, nodeSelector={"kubernetes.io/os": "linux"}))
+        eventually(lambda: provider.log("dry run: would write"))
+        kube.delete_pod("pending")
+        autoscaler.run_loops(15)
+        assert (evicted(), aws.desired("web")) == (False, 2)
+    else:
+        eventually(evicted)

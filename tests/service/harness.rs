@@ -1,0 +1,214 @@
+//! The real handlers, inventory and scaler over the in-memory AWS, with no transport.
+
+use std::{cell::RefCell, io, sync::Arc, time::Duration};
+
+use asg_provider::testkit::{
+    fleet::{
+        cloud::AutoScaling,
+        discovery::Discovery,
+        group::Group,
+    },
+    grpc::{
+        options::Policy,
+        service::Provider,
+        wire::{self, cloud_provider_server::CloudProvider, instance_status::InstanceState},
+    },
+    inventory::{Inventory, Settings},
+    scaler::{self, Scaler},
+    sim::{Sim, fixture::Fixture, world::Record},
+    telemetry::metrics::Metrics,
+};
+use prost::Message;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Code, Request, Response, Status};
+
+use crate::support::fleet::{ENABLED, fixture};
+
+pub struct Harness {
+    pub sim: Arc<Sim>,
+    pub inventory: Arc<Inventory>,
+    pub provider: Provider,
+    _background: AbortOnDropHandle<()>,
+}
+
+pub fn settings() -> Settings {
+    Settings::new(Discovery::from_flags(&[format!("asg:tag={ENABLED}").parse().unwrap()], &[]))
+}
+
+pub fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn unwrapped<T>(reply: Result<Response<T>, Status>) -> Result<T, Code> {
+    reply.map(Response::into_inner).map_err(|status| status.code())
+}
+
+impl Harness {
+    pub async fn of(groups: impl IntoIterator<Item = Group>) -> Self {
+        Self::with(fixture(groups), settings()).await
+    }
+
+    pub async fn with(fixture: Fixture, settings: Settings) -> Self {
+        Self::unsynced(&Sim::new(fixture, None), settings, scaler::Settings::default()).synced().await
+    }
+
+    pub fn unsynced(sim: &Arc<Sim>, settings: Settings, scaler: scaler::Settings) -> Self {
+        capture_logs();
+        Self::through(sim.clone(), sim, settings, scaler)
+    }
+
+    pub fn through(cloud: Arc<dyn AutoScaling>, sim: &Arc<Sim>, settings: Settings, scaler: scaler::Settings) -> Self {
+        let inventory = Inventory::new(settings, cloud, sim.clone());
+        let scaler = Scaler::new(Arc::clone(&inventory), scaler);
+        let provider = Provider::new(Arc::clone(&inventory), scaler.clone(), Policy::Send, &Metrics::default());
+        let running = Arc::clone(&inventory);
+        let background = tokio::spawn(async move {
+            tokio::join!(running.run(), scaler.keep_protecting());
+        });
+        Self { sim: Arc::clone(sim), inventory, provider, _background: AbortOnDropHandle::new(background) }
+    }
+
+    pub async fn synced(self) -> Self {
+        self.refresh().await.unwrap();
+        self
+    }
+
+    /// Lets time pass with an autoscaler calling Refresh.
+    pub async fn pass(&self, count: u64) {
+        for _ in 0..count {
+            tokio::time::sleep(seconds(1)).await;
+            let _ = self.refresh().await;
+        }
+    }
+
+    pub async fn refresh(&self) -> Result<(), Code> {
+        unwrapped(self.provider.refresh(Request::new(wire::RefreshRequest {})).await).map(drop)
+    }
+
+    pub async fn groups(&self) -> Vec<wire::NodeGroup> {
+        unwrapped(self.provider.node_groups(Request::new(wire::NodeGroupsRequest {})).await).unwrap().node_groups
+    }
+
+    pub async fn names(&self) -> Vec<String> {
+        self.groups().await.into_iter().map(|group| group.id).collect()
+    }
+
+    /// The minimum, target and maximum.
+    pub async fn size(&self, group: &str) -> (i32, i32, i32) {
+        let listed = self.groups().await.into_iter().find(|listed| listed.id == group).unwrap();
+        (listed.min_size, self.target(group).await.unwrap(), listed.max_size)
+    }
+
+    pub async fn look_up(&self, provider_id: &str) -> Result<String, Code> {
+        self.look_up_named("ip-10-0-0-1", provider_id).await
+    }
+
+    pub async fn look_up_named(&self, name: &str, provider_id: &str) -> Result<String, Code> {
+        let node = Some(wire::NodeIdentity { provider_id: provider_id.into(), name: name.into() });
+        let answer = unwrapped(self.provider.node_group_for_node(Request::new(wire::LookupRequest { node })).await)?;
+        Ok(answer.node_group.unwrap().id)
+    }
+
+    pub async fn target(&self, group: &str) -> Result<i32, Code> {
+        let request = Request::new(wire::NodeGroupTargetSizeRequest { id: group.into() });
+        Ok(unwrapped(self.provider.node_group_target_size(request).await)?.target_size)
+    }
+
+    pub async fn instances(&self, group: &str) -> Vec<wire::Instance> {
+        unwrapped(self.provider.node_group_nodes(Request::new(wire::NodeGroupNodesRequest { id: group.into() })).await).unwrap().instances
+    }
+
+    pub async fn ids(&self, group: &str) -> Vec<String> {
+        self.instances(group).await.into_iter().map(|instance| instance.id).collect()
+    }
+
+    pub async fn states(&self, group: &str) -> Vec<InstanceState> {
+        self.instances(group).await.into_iter().map(|instance| instance.status.unwrap().instance_state()).collect()
+    }
+
+    pub async fn placeholders(&self, group: &str) -> Vec<String> {
+        self.ids(group).await.into_iter().filter(|id| id.contains("placeholder")).collect()
+    }
+
+    pub async fn errors(&self, group: &str) -> Vec<wire::InstanceErrorInfo> {
+        self.instances(group).await.into_iter().filter_map(|instance| instance.status?.error_info).collect()
+    }
+
+    pub async fn template(&self, group: &str) -> Result<wire::kubernetes::Node, Code> {
+        let request = Request::new(wire::NodeGroupTemplateNodeInfoRequest { id: group.into() });
+        let answer = unwrapped(self.provider.node_group_template_node_info(request).await)?;
+        assert_eq!(answer.node_info, answer.node_bytes, "old and new clients get the same Node");
+        Ok(wire::kubernetes::Node::decode(answer.node_bytes).unwrap())
+    }
+
+    pub async fn label(&self, group: &str, key: &str) -> Option<String> {
+        self.template(group).await.unwrap().metadata.unwrap().labels.remove(key)
+    }
+
+    pub async fn increase(&self, group: &str, delta: i32) -> Result<(), Code> {
+        let request = Request::new(wire::NodeGroupIncreaseSizeRequest { id: group.into(), delta });
+        unwrapped(self.provider.node_group_increase_size(request).await).map(drop)
+    }
+
+    pub async fn decrease(&self, group: &str, delta: i32) -> Result<(), Code> {
+        let request = Request::new(wire::NodeGroupDecreaseTargetSizeRequest { id: group.into(), delta });
+        unwrapped(self.provider.node_group_decrease_target_size(request).await).map(drop)
+    }
+
+    pub async fn delete(&self, group: &str, provider_ids: &[String]) -> Result<(), Code> {
+        let node = |id: &String| wire::ExternalGrpcNode { provider_id: id.clone(), ..Default::default() };
+        self.delete_nodes(group, provider_ids.iter().map(node).collect()).await
+    }
+
+    pub async fn delete_nodes(&self, group: &str, nodes: Vec<wire::ExternalGrpcNode>) -> Result<(), Code> {
+        let request = Request::new(wire::NodeGroupDeleteNodesRequest { id: group.into(), nodes });
+        unwrapped(self.provider.node_group_delete_nodes(request).await).map(drop)
+    }
+
+    pub fn in_aws(&self, group: &str) -> Group {
+        self.sim.world().current(group).unwrap().now.group.clone()
+    }
+
+    pub fn change_in_aws(&self, group: &str, change: impl FnOnce(&mut Group)) {
+        self.sim.world().disturb(group, |found| change(&mut found.now.group));
+    }
+
+    pub fn aws_steps(&self, group: &str, count: usize) {
+        (0..count).for_each(|_| self.sim.world().step(group));
+    }
+
+    /// Our writes, and the instances that AWS terminated by itself.
+    pub fn effects(&self) -> Vec<Record> {
+        self.sim.world().log.iter().cloned().collect()
+    }
+
+    pub fn calls(&self, operation: &str) -> u64 {
+        self.sim.calls().get(operation).copied().unwrap_or(0)
+    }
+}
+
+thread_local! {
+    static LOG: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+/// This test's log lines above debug that contain `text`.
+pub fn logged(text: &str) -> Vec<String> {
+    LOG.with_borrow(|log| log.iter().flatten().filter(|line| line.contains(text)).cloned().collect())
+}
+
+/// Each test runs on one thread, so a buffer for each thread keeps them apart.
+fn capture_logs() {
+    struct ToThread;
+    impl io::Write for ToThread {
+        fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+            LOG.with_borrow_mut(|log| log.iter_mut().for_each(|log| log.push(String::from_utf8_lossy(line).into_owned())));
+            Ok(line.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    LOG.set(Some(Vec::new()));
+    let _ = tracing_subscriber::fmt().with_ansi(false).with_writer(|| ToThread).try_init();
+}

@@ -1,0 +1,25 @@
+//! The service's behaviour. One binary, because linking the AWS SDK is slow.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+// On paused time, over the in-memory AWS.
+mod bad_days;
+mod failover;
+mod groups;
+mod harness;
+mod lookup;
+mod model;
+mod prices;
+mod resize;
+
+// The real binary, over loopback.
+mod commands;
+mod operations;
+mod replay;
+mod through_the_sdk;
+mod transport;
+
+// Files that must agree with the code or with outside data.
+mod reference_data;
+mod shipped_files;

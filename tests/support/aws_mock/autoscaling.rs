@@ -1,0 +1,147 @@
+//! Auto Scaling's XML, with the fields that we ignore too, so that answers have their real size.
+
+use asg_provider::testkit::{
+    fleet::{
+        cloud::{AutoScaling, CloudError, CloudResult, Describe, ErrorKind, Urgency::Background},
+        discovery::TagRule,
+        group::{Group, Instance, LaunchSource, Lifecycle, MixedPolicy, Override},
+        launch::{Launch, Outcome},
+    },
+    sim::Sim,
+};
+
+use super::{Form, element, list, optional, text, user_data};
+
+pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String> {
+    let group = form.get("AutoScalingGroupName").unwrap_or_default();
+    let result = match action {
+        "DescribeAutoScalingGroups" => groups(sim, form).await?,
+        "DescribeScalingActivities" => list("Activities", "member", sim.launches(group, Background).await?, activity),
+        "DescribeLaunchConfigurations" => configurations(sim, form.list("LaunchConfigurationNames.member")).await?,
+        write => {
+            match write {
+                "SetDesiredCapacity" => sim.set_desired(group, form.get("DesiredCapacity").unwrap().parse().unwrap()).await?,
+                "TerminateInstanceInAutoScalingGroup" => {
+                    assert_eq!(form.get("ShouldDecrementDesiredCapacity"), Some("true"));
+                    sim.terminate(form.get("InstanceId").unwrap()).await?
+                }
+                "SetInstanceProtection" => {
+                    sim.protect(group, &form.list("InstanceIds.member").into_iter().map(Into::into).collect::<Vec<_>>()).await?
+                }
+                other => panic!("the mock has no {other}"),
+            };
+            String::new()
+        }
+    };
+    Ok(element(&format!("{action}Response"), element(&format!("{action}Result"), result)))
+}
+
+async fn groups(sim: &Sim, form: &Form) -> CloudResult<String> {
+    let names: Vec<_> = form.list("AutoScalingGroupNames.member").into_iter().map(Into::into).collect();
+    let page_size: usize = form.get("MaxRecords").map_or(50, |count| count.parse().unwrap());
+    if page_size > 100 || names.len() > page_size {
+        return Err(CloudError::new(ErrorKind::Rejected, "", "too many names or records"));
+    }
+    let filters = (1..50).map_while(|number| {
+        let name = form.get(&format!("Filters.member.{number}.Name"))?;
+        let value = form.get(&format!("Filters.member.{number}.Values.member.1"))?.to_owned();
+        Some(name.strip_prefix("tag:").map_or((value.clone(), String::new()), |key| (key.to_owned(), value)))
+    });
+    let rule = TagRule(filters.collect());
+    let all = if names.is_empty() { sim.groups_tagged(&rule).await? } else { sim.groups_named(&names, Background).await? };
+    let start: usize = form.get("NextToken").map_or(0, |token| token.parse().unwrap());
+    let next = Some(start + page_size).filter(|next| *next < all.len());
+    Ok(list("AutoScalingGroups", "member", all.iter().skip(start).take(page_size), group) + &optional("NextToken", next))
+}
+
+fn group(group: &Group) -> String {
+    let tag = |(key, value): (&String, &String)| {
+        [text("ResourceId", &group.name), text("ResourceType", "auto-scaling-group"), text("Key", key), text("Value", value), text("PropagateAtLaunch", true)].concat()
+    };
+    [
+        text("AutoScalingGroupName", &group.name),
+        text("AutoScalingGroupARN", format!("arn:aws:autoscaling:us-east-1:000000000001:autoScalingGroup:0:autoScalingGroupName/{}", group.name)),
+        text("MinSize", group.min),
+        text("MaxSize", group.max),
+        text("DesiredCapacity", group.desired),
+        text("DefaultCooldown", 300),
+        text("HealthCheckType", "EC2"),
+        text("CreatedTime", "2026-01-01T00:00:00Z"),
+        optional("Status", group.deleting.then_some("Delete in progress")),
+        group.mix.as_ref().map_or_else(|| launch(group, "LaunchTemplate"), |mix| mixed_policy(group, mix)),
+        list("AvailabilityZones", "member", &group.zones, Clone::clone),
+        list("SuspendedProcesses", "member", &group.suspended, |name| text("ProcessName", name)),
+        list("Tags", "member", &group.tags, tag),
+        list("Instances", "member", &group.instances, |member| instance(group, member)),
+    ]
+    .concat()
+}
+
+fn launch(group: &Group, name: &str) -> String {
+    match &group.launch {
+        Some(LaunchSource::Configuration(configuration)) => text("LaunchConfigurationName", configuration),
+        Some(LaunchSource::Template { template, version }) => {
+            let id = optional("LaunchTemplateId", Some(template).filter(|id| id.starts_with("lt-")));
+            element(name, id + &text("LaunchTemplateName", template) + &text("Version", version))
+        }
+        None => String::new(),
+    }
+}
+
+fn mixed_policy(group: &Group, mix: &MixedPolicy) -> String {
+    let entry = |entry: &Override| {
+        let requirements = entry.requirements.as_ref().map(|all| {
+            let range = |name, field| element(name, optional("Min", all.minimum(field)));
+            element("InstanceRequirements", range("VCpuCount", "v_cpu_count") + &range("MemoryMiB", "memory_mib"))
+        });
+        optional("InstanceType", entry.instance_type.as_ref()) + &optional("WeightedCapacity", entry.weight) + &requirements.unwrap_or_default()
+    };
+    let template = launch(group, "LaunchTemplateSpecification") + &list("Overrides", "member", &mix.overrides, entry);
+    let shares = text("OnDemandBaseCapacity", mix.on_demand_base) + &text("OnDemandPercentageAboveBaseCapacity", mix.on_demand_percent);
+    element("MixedInstancesPolicy", element("LaunchTemplate", template) + &element("InstancesDistribution", shares))
+}
+
+fn instance(group: &Group, instance: &Instance) -> String {
+    let state = match instance.state {
+        Lifecycle::Pending => "Pending",
+        Lifecycle::Running => "InService",
+        Lifecycle::Terminating => "Terminating",
+        Lifecycle::Outside => "Standby",
+    };
+    [
+        text("InstanceId", &instance.id),
+        text("InstanceType", &instance.instance_type),
+        text("AvailabilityZone", &instance.zone),
+        text("LifecycleState", state),
+        text("HealthStatus", "Healthy"),
+        text("ProtectedFromScaleIn", instance.protected),
+        optional("WeightedCapacity", instance.weight),
+        launch(group, "LaunchTemplate"),
+    ]
+    .concat()
+}
+
+fn activity(launch: Launch) -> String {
+    let (status, message) = match launch.outcome {
+        Outcome::UnderWay => ("InProgress", None),
+        Outcome::Succeeded => ("Successful", None),
+        Outcome::Failed(message) => ("Failed", Some(message)),
+    };
+    let description = format!("Launching a new EC2 instance: {}", launch.instance.unwrap_or_default());
+    [text("Description", description), text("StartTime", launch.at), text("StatusCode", status), optional("StatusMessage", message)].concat()
+}
+
+async fn configurations(sim: &Sim, names: Vec<String>) -> CloudResult<String> {
+    let mut found = Vec::new();
+    for name in names {
+        match sim.launch_spec(&LaunchSource::Configuration(name.clone())).await {
+            Ok(spec) => found.push((name, spec)),
+            Err(error) if error.kind == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(list("LaunchConfigurations", "member", found, |(name, spec)| {
+        let machine = optional("InstanceType", spec.instance_type.as_ref()) + &optional("ImageId", spec.image.as_ref());
+        text("LaunchConfigurationName", name) + &machine + &text("UserData", user_data(&spec))
+    }))
+}

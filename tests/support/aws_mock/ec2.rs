@@ -1,0 +1,90 @@
+//! EC2's XML.
+
+use std::collections::BTreeMap;
+
+use asg_provider::testkit::{
+    fleet::{
+        cloud::{CloudError, CloudResult, Describe, ErrorKind},
+        group::LaunchSource,
+        hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Product, Range, Requirements},
+    },
+    sim::Sim,
+};
+
+use super::{Form, element, list, optional, text, user_data};
+
+pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String> {
+    let result = match action {
+        "DescribeLaunchTemplateVersions" => {
+            let template = form.get("LaunchTemplateId").or(form.get("LaunchTemplateName")).unwrap().to_owned();
+            let source = LaunchSource::Template { template, version: form.list("LaunchTemplateVersion").concat() };
+            list("launchTemplateVersionSet", "item", [&sim.launch_spec(&source).await?], launch_version)
+        }
+        "DescribeInstanceTypes" => {
+            let names = form.list("InstanceType");
+            let types = sim.instance_types(Some(&names[..]).filter(|names| !names.is_empty())).await?;
+            if types.len() < names.len() {
+                return Err(CloudError::new(ErrorKind::Rejected, "", "an instance type does not exist"));
+            }
+            list("instanceTypeSet", "item", &types, instance_type)
+        }
+        "GetInstanceTypesFromInstanceRequirements" => {
+            let range = |field: &str, name: &str| {
+                let min = form.get(&format!("InstanceRequirements.{name}.Min")).map(|min| min.parse().unwrap());
+                (field.to_owned(), Range { min, max: None })
+            };
+            let ranges = [range(Requirements::VCPUS, "VCpuCount"), range(Requirements::MEMORY_MIB, "MemoryMiB")].into();
+            let arch = if form.get("ArchitectureType.1") == Some("arm64") { Arch::Arm64 } else { Arch::Amd64 };
+            let names = sim.types_matching(&Requirements { ranges, ..Requirements::default() }, arch).await?;
+            list("instanceTypeSet", "item", names, |name| text("instanceType", name))
+        }
+        "DescribeImages" => list("imagesSet", "item", [&sim.image(form.get("ImageId.1").unwrap()).await?], image),
+        "DescribeAvailabilityZones" => {
+            list("availabilityZoneInfo", "item", sim.zones().await?, |zone| text("zoneName", zone.name) + &text("zoneId", zone.id))
+        }
+        "DescribeSpotPriceHistory" => {
+            let product = Product { instance_type: form.list("InstanceType").concat(), windows: false };
+            let offer = |(zone, price)| text("availabilityZone", zone) + &text("spotPrice", price);
+            list("spotPriceHistorySet", "item", sim.spot_prices(&product).await?, offer)
+        }
+        other => panic!("the mock has no {other}"),
+    };
+    Ok(element(&format!("{action}Response"), result))
+}
+
+fn launch_version(spec: &LaunchSpec) -> String {
+    let data = [
+        optional("instanceType", spec.instance_type.as_ref()),
+        optional("imageId", spec.image.as_ref()),
+        text("userData", user_data(spec)),
+        volumes("blockDeviceMappingSet", &spec.volumes),
+    ];
+    text("launchTemplateId", &spec.id) + &text("versionNumber", &spec.revision) + &element("launchTemplateData", data.concat())
+}
+
+fn volumes(name: &str, volumes: &BTreeMap<String, u32>) -> String {
+    list(name, "item", volumes, |(device, gib)| text("deviceName", device) + &element("ebs", text("volumeSize", gib)))
+}
+
+fn architecture(arch: Arch) -> &'static str {
+    if arch == Arch::Arm64 { "arm64" } else { "x86_64" }
+}
+
+fn instance_type(known: &InstanceType) -> String {
+    let gpus = known.devices.get(&Device::Nvidia);
+    [
+        text("instanceType", &known.name),
+        element("processorInfo", list("supportedArchitectures", "item", [known.arch], |arch| architecture(arch).into())),
+        element("vCpuInfo", text("defaultVCpus", known.vcpus)),
+        element("memoryInfo", text("sizeInMiB", known.memory_mib)),
+        element("networkInfo", text("maximumNetworkInterfaces", known.enis) + &text("ipv4AddressesPerInterface", known.ips_per_eni)),
+        element("gpuInfo", list("gpus", "item", gpus, |count| text("manufacturer", "NVIDIA") + &text("count", count))),
+    ]
+    .concat()
+}
+
+fn image(image: &Image) -> String {
+    let name = if image.family == Family::Al2023 { "amazon-eks-node-al2023-standard" } else { "custom" };
+    let fields = [text("name", name), text("architecture", architecture(image.arch)), text("rootDeviceName", &image.root_device)];
+    fields.concat() + &volumes("blockDeviceMapping", &image.volumes)
+}
