@@ -20,6 +20,9 @@ initContainers:
       - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/my-cluster
       - --cluster-name=my-cluster
       - --initialize-nodes
+      - --startup-taint=node.cluster.x-k8s.io/uninitialized
+    # IRSA, Pod Identity and the node's role need nothing here. The chart gives its
+    # other variables (access keys, proxies, extraEnv) to the autoscaler alone: repeat them.
     env:
       - name: AWS_REGION
         value: us-east-1 # EDIT
@@ -53,16 +56,26 @@ extraArgs:
   startup-taint_asg-provider: node.cluster.x-k8s.io/uninitialized
   # By default the autoscaler prefers its copy of a group's last node to our template, for ten years.
   node-info-cache-expire-time: 10m
-  # The autoscaler knows the first seven by itself only when its provider is "aws".
-  # Remove all eight if you use --balancing-label, which excludes them.
-  balancing-ignore-label_1: alpha.eksctl.io/instance-id
-  balancing-ignore-label_2: alpha.eksctl.io/nodegroup-name
-  balancing-ignore-label_3: eks.amazonaws.com/nodegroup
-  balancing-ignore-label_4: k8s.amazonaws.com/eniConfig
-  balancing-ignore-label_5: lifecycle
-  balancing-ignore-label_6: topology.ebs.csi.aws.com/zone
-  balancing-ignore-label_7: topology.k8s.aws/zone-id
-  balancing-ignore-label_8: nodegroup-name
+  # Labels that must not keep sibling groups from being balanced. Remove all of
+  # these if you use --balancing-label, which excludes them.
+  # The autoscaler knows these by itself only when its provider is "aws":
+  balancing-ignore-label_aws1: alpha.eksctl.io/instance-id
+  balancing-ignore-label_aws2: alpha.eksctl.io/nodegroup-name
+  balancing-ignore-label_aws3: eks.amazonaws.com/nodegroup
+  balancing-ignore-label_aws4: k8s.amazonaws.com/eniConfig
+  balancing-ignore-label_aws5: lifecycle
+  balancing-ignore-label_aws6: topology.ebs.csi.aws.com/zone
+  balancing-ignore-label_aws7: topology.k8s.aws/zone-id
+  # Only templates carry these:
+  balancing-ignore-label_template1: nodegroup-name
+  balancing-ignore-label_template2: cluster-name
+  balancing-ignore-label_template3: amiType
+  balancing-ignore-label_template4: diskSize
+  balancing-ignore-label_template5: k8sVersion
+  # Only real nodes carry these:
+  balancing-ignore-label_node1: k8s.io/cloud-provider-aws
+  balancing-ignore-label_node2: eks.amazonaws.com/sourceLaunchTemplateId
+  balancing-ignore-label_node3: eks.amazonaws.com/sourceLaunchTemplateVersion
 
 # The autoscaler's cloud config, mounted from this annotation.
 podAnnotations:

@@ -38,16 +38,11 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static>(
 const NO_CREDENTIALS: &str = "no AWS credentials were found";
 
 fn describe_credentials(error: &CredentialsError) -> String {
-    match error {
-        CredentialsError::CredentialsNotLoaded(_) => NO_CREDENTIALS.to_owned(),
-        _ => {
-            let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-            format!(
-                "AWS credentials could not be loaded: {}",
-                root.map_or_else(|| error.to_string(), ToString::to_string)
-            )
-        }
+    if matches!(error, CredentialsError::CredentialsNotLoaded(_)) {
+        return NO_CREDENTIALS.to_owned();
     }
+    let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    format!("AWS credentials could not be loaded: {}", root.map_or_else(|| error.to_string(), ToString::to_string))
 }
 
 fn kind_of(code: &str, message: &str, status: Option<u16>) -> ErrorKind {

@@ -78,7 +78,9 @@ async fn examine(args: &Args) -> anyhow::Result<Report> {
 
     let ((), probes) = tokio::join!(inventory.judge_shortfalls_once(), permissions::probe_all(&cloud, &inventory));
     report.findings = inventory.notices.current();
-    probes.into_iter().for_each(|probe| report.add_probe(probe));
+    for probe in probes {
+        report.add_probe(probe);
+    }
     report.add_group_findings(&inventory, args.options.policy()).await;
     Ok(report)
 }
@@ -120,7 +122,7 @@ impl Report {
 
     fn as_text(&self) -> String {
         let checks =
-            self.checks.iter().map(|check| [check.check.to_owned(), check.status.to_owned(), check.detail.clone()]);
+            self.checks.iter().map(|check| [check.name.to_owned(), check.status.to_owned(), check.detail.clone()]);
         let findings = self.findings.iter().flat_map(|Notice { group, finding }| {
             let group = printable(group.as_deref().unwrap_or("(all)"));
             [

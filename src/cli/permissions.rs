@@ -19,19 +19,19 @@ const PROBE: &str = "asg-provider-doctor";
 
 #[derive(Serialize)]
 pub struct Check {
-    pub check: &'static str,
+    pub name: &'static str,
     pub status: &'static str,
     pub detail: String,
 }
 
 impl Check {
-    pub fn ok(check: &'static str, detail: impl Into<String>) -> Self {
-        Self { check, status: "ok", detail: detail.into() }
+    pub fn ok(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, status: "ok", detail: detail.into() }
     }
 
-    pub fn failed(check: &'static str, error: &CloudError) -> Self {
+    pub fn failed(name: &'static str, error: &CloudError) -> Self {
         Self {
-            check,
+            name,
             status: if error.kind == ErrorKind::Denied { "denied" } else { "failed" },
             detail: error.message.clone(),
         }

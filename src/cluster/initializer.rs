@@ -35,6 +35,10 @@ impl Cluster {
         if !matches!(known.work, Work::Idle) || !(facts.has_startup_taint || self.settings.sync_labels) {
             return;
         }
+        // In a dry run the Node never changes, so each look would find the same work.
+        if self.settings.dry_run && known.reported {
+            return;
+        }
         let Some(view) = self.group_to_label_for(facts.instance.as_deref()) else { return };
         if facts.has_startup_taint || self.plan(&view, &facts.labels(), facts.annotation.as_deref(), false).is_some() {
             let job = tokio::spawn(Arc::clone(self).work_on(name.to_owned(), facts.uid.to_string()));
@@ -46,7 +50,7 @@ impl Cluster {
     fn group_to_label_for(&self, instance: Option<&str>) -> Option<Arc<GroupView>> {
         self.inventory
             .group_of_instance(instance?)
-            .filter(|view| view.is_described && !view.group.owned_by_cluster_api())
+            .filter(|view| view.may_initialize && !view.group.owned_by_cluster_api())
     }
 
     fn plan(
@@ -88,7 +92,7 @@ impl Cluster {
                     .lock()
                     .nodes
                     .get_mut(name.as_str())
-                    .is_some_and(|known| !std::mem::replace(&mut known.warned, true))
+                    .is_some_and(|known| !std::mem::replace(&mut known.reported, true))
                 {
                     warn!(node = name, "{cause}");
                     self.events.about_node(&name, &uid, "InitializationFailed", cause);
@@ -100,6 +104,7 @@ impl Cluster {
         self.metrics.node_patches.get_or_create(&[("outcome", outcome)]).inc();
 
         if let Some(known) = self.store.lock().nodes.get_mut(name.as_str()) {
+            known.reported |= self.settings.dry_run && matches!(result, Ok(Done::Patched));
             // A change during failing tries is no reason for more of them: the last try saw it.
             let changed = result.is_ok() && matches!(known.work, Work::Running { changed: true, .. });
             known.work = match (changed, &result) {

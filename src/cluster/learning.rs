@@ -42,7 +42,7 @@ impl Cluster {
             return None;
         }
         let [capacity, allocatable] = known.facts.figures();
-        Some(Entry { kind: kind.clone(), capacity, allocatable })
+        Some(Entry { kind: kind.clone(), capacity, allocatable, lacks_capacity_type: !known.facts.has_capacity_type })
     }
 }
 

@@ -9,7 +9,8 @@ use super::{Settings, node::Node, patch::ANNOTATION};
 use crate::{
     fleet::group::InstanceId,
     template::{
-        learned::{Figures, LEARNED_RESOURCES},
+        declared::CAPACITY_TYPE_LABEL,
+        learned::{Figures, is_huge_pages, is_learnable},
         quantity::Quantity,
     },
 };
@@ -26,8 +27,8 @@ pub struct Tracked {
     pub work: Work,
     /// The launch template version that this Node has taught us about.
     pub taught: Option<Box<str>>,
-    /// We have said that we gave up on it.
-    pub warned: bool,
+    /// We have logged that we gave up on it, or what a dry run would do to it.
+    pub reported: bool,
     resource_version: Box<str>,
     listing: u64,
 }
@@ -54,8 +55,9 @@ pub struct Facts {
     pub hinted_instance: Option<InstanceId>,
     pub ready: bool,
     pub has_startup_taint: bool,
-    /// Capacity, then allocatable, in the order of [`LEARNED_RESOURCES`].
-    sizes: [[Option<Box<str>>; 4]; 2],
+    pub has_capacity_type: bool,
+    /// Capacity, then allocatable, each as `name=figure` with spaces between.
+    sizes: [Box<str>; 2],
     /// Only with `--sync-labels`. One string of JSON is a third of the size of a map.
     labels: Box<str>,
     pub annotation: Option<Box<str>>,
@@ -71,7 +73,12 @@ impl Facts {
             hinted_instance: node.hinted_instance_id().map(Into::into),
             ready: node.is_ready(),
             has_startup_taint: settings.initialize.as_deref().is_some_and(|key| node.has_taint(key)),
-            sizes: sizes.map(|all| LEARNED_RESOURCES.map(|name| all.get(name).map(|text| text.as_str().into()))),
+            has_capacity_type: node.labels().contains_key(CAPACITY_TYPE_LABEL),
+            sizes: sizes.map(|all| {
+                let pairs =
+                    all.iter().filter(|(name, _)| is_learnable(name)).map(|(name, figure)| format!("{name}={figure}"));
+                pairs.collect::<Vec<_>>().join(" ").into()
+            }),
             labels: synced
                 .and_then(|node| serde_json::to_string(node.labels()).ok())
                 .unwrap_or_default()
@@ -87,15 +94,10 @@ impl Facts {
 
     /// Capacity and allocatable. A zero is a figure that the kubelet has not measured yet.
     pub fn figures(&self) -> [Figures; 2] {
-        self.sizes.each_ref().map(|texts| {
-            let parsed = LEARNED_RESOURCES
-                .iter()
-                .zip(texts)
-                .filter_map(|(name, text)| Some((*name, text.as_deref()?.parse::<Quantity>().ok()?)));
-            parsed
-                .filter(|(_, figure)| figure.as_millis() > 0)
-                .map(|(name, figure)| (name.to_owned(), figure))
-                .collect()
+        self.sizes.each_ref().map(|text| {
+            let pairs = text.split(' ').filter_map(|pair| pair.split_once('='));
+            let parsed = pairs.filter_map(|(name, figure)| Some((name.to_owned(), figure.parse::<Quantity>().ok()?)));
+            parsed.filter(|(name, figure)| figure.as_millis() > 0 || is_huge_pages(name)).collect()
         })
     }
 }
@@ -108,7 +110,7 @@ impl Store {
         let Some(known) = self.nodes.get_mut(name.as_str()).filter(|known| known.facts.uid == facts.uid) else {
             self.nodes.insert(
                 name.into(),
-                Box::new(Tracked { facts, work: Work::Idle, taught: None, warned: false, resource_version, listing }),
+                Box::new(Tracked { facts, work: Work::Idle, taught: None, reported: false, resource_version, listing }),
             );
             return true;
         };

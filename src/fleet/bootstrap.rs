@@ -14,6 +14,9 @@ use super::{hardware::Family, is_default};
 /// EC2 allows 16 KiB, which gzip could blow up to 16 MiB.
 const MAX_UNPACKED_BYTES: u64 = 1 << 20;
 
+const EKSCTL_VARIABLES: [(&str, &str); 3] =
+    [("NODE_LABELS=", "--node-labels"), ("NODE_TAINTS=", "--register-with-taints"), ("MAX_PODS=", "--max-pods")];
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Bootstrap {
@@ -33,18 +36,18 @@ impl Bootstrap {
     pub fn from_user_data(encoded: &str) -> Self {
         let mut found = Self::default();
         for part in mime_parts(&decode(encoded)) {
-            if part.contains("node.eks.aws/") {
-                found.read_nodeadm(&part);
-            } else if !found.read_bottlerocket(&part) {
+            if !found.read_nodeadm(&part) && !found.read_bottlerocket(&part) {
                 found.read_script(&part);
             }
         }
         found
     }
 
-    fn read_nodeadm(&mut self, yaml: &str) {
-        self.family = Family::Al2023;
-        for document in serde_saphyr::from_multiple::<Value>(yaml).unwrap_or_default() {
+    fn read_nodeadm(&mut self, yaml: &str) -> bool {
+        let mut documents = serde_saphyr::from_multiple::<Value>(yaml).unwrap_or_default();
+        documents.retain(|document| document["kind"] == "NodeConfig");
+        for document in &documents {
+            self.family = Family::Al2023;
             let kubelet = &document["spec"]["kubelet"];
             self.max_pods = as_count(&kubelet["config"]["maxPods"]).or(self.max_pods);
             for taint in elements(&kubelet["config"]["registerWithTaints"]) {
@@ -54,6 +57,7 @@ impl Bootstrap {
             let flags: Vec<&str> = elements(&kubelet["flags"]).filter_map(Value::as_str).collect();
             self.read_flags(&flags.join(" "));
         }
+        !documents.is_empty()
     }
 
     fn read_bottlerocket(&mut self, text: &str) -> bool {
@@ -73,6 +77,8 @@ impl Bootstrap {
     }
 
     fn read_script(&mut self, script: &str) {
+        // eksctl writes the kubelet's flags into a file of variables.
+        let is_eksctl = script.contains("/etc/eksctl/kubelet.env");
         for line in script.replace("\\\n", " ").replace("`\n", " ").lines() {
             let code = line.split(" #").next().unwrap_or(line).trim();
             if code.starts_with('#') {
@@ -82,6 +88,13 @@ impl Bootstrap {
                 self.family = Family::Windows;
             } else if code.contains("/etc/eks/bootstrap.sh") {
                 self.family = Family::Al2;
+            } else if code.contains("node.eks.aws/") {
+                self.family = Family::Al2023;
+            }
+            for (variable, flag) in EKSCTL_VARIABLES.into_iter().filter(|_| is_eksctl) {
+                if let Some(value) = code.strip_prefix(variable) {
+                    self.read_flags(&format!("{flag}={value}"));
+                }
             }
             self.read_flags(code);
         }
@@ -122,12 +135,14 @@ fn mime_parts(text: &str) -> Vec<String> {
 
 /// The comma-separated items of each `flag=...` or `flag ...`, less those that a shell would compute.
 fn flag_items<'a>(line: &'a str, flag: &'a str) -> impl Iterator<Item = &'a str> {
+    const QUOTING: [char; 4] = ['"', '\'', '\\', ';'];
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=:".contains(c);
     line.split(flag)
         .skip(1)
         .filter_map(|rest| rest.strip_prefix(['=', ' ']))
         .filter_map(|rest| rest.split_whitespace().next())
-        .flat_map(|list| list.trim_matches(['"', '\'', '\\', ';']).split(','))
+        .flat_map(|list| list.split(','))
+        .map(|item| item.trim_start_matches(QUOTING).trim_end_matches(|c| c == '/' || QUOTING.contains(&c)))
         .filter(move |item| !item.is_empty() && !item.starts_with('-') && item.chars().all(is_plain))
 }
 
@@ -183,6 +198,19 @@ mod tests {
             - {key: ci, value: \"true\", effect: NoSchedule}\n    flags:\n    \
             - \"--node-labels=role=ci,example.com/team=a\"\n\n--//\nContent-Type: text/x-shellscript\n\necho hi\n--//--\n";
         assert_eq!(read(text), expected(Family::Al2023));
+    }
+
+    #[test]
+    fn settings_that_a_script_writes_into_a_file_are_read() {
+        let flags = "--node-labels=role=ci,example.com/team=a --register-with-taints=ci=true:NoSchedule";
+        let heredoc = format!(
+            "#!/bin/bash\ncat >c <<EOF\napiVersion: node.eks.aws/v1alpha1\nspec: {{kubelet: {{flags: [\n\"{flags}\"\n]}}}}\nEOF\n\
+            sed -i 's/$/ --max-pods=58\"/' kubelet"
+        );
+        assert_eq!(read(heredoc), expected(Family::Al2023));
+        let eksctl = "#cloud-config\nwrite_files:\n- content: |-\n    MAX_PODS=58\n    NODE_LABELS=role=ci,example.com/team=a\n    \
+            NODE_TAINTS=ci=true:NoSchedule\n  path: /etc/eksctl/kubelet.env\n";
+        assert_eq!(read(eksctl), expected(Family::Unknown));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    group::{Group, InstanceId},
+    group::{Group, InstanceId, Lifecycle},
     ledger::UNCONFIRMED_FOR,
 };
 
@@ -35,7 +35,9 @@ pub enum Outcome {
 /// One that has only just succeeded counts too: the two reads may lag differently.
 pub fn unlisted(launches: &[Launch], group: &Group, now: Timestamp) -> u32 {
     let is_unlisted = |launch: &&Launch| {
-        let listed = launch.instance.as_deref().is_some_and(|id| group.instance(id).is_some());
+        // One that is leaving the warm pool is listed, but not yet counted.
+        let instance = launch.instance.as_deref().and_then(|id| group.instance(id));
+        let listed = instance.is_some_and(|instance| instance.state != Lifecycle::Outside);
         match launch.outcome {
             Outcome::UnderWay => !listed,
             Outcome::Succeeded => {
@@ -133,6 +135,16 @@ impl FailureCode {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_launch_counts_until_the_group_counts_its_instance() {
+        use crate::fleet::examples::{group, id};
+        let (mut group, at) = (group(4, 2), Timestamp::UNIX_EPOCH);
+        group.instances[1].state = Lifecycle::Outside;
+        let counted = [None, Some(id(0)), Some(id(1)), Some(id(2))]
+            .map(|instance| unlisted(&[Launch { at, instance, outcome: Outcome::UnderWay }], &group, at));
+        assert_eq!(counted, [1, 0, 1, 1]);
+    }
 
     #[test]
     fn messages_map_to_a_code_and_a_class() {

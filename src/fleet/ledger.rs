@@ -79,7 +79,8 @@ impl Ledger {
     }
 
     pub fn note_arrivals(&mut self, before: &Group, after: &Group) {
-        let (known, now): (HashSet<_>, _) = (before.instances.iter().map(|instance| &instance.id).collect(), Instant::now());
+        let (known, now): (HashSet<_>, _) =
+            (before.instances.iter().map(|instance| &instance.id).collect(), Instant::now());
         let new = after.live().filter(|instance| !known.contains(&instance.id));
         self.arrived.extend(new.map(|instance| (instance.id.clone(), now)));
     }
@@ -119,7 +120,10 @@ impl Ledger {
     fn may_lack_a_write(&self, read: &Group) -> bool {
         let expected = self.open.last().map(|entry| entry.write.desired().1);
         self.open.iter().any(|entry| match entry.write {
-            Write::Terminate { .. } => !entry.write.shows_in(read),
+            // Terminating is asynchronous, so the lower size may show before the instance's new state.
+            Write::Terminate { .. } => {
+                !entry.write.shows_in(read) && (entry.in_doubt || expected != Some(read.desired))
+            }
             Write::Resize { from, .. } => read.desired == from && expected != Some(from),
         })
     }
@@ -174,7 +178,7 @@ mod tests {
         ledger.record(Write::Terminate { instance: id(0), from: 3, to: 2 }, false, now);
         assert!(!ledger.admit(&mut group(3, 3), now));
         let mut late = group(2, 3);
-        assert!(ledger.admit(&mut late, now + UNCONFIRMED_FOR));
+        assert!(ledger.admit(&mut late, now));
         assert_eq!(late.live().count(), 2);
     }
 }

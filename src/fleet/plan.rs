@@ -36,7 +36,7 @@ pub fn increase(state: &GroupState, delta: u32) -> Result<Write, Refusal> {
 /// members plus the launches under way, or AWS would pick victims of its own.
 pub fn lower(state: &GroupState, nodes: u32, under_way: u32) -> Result<Write, Refusal> {
     let sizing = state.sizing();
-    let floor = sizing.live + u64::from(under_way) * sizing.largest;
+    let floor = sizing.committed(under_way);
     if floor >= sizing.desired {
         return Err(Refusal::NothingMissing);
     }
@@ -47,12 +47,25 @@ pub fn lower(state: &GroupState, nodes: u32, under_way: u32) -> Result<Write, Re
     Ok(resize(state, asked.max(floor).max(sizing.min)))
 }
 
-/// Makes room again for launches that slipped in while we lowered from `before` to `lowered`.
-pub fn restore(state: &GroupState, under_way: u32, before: u32, lowered: u32) -> Option<Write> {
+/// How a group stood just before we lowered it.
+#[derive(Clone, Copy, Debug)]
+pub struct BeforeLowering {
+    desired: u32,
+    others_writes: u64,
+}
+
+impl BeforeLowering {
+    pub fn of(state: &GroupState) -> Self {
+        Self { desired: state.group().desired, others_writes: state.others_writes() }
+    }
+}
+
+/// Makes room again for launches that slipped in while we lowered the group.
+pub fn restore(state: &GroupState, under_way: u32, before: BeforeLowering) -> Option<Write> {
     let sizing = state.sizing();
-    let needed = (sizing.live + u64::from(under_way) * sizing.largest).min(u64::from(before));
-    // Any other value is someone else's later write, which is not ours to undo.
-    (state.group().desired == lowered && needed > sizing.desired).then(|| resize(state, needed))
+    let needed = sizing.committed(under_way).min(before.desired.into());
+    // Someone else's later write is not ours to undo.
+    (state.others_writes() == before.others_writes && needed > sizing.desired).then(|| resize(state, needed))
 }
 
 /// Terminates those of `named` that are still live, or none of them.
@@ -81,10 +94,13 @@ fn units(count: u64) -> u32 {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+
     use super::*;
     use crate::fleet::{
         examples::{group, id, state, weighted},
         group::Group,
+        state::Moment,
     };
 
     fn to(plan: Result<Write, Refusal>) -> Result<u32, Refusal> {
@@ -111,8 +127,18 @@ mod tests {
 
     #[test]
     fn a_restore_never_passes_the_old_value_nor_undoes_another_writer() {
-        let restored = |desired, live| restore(&state(group(desired, live)), 0, 7, 6).map(|write| write.desired().1);
-        assert_eq!([restored(6, 6), restored(6, 7), restored(6, 9), restored(2, 7)], [None, Some(7), Some(7), None]);
+        let restored = |our_writes: &[u32], desired, live| {
+            let mut state = state(group(7, 5));
+            let before = BeforeLowering::of(&state);
+            for to in our_writes {
+                state.wrote(resize(&state, u64::from(*to)), Timestamp::UNIX_EPOCH);
+            }
+            state.observe(group(desired, live), Moment::at(Timestamp::UNIX_EPOCH));
+            restore(&state, 0, before).map(|write| write.desired().1)
+        };
+        assert_eq!([restored(&[5], 5, 5), restored(&[5], 5, 6), restored(&[5], 5, 9)], [None, Some(6), Some(7)]);
+        assert_eq!(restored(&[5, 6], 6, 7), Some(7), "an earlier restore is no reason to stop");
+        assert_eq!(restored(&[5], 2, 7), None);
     }
 
     #[test]

@@ -25,8 +25,8 @@ pub struct Sizing {
     pub desired: u64,
     /// The weight of the smallest node that the group can launch.
     pub step: u64,
-    pub largest: u64,
-    pub live: u64,
+    largest: u64,
+    live: u64,
     /// Weights of the live instances that the desired capacity needs, largest first.
     /// The rest are surplus, such as an instance that AZRebalance has just added.
     needed: Vec<u64>,
@@ -58,6 +58,11 @@ impl Sizing {
         let within_aws = |nodes: u32| (u64::from(nodes) * step).clamp(aws_min, aws_max);
         let (min, max) = bounds.map_or((aws_min, aws_max), |asked| (within_aws(asked.min), within_aws(asked.max)));
         Self { min, max, desired, step, largest, live, needed }
+    }
+
+    /// What the members and `under_way` launches need, if each launch turns out to be of the largest type.
+    pub fn committed(&self, under_way: u32) -> u64 {
+        self.live.saturating_add(u64::from(under_way).saturating_mul(self.largest))
     }
 
     /// Nodes that were asked for and have not launched.

@@ -53,6 +53,9 @@ pub struct GroupState {
     current_since: Instant,
     /// A shortfall that we find next began after this.
     whole_at: Timestamp,
+    /// What the desired capacity is if the write whose answer was lost has happened.
+    perhaps_desired: Option<u32>,
+    others_writes: u64,
 }
 
 impl GroupState {
@@ -66,6 +69,8 @@ impl GroupState {
             read_at: began,
             current_since: began.steady,
             whole_at: began.wall.checked_sub(FIRST_LOOK_BACK).unwrap_or(began.wall),
+            perhaps_desired: None,
+            others_writes: 0,
         };
         state.fit_placeholders();
         state.whole_at = began.wall;
@@ -86,6 +91,11 @@ impl GroupState {
 
     pub fn read_at(&self) -> Moment {
         self.read_at
+    }
+
+    /// How often we have seen someone else change the desired capacity.
+    pub fn others_writes(&self) -> u64 {
+        self.others_writes
     }
 
     pub fn has_open_writes(&self) -> bool {
@@ -119,6 +129,8 @@ impl GroupState {
         if !self.ledger.admit(&mut read, began.steady) {
             return Observed::Lagging;
         }
+        let perhaps_ours = self.perhaps_desired.take();
+        self.others_writes += u64::from(read.desired != self.group.desired && Some(read.desired) != perhaps_ours);
         if *self.group != read {
             self.ledger.note_arrivals(&self.group, &read);
             self.group = Arc::new(read);
@@ -154,6 +166,7 @@ impl GroupState {
     /// Notes a write whose answer was lost. Only a later read can tell what happened.
     pub fn may_have_written(&mut self, write: Write) {
         self.current_since = Instant::now();
+        self.perhaps_desired = Some(write.desired().1);
         self.ledger.record(write, true, self.current_since);
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fmt, fs, io,
-    net::{SocketAddr, ToSocketAddrs},
+    net::{SocketAddr, ToSocketAddrs, UdpSocket},
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
     str::FromStr,
@@ -25,8 +25,9 @@ pub enum Listener {
 }
 
 pub fn parse_host_port(text: &str) -> Result<SocketAddr, String> {
-    // Go's ":8086" means every interface.
-    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    // Go's ":8086" means every interface. On Linux, [::] takes IPv4 too.
+    let everywhere = || if UdpSocket::bind("[::1]:0").is_ok() { "[::]" } else { "0.0.0.0" };
+    let full = if text.starts_with(':') { format!("{}{text}", everywhere()) } else { text.to_owned() };
     let resolved = full.to_socket_addrs().map_err(|error| format!("expected HOST:PORT: {error}"))?;
     resolved.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".to_owned())
 }

@@ -53,6 +53,8 @@ pub struct Walk<'a> {
     catalog: &'a Catalog,
     loads: bool,
     pub errors: Vec<CloudError>,
+    /// It met something that has not been asked of AWS yet.
+    pub is_early: bool,
 }
 
 impl Catalog {
@@ -77,7 +79,7 @@ impl Catalog {
 
     /// A walk that never calls AWS.
     pub fn cached(&self) -> Walk<'_> {
-        Walk { catalog: self, loads: false, errors: Vec::new() }
+        Walk { catalog: self, loads: false, errors: Vec::new(), is_early: false }
     }
 
     /// A walk that loads whatever is missing or due, except instance types.
@@ -213,7 +215,9 @@ impl Walk<'_> {
         key: &K,
         load: impl Future<Output = CloudResult<V>>,
     ) -> Option<Arc<Loaded<V>>> {
-        let loaded = if self.loads { memo.renew(key, load).await } else { memo.peek(key).await? };
+        let loaded = if self.loads { Some(memo.renew(key, load).await) } else { memo.peek(key).await };
+        self.is_early |= loaded.is_none();
+        let loaded = loaded?;
         self.errors.extend(loaded.error.clone());
         Some(loaded)
     }

@@ -27,6 +27,7 @@ pub struct Freshness {
     started: Instant,
     /// When the last complete read began.
     synced: watch::Sender<Option<Instant>>,
+    last_read_took: Mutex<Duration>,
     last_refresh_call: Mutex<Option<Instant>>,
     woken: Notify,
     activated: watch::Sender<()>,
@@ -39,6 +40,7 @@ impl Freshness {
             max_staleness,
             started: Instant::now(),
             synced: watch::Sender::new(None),
+            last_read_took: Mutex::default(),
             last_refresh_call: Mutex::new(None),
             woken: Notify::new(),
             activated: watch::Sender::new(()),
@@ -47,6 +49,10 @@ impl Freshness {
 
     pub fn age(&self) -> Option<Duration> {
         self.synced.borrow().map(|began| began.elapsed())
+    }
+
+    pub fn last_read_took(&self) -> Duration {
+        *self.last_read_took.lock()
     }
 
     pub fn check(&self) -> Result<(), Unavailable> {
@@ -103,6 +109,7 @@ impl Freshness {
     }
 
     pub(super) fn mark_synced(&self, began: Instant) {
+        *self.last_read_took.lock() = began.elapsed();
         self.synced.send_replace(Some(began));
     }
 

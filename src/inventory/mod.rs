@@ -183,7 +183,8 @@ impl Inventory {
         if **self.unidentified.load() == instances {
             return;
         }
-        let before = self.unidentified.swap(Arc::new(instances.clone()));
+        let instances = Arc::new(instances);
+        let before = self.unidentified.swap(Arc::clone(&instances));
         for record in before.symmetric_difference(&instances).filter_map(|id| self.records.get(id)) {
             self.update(&record.slot, |_| ());
         }

@@ -20,6 +20,7 @@ use crate::fleet::{
 
 pub struct Slot {
     pub name: GroupName,
+    pub(super) discovered: Instant,
     /// Never held across an await.
     contents: Mutex<Contents>,
     view: ArcSwap<GroupView>,
@@ -28,7 +29,8 @@ pub struct Slot {
 
 pub struct Contents {
     pub state: GroupState,
-    pub(super) description: Option<Arc<Description>>,
+    pub(super) description: Arc<Description>,
+    pub(super) may_initialize: bool,
     pub(super) labels_read: Option<LabelsRead>,
     pub(super) gone_since: Option<Instant>,
     launch_failures: BTreeMap<FailureCode, u64>,
@@ -39,9 +41,11 @@ impl Slot {
     pub(super) fn new(state: GroupState) -> Arc<Self> {
         Arc::new(Self {
             name: state.group().name.clone(),
+            discovered: Instant::now(),
             contents: Mutex::new(Contents {
                 state,
-                description: None,
+                description: Arc::default(),
+                may_initialize: false,
                 labels_read: None,
                 gone_since: None,
                 launch_failures: BTreeMap::new(),
@@ -81,7 +85,7 @@ impl Contents {
 
     fn to_view(&self, is_unidentified: impl Fn(&InstanceId) -> bool) -> GroupView {
         let group = self.state.group();
-        let description = self.description.clone().unwrap_or_default();
+        let description = Arc::clone(&self.description);
         if self.gone_since.is_some() {
             let group = Arc::new(Group { name: group.name.clone(), ..Group::default() });
             return GroupView { group, description, gone: true, ..GroupView::default() };
@@ -97,7 +101,7 @@ impl Contents {
             hidden: self.state.placeholders().hidden(),
             unidentified,
             description,
-            is_described: self.description.is_some(),
+            may_initialize: self.may_initialize,
             labels_read: self.labels_read,
             launch_failures: self.launch_failures.clone(),
             unsettled: self.unsettled,

@@ -8,20 +8,22 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, stream};
+use jiff::Timestamp;
 use tokio::{sync::watch, time::timeout};
 
 use super::{
     Inventory, Slot,
     catalog::Walk,
+    memo::Loaded,
     notices::call_failed,
     view::{Description, GroupView, LabelsRead},
 };
 use crate::{
     fleet::{
-        cloud::CloudError,
+        cloud::{CloudError, ErrorKind},
         finding::{Finding, Severity},
         group::{CapacityUnit, Group},
-        hardware::InstanceType,
+        hardware::{InstanceType, Nodegroup},
         sizing::KnownTypes,
     },
     template::{
@@ -35,6 +37,9 @@ use crate::{
 const CONCURRENT_LOADS: usize = 8;
 /// How long a read waits for the templates of new groups, before it makes do with what is cached.
 const WAIT_FOR_NEW_GROUPS: Duration = Duration::from_secs(20);
+
+/// Long enough for a second try. No Node may stay tainted for good.
+const WAIT_FOR_EKS_LABELS: Duration = Duration::from_secs(90);
 
 /// Counts the rounds of loading that were asked for, and those that are done.
 #[derive(Default)]
@@ -128,13 +133,8 @@ impl Inventory {
 
     /// Returns the findings for this group, and those that concern every group alike.
     async fn rebuild(&self, slot: &Arc<Slot>) -> (Vec<Finding>, Vec<Finding>) {
-        let (group, read_at, last) = slot.inspect(|contents| {
-            (
-                Arc::clone(contents.state.group()),
-                contents.state.read_at(),
-                contents.description.clone().unwrap_or_default(),
-            )
-        });
+        let (group, read_at) = slot.inspect(|contents| (Arc::clone(contents.state.group()), contents.state.read_at()));
+        let last = Arc::clone(&slot.view().description);
         let mut walk = self.catalog.cached();
         let launchable = launchable_variants(&mut walk, &group).await;
         let reason = walk.errors.last().map(ToString::to_string);
@@ -145,7 +145,12 @@ impl Inventory {
         };
         let eks = walk.nodegroup(&group).await;
         let nodegroup = eks.as_ref().and_then(|loaded| loaded.get());
+        let is_early = walk.is_early;
         let zone_id = walk.zone_id(&group).await;
+        // Half a template could wake the group for pods that do not fit it. One with members must be listed.
+        if is_early && last.variants.is_empty() && group.live().next().is_none() {
+            return Default::default();
+        }
 
         let (variants, fallback) = match (launchable.is_empty(), last.variants.is_empty(), members.is_empty()) {
             (false, ..) => (launchable, None),
@@ -168,21 +173,30 @@ impl Inventory {
         let mut own = std::mem::take(&mut built.findings);
         let (about_group, general): (Vec<CloudError>, _) =
             walk.errors.into_iter().partition(CloudError::is_about_the_request);
-        own.extend(broken_group(fallback, reason, about_group.first()));
+        own.extend(broken_group(fallback, reason, about_group.first()).filter(|_| !is_early));
 
-        let eks_read =
-            eks.filter(|loaded| loaded.error.is_none()).and_then(|loaded| loaded.value.as_ref().map(|(_, at)| *at));
-        let is_complete = eks_read.is_some() || declared::nodegroup_of(&group.tags).is_none();
+        let (labels_read, may_initialize) = judge_label_sources(&group, eks.as_deref(), read_at.wall);
+        let may_initialize = may_initialize || slot.discovered.elapsed() > WAIT_FOR_EKS_LABELS;
         let candidates = variants.iter().map(|variant| Arc::clone(&variant.instance_type)).collect();
         let description = Description { purchase: Purchase::of(&group, &variants, built.windows), built, variants };
         self.update(slot, |contents| {
-            contents.labels_read = is_complete.then_some(LabelsRead { tags: read_at.wall, eks: eks_read });
+            (contents.labels_read, contents.may_initialize) = (labels_read, may_initialize);
             contents.state.set_types(KnownTypes { candidates, members });
-            if contents.description.as_deref() != Some(&description) {
-                contents.description = Some(Arc::new(description));
+            if *contents.description != description {
+                contents.description = Arc::new(description);
             }
         });
         (own, general.iter().map(service_failure).collect())
+    }
+}
+
+/// When the group's labels were read in full, and whether we know all of them that we are going to.
+fn judge_label_sources(group: &Group, eks: Option<&Loaded<Nodegroup>>, tags: Timestamp) -> (Option<LabelsRead>, bool) {
+    match eks.map(|loaded| (loaded.value.as_ref(), loaded.error.as_ref())) {
+        None if declared::nodegroup_of(&group.tags).is_none() => (Some(LabelsRead { tags, eks: None }), true),
+        Some((Some((_, at)), error)) => (error.is_none().then_some(LabelsRead { tags, eks: Some(*at) }), true),
+        Some((None, Some(error))) => (None, error.kind == ErrorKind::Denied || error.is_about_the_request()),
+        _ => (None, false),
     }
 }
 

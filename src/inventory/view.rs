@@ -24,8 +24,8 @@ pub struct GroupView {
     /// Members whose Node has no providerID.
     pub unidentified: Vec<InstanceId>,
     pub description: Arc<Description>,
-    /// False only between a group's discovery and the first try at its template.
-    pub is_described: bool,
+    /// False while a new group's labels are still being looked up.
+    pub may_initialize: bool,
     /// None while a source of the group's labels cannot be read.
     pub labels_read: Option<LabelsRead>,
     pub launch_failures: BTreeMap<FailureCode, u64>,

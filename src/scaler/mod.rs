@@ -4,10 +4,10 @@ mod protection;
 mod request;
 mod turn;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{runtime::Handle, time::Instant};
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
 pub use self::request::NamedNode;
@@ -95,9 +95,7 @@ impl Scaler {
         // A write that AWS failed has its own line already.
         if let Some(error) = result.as_ref().err().filter(|error| !matches!(error, ScaleError::Aws(_))) {
             let instances: Vec<&str> = nodes.iter().take(20).map(|node| node.provider_id.as_str()).collect();
-            let desired = self.inventory.group(group).map(|view| view.group.desired);
-            let (instances, reason) = (instances.join(","), error.to_string());
-            warn!(group, rpc, instances, desired_before = desired, desired_after = desired, reason, "refused");
+            log_refusal(&self.inventory, group, rpc, &instances.join(","), &error.to_string());
         }
         result
     }
@@ -108,6 +106,8 @@ impl Scaler {
         rpc: &'static str,
         validate: impl FnOnce() -> Result<Request, ScaleError>,
     ) -> Result<(), ScaleError> {
+        let caller = Caller { asked: Instant::now(), hung_up: CancellationToken::new() };
+        let _until_it_hangs_up = caller.hung_up.clone().drop_guard();
         self.inventory.freshness.first_sync().await?;
         let slot = self.inventory.group(group).and(self.inventory.slot(group)).ok_or(ScaleError::UnknownGroup)?;
         let request = validate()?;
@@ -116,6 +116,28 @@ impl Scaler {
         if self.writes.is_closed() {
             return Err(ScaleError::ShuttingDown);
         }
-        self.writes.spawn_on(turn.carry_out(request), &self.runtime).await.unwrap_or(Err(ScaleError::ShuttingDown))
+        self.writes
+            .spawn_on(turn.carry_out(request, caller), &self.runtime)
+            .await
+            .unwrap_or(Err(ScaleError::ShuttingDown))
     }
+}
+
+/// Whoever asked for a write.
+struct Caller {
+    asked: Instant,
+    hung_up: CancellationToken,
+}
+
+impl Caller {
+    /// When its call times out, the autoscaler lets pods back onto the node that it had drained.
+    fn has_given_up(&self) -> bool {
+        const NEARLY_ITS_DEADLINE: Duration = Duration::from_millis(4_500);
+        self.hung_up.is_cancelled() && self.asked.elapsed() >= NEARLY_ITS_DEADLINE
+    }
+}
+
+fn log_refusal(inventory: &Inventory, group: &str, rpc: &str, instances: &str, reason: &str) {
+    let desired = inventory.group(group).map(|view| view.group.desired);
+    warn!(group, rpc, instances, desired_before = desired, desired_after = desired, reason, "refused");
 }

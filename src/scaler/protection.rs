@@ -7,7 +7,7 @@ use tracing::info;
 use super::Scaler;
 use crate::{
     fleet::{
-        cloud::{CloudError, ErrorKind},
+        cloud::{CloudResult, ErrorKind},
         group::{InstanceId, Lifecycle},
     },
     inventory::{notices::call_failed, view::GroupView},
@@ -25,21 +25,30 @@ impl Scaler {
         // The first read may be over already.
         syncs.mark_changed();
         while self.settings.protect_instances && syncs.changed().await.is_ok() {
-            let mut denied = false;
-            for view in self.inventory.present_groups() {
-                if denied || self.inventory.freshness.is_standby() {
-                    break;
-                }
-                denied = self.protect_members(&view).await.is_some_and(|error| error.kind == ErrorKind::Denied);
+            if self.inventory.freshness.is_standby() {
+                continue;
             }
-            if denied {
+            // A policy may allow it for some groups only, so each is tried.
+            let mut outcomes = Vec::new();
+            for view in self.inventory.present_groups() {
+                outcomes.extend(self.protect_members(&view).await);
+            }
+            let failure = outcomes.iter().find_map(|outcome| outcome.as_ref().err());
+            self.inventory.notices.set(
+                None,
+                "protection",
+                failure.map(|error| call_failed(error, "some members stay unprotected")),
+            );
+            let is_denied =
+                |outcome: &CloudResult<()>| outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Denied);
+            if failure.is_some() && outcomes.iter().all(is_denied) {
                 sleep(PAUSE_AFTER_DENIAL).await;
             }
         }
     }
 
-    /// A failure is reported and returned, and never stops a resize.
-    pub(super) async fn protect_members(&self, view: &GroupView) -> Option<CloudError> {
+    /// None if there was nothing to do. A failure never stops a resize.
+    pub(super) async fn protect_members(&self, view: &GroupView) -> Option<CloudResult<()>> {
         let exposed =
             view.group.instances.iter().filter(|instance| instance.state == Lifecycle::Running && !instance.protected);
         let ids: Vec<InstanceId> = exposed.map(|instance| instance.id.clone()).collect();
@@ -57,13 +66,6 @@ impl Scaler {
                 "protected from scale-in"
             );
         }
-        // An instance that has just left makes AWS refuse the batch. The next round has a newer list.
-        let failure = answer.err().filter(|error| !error.is_about_the_request());
-        self.inventory.notices.set(
-            None,
-            "protection",
-            failure.as_ref().map(|error| call_failed(error, "members stay unprotected")),
-        );
-        failure
+        Some(answer.map(drop))
     }
 }

@@ -2,9 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use tracing::debug;
-
-use super::ScaleError;
+use super::{ScaleError, log_refusal};
 use crate::{
     fleet::{group::InstanceId, plan::Refusal, provider_id::ProviderId},
     inventory::Inventory,
@@ -36,10 +34,10 @@ pub fn increase(inventory: &Inventory, group: &str, delta: i32) -> Result<Reques
 }
 
 pub fn decrease(delta: i32) -> Result<Request, ScaleError> {
-    match delta {
-        i32::MIN => Err(ScaleError::BadDelta(format!("delta {delta} overflows"))),
-        ..0 => Ok(Request::Decrease(delta.unsigned_abs())),
-        _ => Err(ScaleError::BadDelta(format!("delta must be negative, not {delta}"))),
+    match delta.checked_neg() {
+        Some(nodes @ 1..) => Ok(Request::Decrease(nodes.unsigned_abs())),
+        Some(_) => Err(ScaleError::BadDelta(format!("delta must be negative, not {delta}"))),
+        None => Err(ScaleError::BadDelta(format!("delta {delta} overflows"))),
     }
 }
 
@@ -54,11 +52,8 @@ pub fn delete(inventory: &Inventory, group: &str, nodes: &[NamedNode]) -> Result
             }
             ProviderId::Instance(id) => {
                 if has_an_undrained_node(inventory, id, node) {
-                    debug!(
-                        group,
-                        instance = id,
-                        "not terminated: it has a Node that the autoscaler has not matched to it"
-                    );
+                    let reason = "it has a Node that the autoscaler has not matched to it, and so has not drained";
+                    log_refusal(inventory, group, "DeleteNodes", id, reason);
                 } else {
                     instances.push(id.into());
                 }

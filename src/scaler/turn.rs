@@ -9,14 +9,14 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{ScaleError, Scaler, request::Request};
+use super::{Caller, ScaleError, Scaler, log_refusal, request::Request};
 use crate::{
     fleet::{
         cloud::{CloudError, CloudResult, ErrorKind, RequestId, Urgency},
         group::InstanceId,
         launch,
         ledger::{READ_LAG, Write},
-        plan,
+        plan::{self, BeforeLowering},
         state::{GroupState, Moment, Observed},
     },
     inventory::{Slot, notices::Happening},
@@ -57,7 +57,7 @@ impl Turn {
         Self { _exclusive: slot.take_turn().await, scaler, slot, rpc }
     }
 
-    pub async fn carry_out(self, request: Request) -> Outcome {
+    pub async fn carry_out(self, request: Request, caller: Caller) -> Outcome {
         sleep_until(self.scaler.may_write_at).await;
         // A throttled write did not happen. It is planned again from a new read, never just resent.
         let mut pauses = pauses(THROTTLED_RETRIES);
@@ -65,7 +65,7 @@ impl Turn {
             let outcome = match &request {
                 Request::Increase(nodes) => self.increase(*nodes).await,
                 Request::Decrease(nodes) => self.decrease(*nodes).await,
-                Request::Delete { instances, placeholders } => self.delete(instances, placeholders).await,
+                Request::Delete { instances, placeholders } => self.delete(instances, placeholders, &caller).await,
             };
             match (&outcome, pauses.next()) {
                 (Err(ScaleError::Aws(error)), Some(pause)) if error.kind == ErrorKind::Throttled => sleep(pause).await,
@@ -93,9 +93,9 @@ impl Turn {
         self.lower(self.plan(|state| plan::lower(state, nodes, under_way))?).await
     }
 
-    async fn delete(&self, instances: &[InstanceId], placeholders: &HashSet<Arc<str>>) -> Outcome {
+    async fn delete(&self, instances: &[InstanceId], placeholders: &HashSet<Arc<str>>, caller: &Caller) -> Outcome {
         let outcome = async {
-            self.terminate(instances.to_vec()).await?;
+            self.terminate(instances.to_vec(), caller).await?;
             self.give_back(placeholders).await
         };
         match outcome.await {
@@ -105,12 +105,20 @@ impl Turn {
         }
     }
 
-    async fn terminate(&self, mut remaining: Vec<InstanceId>) -> Outcome {
+    async fn terminate(&self, mut remaining: Vec<InstanceId>, caller: &Caller) -> Outcome {
+        let mut has_begun = false;
         while !remaining.is_empty() {
             self.read(Need::NoDoubt).await?;
             let mut writes = self.plan(|state| plan::terminations(state, &remaining))?.into_iter();
             let Some(next) = writes.next() else { break };
             remaining = writes.filter_map(|write| write.instance().cloned()).collect();
+            if !std::mem::replace(&mut has_begun, true) && caller.has_given_up() {
+                self.decline(
+                    next.instance().map_or("", |id| id),
+                    "the autoscaler gave up waiting, and may be using the node again",
+                );
+                break;
+            }
             self.write(next, Step::Asked).await?;
         }
         Ok(())
@@ -123,8 +131,10 @@ impl Turn {
         }
         let under_way = self.read_for_lowering().await?;
         let listed = self.change(|state| state.give_up(placeholders));
-        if let (1.., Ok(write)) = (listed, self.plan(|state| plan::lower(state, listed, under_way))) {
-            self.lower(write).await?;
+        match self.plan(|state| plan::lower(state, listed, under_way)) {
+            _ if listed == 0 => {}
+            Ok(write) => self.lower(write).await?,
+            Err(refusal) => self.decline("", &format!("placeholders cannot be given back: {refusal}")),
         }
         if !self.scaler.settings.dry_run {
             self.change(GroupState::hide_unwanted);
@@ -134,27 +144,27 @@ impl Turn {
 
     /// AWS has no conditional write, so a launch can begin between our read and this write.
     async fn lower(&self, write: Write) -> Outcome {
-        let (before, lowered) = write.desired();
+        let before = self.plan(BeforeLowering::of);
         let outcome = self.write(write, Step::Asked).await;
         let may_have_happened = match &outcome {
             Ok(()) => !self.scaler.settings.dry_run,
             Err(error) => matches!(error, ScaleError::Aws(error) if error.kind == ErrorKind::Unknown),
         };
         if may_have_happened {
-            self.undo_any_harm(before, lowered).await;
+            self.undo_any_harm(before).await;
             let (scaler, slot, rpc) = (self.scaler.clone(), Arc::clone(&self.slot), self.rpc);
             // The list of launches can lag too, so look once more when it must have caught up.
             self.scaler.writes.spawn(async move {
                 sleep(READ_LAG).await;
-                Self::take(scaler, slot, rpc).await.undo_any_harm(before, lowered).await;
+                Self::take(scaler, slot, rpc).await.undo_any_harm(before).await;
             });
         }
         outcome
     }
 
-    async fn undo_any_harm(&self, before: u32, lowered: u32) {
+    async fn undo_any_harm(&self, before: BeforeLowering) {
         let mut pauses = pauses(RESTORE_RETRIES);
-        while let Err(ScaleError::Aws(failure)) = self.restore(before, lowered).await {
+        while let Err(ScaleError::Aws(failure)) = self.restore(before).await {
             let Some(pause) = pauses.next() else {
                 let reason = failure.to_string();
                 error!(
@@ -167,12 +177,12 @@ impl Turn {
         }
     }
 
-    async fn restore(&self, before: u32, lowered: u32) -> Outcome {
+    async fn restore(&self, before: BeforeLowering) -> Outcome {
         // Members alone may already call for a restore, so unreadable launches do not hold it up.
         let launches = self.read_launches().await;
         self.read(Need::Exact).await?;
         let under_way = self.count_unlisted(launches.as_deref().unwrap_or_default());
-        if let Some(write) = self.plan(|state| plan::restore(state, under_way, before, lowered)) {
+        if let Some(write) = self.plan(|state| plan::restore(state, under_way, before)) {
             self.write(write, Step::Restore).await?;
         }
         launches.map(drop)
@@ -289,6 +299,10 @@ impl Turn {
                 warn!(group, rpc, instances, desired_before, desired_after, reason, request_id, "write not confirmed");
             }
         }
+    }
+
+    fn decline(&self, instances: &str, reason: &str) {
+        log_refusal(&self.scaler.inventory, &self.slot.name, self.rpc, instances, reason);
     }
 
     fn plan<T>(&self, planner: impl FnOnce(&GroupState) -> T) -> T {

@@ -59,7 +59,7 @@ impl Describe for Recorder {
 
     async fn launch_spec(&self, source: &LaunchSource) -> CloudResult<LaunchSpec> {
         self.note(self.inner.launch_spec(source).await, |all, spec| {
-            all.launch_specs.push(LaunchEntry { source: source.clone(), spec })
+            all.launch_specs.push(LaunchEntry { source: source.clone(), spec });
         })
     }
 

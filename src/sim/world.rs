@@ -124,7 +124,7 @@ impl SimGroup {
         }
     }
 
-    fn finish_transitions(&mut self, now: Timestamp, launched: &mut u64) {
+    fn finish_transitions(&mut self, now: Timestamp, serial: &mut u64) {
         self.now.group.instances.retain(|instance| instance.state != Lifecycle::Terminating);
         for instance in self.now.group.instances.iter_mut().filter(|instance| instance.state == Lifecycle::Pending) {
             instance.state = Lifecycle::Running;
@@ -134,8 +134,8 @@ impl SimGroup {
             if launch.instance.is_some() {
                 (launch.outcome, launch.at) = (Outcome::Succeeded, now);
             } else {
-                *launched += 1;
-                let instance = self.next_instance(*launched);
+                *serial += 1;
+                let instance = self.next_instance(*serial);
                 launch.instance = Some(instance.id.clone());
                 self.now.group.instances.push(instance);
             }
@@ -247,7 +247,9 @@ impl World {
             group.begin_launches(now);
             group.scale_in()
         });
-        victims.into_iter().for_each(|victim| self.record(Record::ScaledIn(victim)));
+        for victim in victims {
+            self.record(Record::ScaledIn(victim));
+        }
     }
 
     pub(super) fn launch_at_once(&mut self) {

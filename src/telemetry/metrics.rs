@@ -121,6 +121,9 @@ impl Collector for InventoryCollector {
         if let Some(known) = inventory.freshness.age() {
             ConstGauge::new(known.as_secs_f64()).encode(age)?;
         }
+        let help = "How long that read took, templates included.";
+        let took = encoder.encode_descriptor("asg_provider_inventory_read_seconds", help, None, MetricType::Gauge)?;
+        ConstGauge::new(inventory.freshness.last_read_took().as_secs_f64()).encode(took)?;
 
         let groups: Vec<_> = inventory.present_groups().into_iter().filter(|view| view.is_listed()).collect();
         for (name, help, value) in GROUP_GAUGES {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::{
     Mode, Settings, Template, Variant, advice,
     config::GroupConfig,
-    declared::Declared,
+    declared::{CAPACITY_TYPE_LABEL, Declared},
     estimate::Machine,
     labels,
     learned::{Kind, Learned},
-    resources::Sizes,
+    resources::{PODS, Sizes},
 };
 use crate::fleet::{
     finding::Finding,
@@ -52,6 +52,7 @@ pub fn build(facts: Facts<'_>, settings: &Settings) -> Built {
             family: if says_windows { Family::Windows } else { variant.family(facts.nodegroup) },
             nodegroup: facts.nodegroup,
             config: &config,
+            declared_pods: declared.resources.get(PODS).map(|pods| pods.value.as_whole()),
         })
         .collect();
 
@@ -101,6 +102,9 @@ fn assemble(
         Mode::Builtin => Sizes::builtin(facts.group, first.variant),
         Mode::Accurate => {
             labels.extend(labels::accurate(facts.group, first, facts.region, facts.zone_id));
+            if all.iter().any(|machine| facts.learned.lacks_capacity_type(&facts.group.name, machine)) {
+                labels.remove(CAPACITY_TYPE_LABEL);
+            }
             all.iter().map(|machine| best_known_sizes(facts, machine)).reduce(Sizes::least).unwrap_or_default()
         }
     };

@@ -36,7 +36,9 @@ pub fn nodegroup_of(tags: &Tags) -> Option<(String, String)> {
 impl Declared {
     /// What is not valid here is more likely our misreading than the operator's mistake.
     pub fn add_user_data(&mut self, bootstrap: &Bootstrap) {
-        for (key, value) in &bootstrap.labels {
+        // These differ between groups that are otherwise alike, and would keep them from being balanced.
+        let is_useful = |(key, _): &(&String, _)| !key.starts_with("eks.amazonaws.com/sourceLaunchTemplate");
+        for (key, value) in bootstrap.labels.iter().filter(is_useful) {
             let _ = self.add_template_label(key, value, Source::UserData);
         }
         for taint in bootstrap.taints.iter().filter_map(|text| text.parse().ok()) {

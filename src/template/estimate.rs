@@ -18,6 +18,8 @@ pub struct Machine<'a> {
     pub family: Family,
     pub nodegroup: Option<&'a Nodegroup>,
     pub config: &'a GroupConfig,
+    /// The pod limit that a tag or the config's resources state.
+    pub declared_pods: Option<u64>,
 }
 
 /// The VPC CNI's default limit: every secondary address, and two host-network pods.
@@ -54,7 +56,10 @@ impl Machine<'_> {
         sizes.insert(CPU, Source::Aws.of(Quantity::count(vcpus)), Source::Estimate.of(cpu));
 
         let memory = memory_capacity_mib(self.variant.instance_type.memory_mib.into()) * MIB;
-        let kept = reserved.memory.as_ref().map_or_else(|| self.reserved_memory(pods.value), Quantity::as_whole);
+        let kept = reserved
+            .memory
+            .as_ref()
+            .map_or_else(|| self.reserved_memory(self.declared_pods.unwrap_or(pods.value)), Quantity::as_whole);
         let eviction = if self.family == Family::Windows { 500 * MIB } else { 100 * MIB };
         sizes.insert_bytes(MEMORY, Source::Estimate, memory, kept.saturating_add(eviction));
 
@@ -70,6 +75,20 @@ impl Machine<'_> {
         sizes
     }
 
+    /// Whether the group sets this resource up in a way of its own, which another group's nodes would not show.
+    pub fn customizes(&self, resource: &str) -> bool {
+        let reserved = &self.config.reserved;
+        let has_own_pods = self.pods().source != Source::Assumed || self.declared_pods.is_some();
+        match resource {
+            CPU => reserved.cpu.is_some() || self.variant.spec.cpu_cores.is_some(),
+            MEMORY => {
+                reserved.memory.is_some() || (has_own_pods && !matches!(self.family, Family::Al2 | Family::Al2023))
+            }
+            PODS => has_own_pods,
+            _ => reserved.ephemeral_storage.is_some(),
+        }
+    }
+
     fn vcpus(&self) -> u64 {
         let spec = &self.variant.spec;
         let default = u64::from(self.variant.instance_type.vcpus);
@@ -82,20 +101,23 @@ impl Machine<'_> {
     pub fn pods(&self) -> Sourced<u64> {
         let instance_type = &self.variant.instance_type;
         let recommended = if instance_type.vcpus < 30 { 110 } else { 250 };
-        let at_most = |pods: u64| Source::Config.of(pods.min(self.config.max_pods.map_or(u64::MAX, u64::from)));
         let eks_sets_the_limit =
             self.nodegroup.is_some_and(|nodegroup| nodegroup.ami_type.as_deref() != Some("CUSTOM"));
         let by_eni =
             if eks_sets_the_limit { eni_pods(instance_type).min(recommended) } else { eni_pods(instance_type) };
 
-        match (self.config.pod_density, self.config.max_pods, self.variant.spec.bootstrap.max_pods) {
-            (None | Some(PodDensity::Fixed), Some(fixed), _) => Source::Config.of(fixed.into()),
-            // Whatever the network offers, the kubelet admits no more than it was told to.
-            (_, _, Some(stated)) => Source::UserData.of(stated.into()),
-            (Some(PodDensity::PrefixDelegation), ..) => {
-                at_most((secondary_addresses(instance_type).saturating_mul(16).saturating_add(2)).min(recommended))
+        let by_network = match self.config.pod_density {
+            Some(PodDensity::Eni) => Some(by_eni),
+            Some(PodDensity::PrefixDelegation) => {
+                Some(secondary_addresses(instance_type).saturating_mul(16).saturating_add(2).min(recommended))
             }
-            (Some(PodDensity::Eni), ..) => at_most(by_eni),
+            Some(PodDensity::Fixed) | None => None,
+        };
+        let configured = by_network.into_iter().chain(self.config.max_pods.map(u64::from)).min();
+        match (configured, self.variant.spec.bootstrap.max_pods.map(u64::from)) {
+            // Whatever the network offers, the kubelet admits no more than it was told to.
+            (_, Some(stated)) if configured.is_none_or(|most| stated < most) => Source::UserData.of(stated),
+            (Some(most), _) => Source::Config.of(most),
             _ if self.family == Family::Windows => Source::Assumed.of(110),
             _ => Source::Assumed.of(by_eni),
         }

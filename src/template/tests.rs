@@ -56,7 +56,17 @@ impl Case {
         };
         let variants: Vec<Variant> = self.types.iter().map(variant).collect();
         let (nodegroup, learned) = (self.nodegroup.as_ref(), &self.learned);
-        build(Facts { group: &self.group, variants: &variants, nodegroup, region: "eu-central-1", zone_id: Some("euc1-az3"), learned }, &self.settings)
+        build(
+            Facts {
+                group: &self.group,
+                variants: &variants,
+                nodegroup,
+                region: "eu-central-1",
+                zone_id: Some("euc1-az3"),
+                learned,
+            },
+            &self.settings,
+        )
     }
 
     fn offers(&self, resource: &str) -> Option<String> {
@@ -72,7 +82,12 @@ impl Case {
     }
 
     fn problems(&self) -> Vec<&'static str> {
-        self.build().findings.iter().filter(|finding| finding.severity != Severity::Note).map(|finding| finding.code).collect()
+        self.build()
+            .findings
+            .iter()
+            .filter(|finding| finding.severity != Severity::Note)
+            .map(|finding| finding.code)
+            .collect()
     }
 }
 
@@ -107,10 +122,17 @@ fn the_pod_limit_follows_the_network_and_the_kubelet() {
     assert_eq!(pods(Case { nodegroup: managed("AL2023_x86_64_STANDARD"), ..Case::of(&["r5.4xlarge"]) }), "110");
     assert_eq!(pods(Case { nodegroup: managed("CUSTOM"), ..Case::of(&["r5.4xlarge"]) }), "234");
 
-    let spec = LaunchSpec { bootstrap: Bootstrap { max_pods: Some(110), ..Bootstrap::default() }, ..LaunchSpec::default() };
+    let spec =
+        LaunchSpec { bootstrap: Bootstrap { max_pods: Some(110), ..Bootstrap::default() }, ..LaunchSpec::default() };
     let stated = |family| Case { spec: spec.clone(), family, ..Case::of(&["m5.large"]) };
     assert_eq!(pods(stated(Family::Al2023)), "110");
-    assert_eq!([Family::Al2023, Family::Bottlerocket].map(|family| stated(family).offers("memory").unwrap()), ["6901Mi", "6010Mi"]);
+    assert_eq!(pods(stated(Family::Al2023).config("defaults: {podDensity: eni, maxPods: 20}")), "20");
+    let tagged = Case { family: Family::Bottlerocket, ..Case::of(&["m5.large"]) }.tags(&[("resources/pods", "110")]);
+    assert_eq!(tagged.offers("memory").unwrap(), "6010Mi");
+    assert_eq!(
+        [Family::Al2023, Family::Bottlerocket].map(|family| stated(family).offers("memory").unwrap()),
+        ["6901Mi", "6010Mi"]
+    );
 }
 
 #[test]
@@ -125,9 +147,13 @@ fn devices_have_their_own_resource_names() {
     ] {
         assert_eq!(Case::of(&[name]).offers(resource).as_deref(), count, "{name}");
     }
-    let with_efa = Case { spec: LaunchSpec { efa_interfaces: 4, ..LaunchSpec::default() }, ..Case::of(&["p5.48xlarge"]) };
+    let with_efa =
+        Case { spec: LaunchSpec { efa_interfaces: 4, ..LaunchSpec::default() }, ..Case::of(&["p5.48xlarge"]) };
     assert_eq!(with_efa.offers("vpc.amazonaws.com/efa").unwrap(), "4");
-    assert_eq!(Case::of(&["m5.large"]).config("defaults: {podEnis: 9}").offers("vpc.amazonaws.com/pod-eni").unwrap(), "9");
+    assert_eq!(
+        Case::of(&["m5.large"]).config("defaults: {podEnis: 9}").offers("vpc.amazonaws.com/pod-eni").unwrap(),
+        "9"
+    );
 }
 
 #[test]
@@ -141,7 +167,8 @@ fn the_gpu_label_is_asked_for_with_a_gpu_and_never_served_without_one() {
 
 #[test]
 fn placement_labels_are_generated_and_siblings_differ_only_in_them() {
-    let mut case = Case { spec: LaunchSpec { market: Market::Spot, ..LaunchSpec::default() }, ..Case::of(&["m7g.large"]) };
+    let mut case =
+        Case { spec: LaunchSpec { market: Market::Spot, ..LaunchSpec::default() }, ..Case::of(&["m7g.large"]) };
     case.group.zones = vec!["eu-central-1-ham-1a".into()];
     for (key, value) in [
         ("kubernetes.io/arch", "arm64"),
@@ -157,14 +184,25 @@ fn placement_labels_are_generated_and_siblings_differ_only_in_them() {
     (case.group.name, case.group.zones) = ("sibling".into(), vec!["eu-central-1c".into()]);
     let second = case.build().template.unwrap();
     assert_eq!(first.allocatable, second.allocatable);
-    assert!(first.labels.iter().all(|(key, label)| second.labels[key] == *label || key.ends_with("/zone") || key.ends_with("/hostname")));
+    assert!(
+        first
+            .labels
+            .iter()
+            .all(|(key, label)| second.labels[key] == *label || key.ends_with("/zone") || key.ends_with("/hostname"))
+    );
 }
 
 #[test]
 fn windows_nodes_get_their_os_and_private_addresses() {
     let nodegroup = Some(Nodegroup { ami_type: Some("WINDOWS_CORE_2022_x86_64".into()), ..Nodegroup::default() });
-    for case in [Case { nodegroup, ..Case::of(&["m5.large"]) }, Case::of(&["m5.large"]).tags(&[("label/kubernetes.io/os", "windows")])] {
-        assert_eq!([case.label("kubernetes.io/os"), case.label("beta.kubernetes.io/os")].map(Option::unwrap), ["windows"; 2]);
+    for case in [
+        Case { nodegroup, ..Case::of(&["m5.large"]) },
+        Case::of(&["m5.large"]).tags(&[("label/kubernetes.io/os", "windows")]),
+    ] {
+        assert_eq!(
+            [case.label("kubernetes.io/os"), case.label("beta.kubernetes.io/os")].map(Option::unwrap),
+            ["windows"; 2]
+        );
         assert_eq!(case.offers("vpc.amazonaws.com/PrivateIPv4Address").unwrap(), "9");
     }
 }
@@ -172,7 +210,10 @@ fn windows_nodes_get_their_os_and_private_addresses() {
 #[test]
 fn a_mixed_group_promises_the_least_of_each_resource() {
     let case = Case::of(&["g4dn.xlarge", "r5.large", "c5.xlarge"]);
-    assert_eq!((case.offers("cpu"), case.offers("memory")), (Case::of(&["r5.large"]).offers("cpu"), Case::of(&["c5.xlarge"]).offers("memory")));
+    assert_eq!(
+        (case.offers("cpu"), case.offers("memory")),
+        (Case::of(&["r5.large"]).offers("cpu"), Case::of(&["c5.xlarge"]).offers("memory"))
+    );
     assert_eq!((case.offers("nvidia.com/gpu"), case.problems()), (None, vec!["MixedSizes"]));
 }
 
@@ -187,13 +228,27 @@ fn eks_beats_tags_which_beat_the_config_which_beats_user_data() {
         tags: examples::tags(&[(&format!("{TAG_PREFIX}resources/cpu"), "7")]),
         ..Nodegroup::default()
     };
-    let mut case = Case { spec: LaunchSpec { bootstrap, ..LaunchSpec::default() }, nodegroup: Some(nodegroup), ..Case::of(&["m5.large"]) }
-        .config("defaults: {labels: {b: config, c: config, eks.amazonaws.com/capacityType: null}, resources: {memory: 1Gi}}")
-        .tags(&[("label/c", "tag"), ("label/d", "tag"), ("label/topology.kubernetes.io/zone", "z"), ("taint/gpu", "true:NoSchedule")])
-        .tags(&[("resources/cpu", "3"), ("resources/memory", "20G")]);
+    let mut case = Case {
+        spec: LaunchSpec { bootstrap, ..LaunchSpec::default() },
+        nodegroup: Some(nodegroup),
+        ..Case::of(&["m5.large"])
+    }
+    .config(
+        "defaults: {labels: {b: config, c: config, eks.amazonaws.com/capacityType: null}, resources: {memory: 1Gi}}",
+    )
+    .tags(&[
+        ("label/c", "tag"),
+        ("label/d", "tag"),
+        ("label/topology.kubernetes.io/zone", "z"),
+        ("taint/gpu", "true:NoSchedule"),
+    ])
+    .tags(&[("resources/cpu", "3"), ("resources/memory", "20G")]);
     case.group.tags.insert("eks:nodegroup-name".into(), "ci".into());
 
-    assert_eq!(["a", "b", "c", "d", "nodegroup-name"].map(|key| case.label(key).unwrap()), ["user-data", "config", "tag", "eks", "ci"]);
+    assert_eq!(
+        ["a", "b", "c", "d", "nodegroup-name"].map(|key| case.label(key).unwrap()),
+        ["user-data", "config", "tag", "eks", "ci"]
+    );
     assert_eq!(case.label("eks.amazonaws.com/capacityType"), None);
     assert_eq!(case.taints(), ["gpu=true:NoSchedule", "bare:PreferNoSchedule"]);
     assert_eq!(["cpu", "memory"].map(|name| case.offers(name).unwrap()), ["7", "20G"]);
@@ -235,7 +290,8 @@ fn a_senseless_tag_is_named_and_changes_nothing() {
         ("autoscaling-options/zeroormaxnodescaling", "true"),
     ];
     let misspelt = ("k8s.io/cluster-autoscalar/node-templates/label/a".to_owned(), "x");
-    for (key, value) in prefixed.map(|(key, value)| (format!("{TAG_PREFIX}{key}"), value)).into_iter().chain([misspelt]) {
+    for (key, value) in prefixed.map(|(key, value)| (format!("{TAG_PREFIX}{key}"), value)).into_iter().chain([misspelt])
+    {
         let mut case = Case::of(&["m5.large"]);
         case.group.tags.insert(key.clone(), value.into());
         let built = case.build();
@@ -249,7 +305,8 @@ fn builtin_mode_gives_the_built_in_providers_template() {
     let mut case = Case::of(&["c5.xlarge", "c5.large"]).tags(&[("resources/ephemeral-storage", "100G")]);
     case.settings.mode = Mode::Builtin;
     let template = case.build().template.unwrap();
-    let figures: Vec<String> = template.allocatable.iter().map(|(name, amount)| format!("{name}={}", amount.value)).collect();
+    let figures: Vec<String> =
+        template.allocatable.iter().map(|(name, amount)| format!("{name}={}", amount.value)).collect();
     assert_eq!(figures, ["cpu=4", "ephemeral-storage=100G", "memory=8Gi", "nvidia.com/gpu=0", "pods=110"]);
     assert_eq!((template.labels.len(), template.capacity), (7, template.allocatable));
 }
@@ -259,10 +316,27 @@ fn learned_sizes_beat_the_estimate_are_lent_to_siblings_and_lose_to_tags() {
     let mut case = Case::of(&["m5.large"]);
     let kind = case.build().kinds.remove(0);
     for (memory, pods) in [("7100Mi", "110"), ("7000Mi", "120")] {
-        let figures = [("memory", memory), ("pods", pods), ("ephemeral-storage", "9Gi")].map(|(name, text)| (name.into(), text.parse().unwrap()));
-        case.learned.add(Entry { kind: Kind { volume_gib: 20, ..kind.clone() }, capacity: figures.clone().into(), allocatable: figures.into() });
+        let figures = [("memory", memory), ("pods", pods), ("ephemeral-storage", "9Gi")]
+            .map(|(name, text)| (name.into(), text.parse().unwrap()));
+        case.learned.add(Entry {
+            kind: Kind { volume_gib: 20, ..kind.clone() },
+            capacity: figures.clone().into(),
+            allocatable: figures.into(),
+            lacks_capacity_type: true,
+        });
     }
     assert_eq!(["memory", "pods"].map(|name| case.offers(name).unwrap()), ["7000Mi", "110"]);
+
+    assert_eq!(case.label("eks.amazonaws.com/capacityType"), None);
+
+    let custom = |yaml, resource| {
+        Case { learned: case.learned.clone(), ..Case::of(&["m5.large"]) }.config(yaml).offers(resource).unwrap()
+    };
+    assert_eq!(custom("defaults: {maxPods: 20}", "pods"), "20");
+    let mut reserving =
+        Case { learned: case.learned.clone(), ..Case::of(&["m5.large"]) }.config("defaults: {reserved: {memory: 2Gi}}");
+    reserving.group.name = "reserving".into();
+    assert_eq!(reserving.offers("memory").unwrap(), "5427Mi");
 
     case.group.name = "sibling".into();
     case.spec.volumes.insert("/dev/xvda".into(), 100);

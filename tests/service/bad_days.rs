@@ -48,7 +48,10 @@ async fn a_standby_reads_once_a_minute_and_catches_up_at_its_first_refresh() {
     sleep(seconds(70)).await;
     let before = [DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES].map(|operation| service.calls(operation));
     sleep(seconds(600)).await;
-    assert_eq!([DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES].map(|operation| service.calls(operation)), [before[0] + 10, before[1]]);
+    assert_eq!(
+        [DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES].map(|operation| service.calls(operation)),
+        [before[0] + 10, before[1]]
+    );
 
     sleep(seconds(30)).await;
     service.change_in_aws("web", |group| group.desired = 5);
@@ -69,7 +72,7 @@ async fn a_standby_stays_ready_under_a_short_staleness_limit() {
 async fn a_hanging_ec2_delays_only_the_first_sync_and_only_briefly() {
     let sim = Sim::new(fixture([group("web", 1, 1)]), None);
     sim.faults().always("ec2:DescribeLaunchTemplateVersions", Fault::Stall(seconds(3_600)));
-    let service = Harness::unsynced(&sim, settings(), Default::default());
+    let service = Harness::unsynced(&sim);
     sleep(seconds(21)).await;
     assert_eq!(service.names().await, ["web"]);
     service.pass(600).await;

@@ -2,12 +2,12 @@
 
 use asg_provider::testkit::{
     fleet::group::Group,
-    sim::DESCRIBE_ACTIVITIES,
+    sim::{DESCRIBE_ACTIVITIES, faults::Fault},
 };
 use tonic::Code;
 
 use crate::{
-    harness::{Harness, logged, settings},
+    harness::{Harness, logged, seconds},
     support::fleet::{NO_CAPACITY, group},
 };
 
@@ -18,7 +18,9 @@ fn fail_a_launch(service: &Harness, message: &str) {
 
 #[tokio::test(start_paused = true)]
 async fn placeholders_carry_the_reason_within_five_seconds() {
-    for (message, code, class) in [(NO_CAPACITY, "capacity", 1), ("The key pair 'x' does not exist", "configuration", 99)] {
+    for (message, code, class) in
+        [(NO_CAPACITY, "capacity", 1), ("The key pair 'x' does not exist", "configuration", 99)]
+    {
         let service = Harness::of([group("web", 0, 0)]).await;
         service.increase("web", 2).await.unwrap();
         let placeholders = service.placeholders("web").await;
@@ -29,7 +31,10 @@ async fn placeholders_carry_the_reason_within_five_seconds() {
         service.pass(3).await;
         let errors = service.errors("web").await;
         assert_eq!((errors.len(), service.placeholders("web").await), (2, placeholders.clone()));
-        assert_eq!((&*errors[0].error_message, &*errors[0].error_code, errors[0].instance_error_class), (message, code, class));
+        assert_eq!(
+            (&*errors[0].error_message, &*errors[0].error_code, errors[0].instance_error_class),
+            (message, code, class)
+        );
 
         service.pass(30).await;
         service.delete("web", &placeholders).await.unwrap();
@@ -53,12 +58,34 @@ async fn a_shortfall_that_we_did_not_ask_for_is_judged_too() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_instance_that_fails_while_it_boots_is_noticed_as_fast() {
+    let service = Harness::of([group("web", 1, 0)]).await;
+    service.aws_steps("web", 2);
+    service.pass(17).await;
+    service.change_in_aws("web", |group| group.instances.clear());
+    service.sim.world().disturb("web", |group| group.now.launches.clear());
+    fail_a_launch(&service, "Client.InternalError: Client error on launch");
+    service.pass(5).await;
+    assert_eq!(service.errors("web").await.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_hangs_for_one_group_hides_no_failure_of_another() {
+    let service = Harness::of([group("hangs", 1, 0), group("web", 1, 0)]).await;
+    service.sim.faults().once(DESCRIBE_ACTIVITIES, Fault::Stall(seconds(30)));
+    service.pass(3).await;
+    fail_a_launch(&service, NO_CAPACITY);
+    service.pass(3).await;
+    assert_eq!(service.errors("web").await.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_restart_only_the_last_two_minutes_count_and_ids_are_new() {
     for (age, condemned) in [(100, 1), (130, 0)] {
         let before = Harness::of([group("web", 1, 0)]).await;
         fail_a_launch(&before, NO_CAPACITY);
         before.pass(age).await;
-        let after = Harness::unsynced(&before.sim, settings(), Default::default()).synced().await;
+        let after = Harness::unsynced(&before.sim).synced().await;
         after.pass(3).await;
         assert_eq!(after.errors("web").await.len(), condemned);
         assert_ne!(after.placeholders("web").await, before.placeholders("web").await);
@@ -74,7 +101,10 @@ async fn capacity_that_the_minimum_keeps_is_hidden_once_deleted_until_aws_fills_
 
     service.delete("web", &service.placeholders("web").await).await.unwrap();
     service.pass(60).await;
-    assert_eq!((service.in_aws("web").desired, service.size("web").await, service.ids("web").await.len()), (3, (1, 1, 1), 1));
+    assert_eq!(
+        (service.in_aws("web").desired, service.size("web").await, service.ids("web").await.len()),
+        (3, (1, 1, 1), 1)
+    );
     assert_eq!(service.increase("web", 1).await, Err(Code::FailedPrecondition));
 
     service.sim.world().disturb("web", |group| group.failure = None);

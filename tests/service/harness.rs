@@ -3,11 +3,7 @@
 use std::{cell::RefCell, io, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::AutoScaling,
-        discovery::Discovery,
-        group::Group,
-    },
+    fleet::{cloud::AutoScaling, discovery::Discovery, group::Group},
     grpc::{
         options::Policy,
         service::Provider,
@@ -49,10 +45,14 @@ impl Harness {
     }
 
     pub async fn with(fixture: Fixture, settings: Settings) -> Self {
-        Self::unsynced(&Sim::new(fixture, None), settings, scaler::Settings::default()).synced().await
+        Self::start(&Sim::new(fixture, None), settings, scaler::Settings::default()).synced().await
     }
 
-    pub fn unsynced(sim: &Arc<Sim>, settings: Settings, scaler: scaler::Settings) -> Self {
+    pub fn unsynced(sim: &Arc<Sim>) -> Self {
+        Self::start(sim, settings(), scaler::Settings::default())
+    }
+
+    pub fn start(sim: &Arc<Sim>, settings: Settings, scaler: scaler::Settings) -> Self {
         capture_logs();
         Self::through(sim.clone(), sim, settings, scaler)
     }
@@ -115,7 +115,9 @@ impl Harness {
     }
 
     pub async fn instances(&self, group: &str) -> Vec<wire::Instance> {
-        unwrapped(self.provider.node_group_nodes(Request::new(wire::NodeGroupNodesRequest { id: group.into() })).await).unwrap().instances
+        unwrapped(self.provider.node_group_nodes(Request::new(wire::NodeGroupNodesRequest { id: group.into() })).await)
+            .unwrap()
+            .instances
     }
 
     pub async fn ids(&self, group: &str) -> Vec<String> {
@@ -201,7 +203,9 @@ fn capture_logs() {
     struct ToThread;
     impl io::Write for ToThread {
         fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-            LOG.with_borrow_mut(|log| log.iter_mut().for_each(|log| log.push(String::from_utf8_lossy(line).into_owned())));
+            LOG.with_borrow_mut(|log| {
+                log.iter_mut().for_each(|log| log.push(String::from_utf8_lossy(line).into_owned()))
+            });
             Ok(line.len())
         }
 

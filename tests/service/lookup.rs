@@ -8,7 +8,7 @@ use asg_provider::testkit::{
 use tonic::Code;
 
 use crate::{
-    harness::{Harness, logged, seconds, settings},
+    harness::{Harness, logged, seconds},
     support::fleet::{fixture, group, instance_id, provider_id},
 };
 
@@ -22,7 +22,14 @@ async fn unmanaged_nodes_cost_no_call_and_no_log_line() {
     let before = (service.sim.calls(), logged(""));
 
     let karpenter = (0..200).map(|number| provider_id("karpenter", number));
-    let others = [FARGATE, "", "eks-hybrid:///us-east-1/prod/mi-1", "gce://p/z/n", "aws:///\n\u{0}", "aws:///placeholder/1/untagged"];
+    let others = [
+        FARGATE,
+        "",
+        "eks-hybrid:///us-east-1/prod/mi-1",
+        "gce://p/z/n",
+        "aws:///\n\u{0}",
+        "aws:///placeholder/1/untagged",
+    ];
     for id in karpenter.chain(others.map(String::from)).chain([provider_id("untagged", 0)]) {
         assert_eq!(service.look_up(&id).await, Ok(String::new()), "{id}");
     }
@@ -46,7 +53,8 @@ async fn an_instance_is_listed_as_its_real_node_spells_it() {
     assert_eq!(service.ids("web").await, [format!("aws:////{id}")]);
 
     let annotations = [("k8s.io/cluster-autoscaler/fake-node-reason".into(), "unregistered".into())].into();
-    let stand_in = wire::ExternalGrpcNode { provider_id: canonical.clone(), name: canonical, annotations, ..Default::default() };
+    let stand_in =
+        wire::ExternalGrpcNode { provider_id: canonical.clone(), name: canonical, annotations, ..Default::default() };
     service.delete_nodes("web", vec![stand_in]).await.unwrap();
     assert_eq!(service.effects(), [], "its Node was never drained");
 }
@@ -86,7 +94,7 @@ async fn a_placeholder_still_resolves_after_it_has_gone() {
 async fn before_the_first_sync_only_what_could_be_ours_waits_and_is_unavailable() {
     let sim = Sim::new(fixture([group("web", 1, 1)]), None);
     sim.faults().always(DESCRIBE_GROUPS, Fault::Fail(ErrorKind::Unknown));
-    let service = Harness::unsynced(&sim, settings(), Default::default());
+    let service = Harness::unsynced(&sim);
     let start = tokio::time::Instant::now();
     assert_eq!(service.look_up(FARGATE).await, Ok(String::new()));
     assert_eq!(start.elapsed(), seconds(0));
@@ -95,5 +103,9 @@ async fn before_the_first_sync_only_what_could_be_ours_waits_and_is_unavailable(
     assert_eq!(start.elapsed(), seconds(4));
 
     sim.faults().clear();
-    assert_eq!(service.look_up(&provider_id("web", 0)).await.unwrap(), "web", "a sync that comes during the wait is used");
+    assert_eq!(
+        service.look_up(&provider_id("web", 0)).await.unwrap(),
+        "web",
+        "a sync that comes during the wait is used"
+    );
 }

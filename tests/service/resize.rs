@@ -28,7 +28,7 @@ fn victims(service: &Harness) -> Vec<String> {
 }
 
 async fn with_scaler(group: Group, scaler: scaler::Settings) -> Harness {
-    Harness::unsynced(&Sim::new(fixture([group]), None), settings(), scaler).synced().await
+    Harness::start(&Sim::new(fixture([group]), None), settings(), scaler).synced().await
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,7 +44,8 @@ async fn each_write_shows_before_it_returns_and_is_one_log_line() {
 
     let lines = logged("wrote");
     assert_eq!(lines.len(), 3);
-    for field in ["group=\"web\"", &instance_id("web", 0), "desired_before=3 desired_after=2", "reason=", "request_id="] {
+    for field in ["group=\"web\"", &instance_id("web", 0), "desired_before=3 desired_after=2", "reason=", "request_id="]
+    {
         assert!(lines[0].contains(field), "{field} in {}", lines[0]);
     }
 }
@@ -76,7 +77,8 @@ async fn a_bad_request_gets_its_code_and_changes_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_node_is_counted_down_once_however_it_is_asked_for() {
     let service = Harness::of([group("web", 5, 5)]).await;
-    let batch = [node(3), node(4), format!("aws:////{}", instance_id("web", 3)), provider_id("long-gone", 0), String::new()];
+    let batch =
+        [node(3), node(4), format!("aws:////{}", instance_id("web", 3)), provider_id("long-gone", 0), String::new()];
     let results = tokio::join!(service.delete("web", &batch), service.delete("web", &batch));
     assert_eq!(results, (Ok(()), Ok(())));
     service.aws_steps("web", 1);
@@ -135,6 +137,17 @@ async fn a_slow_write_finishes_without_its_caller_and_holds_up_nothing_else() {
     assert_eq!((service.target("web").await, service.refresh().await, start.elapsed()), (Ok(0), Ok(()), seconds(0)));
     service.pass(5).await;
     assert_eq!(service.target("web").await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_is_not_terminated_after_the_autoscaler_has_put_it_back_to_work() {
+    for (slow_call, terminations) in [(DESCRIBE_GROUPS, 0), (TERMINATE, 1)] {
+        let service = Harness::of([group("web", 1, 1)]).await;
+        service.sim.faults().once(slow_call, Fault::Stall(seconds(8)));
+        assert!(timeout(seconds(5), service.delete("web", &[node(0)])).await.is_err());
+        service.pass(10).await;
+        assert_eq!(service.effects().len(), terminations, "only a write that has begun is finished");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,226 @@
+//! The real binary and the real SDK, against AWS's wire protocols on loopback.
+
+use asg_provider::testkit::{
+    fleet::{
+        cloud::ErrorKind,
+        group::{Group, LaunchSource, MixedPolicy, Override},
+        hardware::{Arch, Nodegroup, Product, Range, Requirements},
+    },
+    grpc::wire::{self, cloud_provider_client::CloudProviderClient},
+    inventory::static_types,
+    sim::{
+        SET_DESIRED, TERMINATE,
+        faults::Fault,
+        fixture::{LaunchEntry, MatchEntry, PriceEntry},
+    },
+};
+use serde_json::{Value, json};
+use tonic::{Code, transport::Channel};
+
+use crate::support::{
+    aws_mock::{AwsMock, REQUEST_ID},
+    eventually,
+    fleet::{DISCOVER, NO_CAPACITY, ZONE, fixture, group, launch_entry, mixed, provider_id, tagged},
+    process::{NO_AWS, Served, run, serve_command},
+};
+
+const GROUPS: &str = "DescribeAutoScalingGroups";
+
+pub async fn increase(client: &mut CloudProviderClient<Channel>, group: &str) -> Result<(), Code> {
+    let request = wire::NodeGroupIncreaseSizeRequest { id: group.into(), delta: 1 };
+    client.node_group_increase_size(request).await.map(drop).map_err(|status| status.code())
+}
+
+async fn group_count(service: &Served) -> usize {
+    service.client().await.node_groups(wire::NodeGroupsRequest {}).await.unwrap().into_inner().node_groups.len()
+}
+
+fn desired(aws: &AwsMock, group: &str) -> u32 {
+    aws.sim.world().current(group).unwrap().now.group.desired
+}
+
+fn many(count: usize) -> impl Iterator<Item = Group> {
+    (0..count).map(|number| group(&format!("g{number:04}"), 1, 1))
+}
+
+async fn json(aws: &AwsMock, args: &[&str]) -> Value {
+    let finished = run(&aws.url, &[args, &["--output=json"]].concat()).await;
+    serde_json::from_str(&finished.stdout).unwrap_or_else(|_| panic!("{}", finished.stderr))
+}
+
+#[tokio::test]
+async fn groups_are_read_filtered_and_100_a_call_by_tag_or_by_name() {
+    let others = (0..750).map(|number| Group { tags: [].into(), ..group(&format!("other{number}"), 0, 0) });
+    let aws = AwsMock::start(fixture(many(250).chain(others)), None).await;
+    assert_eq!(json(&aws, &["groups", DISCOVER]).await.as_array().unwrap().len(), 250);
+    assert_eq!((aws.requests(GROUPS), aws.requests("DescribeLaunchTemplateVersions")), (3, 1));
+
+    let flags: Vec<String> = (0..150).map(|number| format!("--nodes=0:10:other{number}")).collect();
+    let args: Vec<&str> = ["groups"].into_iter().chain(flags.iter().map(String::as_str)).collect();
+    assert_eq!((json(&aws, &args).await.as_array().unwrap().len(), aws.requests(GROUPS)), (150, 5));
+}
+
+#[tokio::test]
+async fn a_failing_second_page_removes_nothing() {
+    let aws = AwsMock::start(fixture(many(150)), None).await;
+    let service = Served::start(&aws.url, &[DISCOVER, "--refresh-interval=300ms"]).await.ready().await;
+    aws.knobs().fail_later_pages = true;
+    service.logged("AwsFailing").await;
+    aws.sim.world().remove("g0000");
+    let seen = aws.requests(GROUPS);
+    eventually("more failed reads", async || aws.requests(GROUPS) > seen + 8).await;
+    assert_eq!(group_count(&service).await, 150);
+
+    aws.knobs().fail_later_pages = false;
+    eventually("recovery", async || group_count(&service).await == 149).await;
+}
+
+#[tokio::test]
+async fn throttling_every_third_call_loses_no_read_and_repeats_no_write() {
+    let aws = AwsMock::start(fixture(many(250)), None).await;
+    aws.knobs().throttle_every = Some(3);
+    let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
+    let mut client = service.client().await;
+    for _ in 0..4 {
+        increase(&mut client, "g0007").await.unwrap();
+    }
+    assert_eq!((group_count(&service).await, desired(&aws, "g0007")), (250, 5));
+    assert!(service.get("/metrics").await.1.contains("status=\"Throttling\""));
+}
+
+#[tokio::test]
+async fn after_a_lost_reply_the_sdk_sends_no_write_twice() {
+    let aws = AwsMock::start(fixture([group("web", 3, 3)]), None).await;
+    let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
+    let mut client = service.client().await;
+    for (number, cut_connections) in [(0, false), (1, true)] {
+        aws.knobs().cut_connections = cut_connections;
+        aws.sim.faults().once(TERMINATE, Fault::LoseReply);
+        let nodes = vec![wire::ExternalGrpcNode { provider_id: provider_id("web", number), ..Default::default() }];
+        for _ in 0..2 {
+            client
+                .node_group_delete_nodes(wire::NodeGroupDeleteNodesRequest { id: "web".into(), nodes: nodes.clone() })
+                .await
+                .unwrap();
+        }
+    }
+    aws.sim.faults().once(SET_DESIRED, Fault::LoseReply);
+    increase(&mut client, "web").await.unwrap();
+    assert_eq!(
+        (aws.requests("TerminateInstanceInAutoScalingGroup"), aws.requests("SetDesiredCapacity"), desired(&aws, "web")),
+        (2, 1, 2)
+    );
+
+    aws.sim.faults().once(SET_DESIRED, Fault::Fail(ErrorKind::Denied));
+    assert_eq!(increase(&mut client, "web").await, Err(Code::PermissionDenied));
+    service.logged(REQUEST_ID).await;
+}
+
+#[tokio::test]
+async fn a_failed_activity_reaches_the_placeholder() {
+    let mut fleet = fixture([group("web", 2, 1)]);
+    fleet.launch_failures.insert("web".into(), NO_CAPACITY.into());
+    let aws = AwsMock::start(fleet, None).await;
+    let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
+    service.logged(NO_CAPACITY).await;
+    assert_eq!(
+        service.metric("asg_provider_group_launch_failures_total{group=\"web\",code=\"capacity\"}").await,
+        Some(1.0)
+    );
+    let row = &json(&aws, &["groups", DISCOVER]).await[0];
+    assert_eq!([&row["running"], &row["failed"], &row["state"]], [&json!(1), &json!(1), &json!("failing")]);
+}
+
+#[tokio::test]
+async fn requirements_eks_launch_configurations_and_prices_cross_the_wire() {
+    let minimum = |field: &str, min| (field.to_owned(), Range { min: Some(min), max: None });
+    let ranges = [minimum(Requirements::VCPUS, 2.0), minimum(Requirements::MEMORY_MIB, 4096.0)].into();
+    let requirements = Requirements { ranges, ..Requirements::default() };
+    let overrides = vec![Override { requirements: Some(requirements.clone()), ..Override::default() }];
+    let configuration = LaunchSource::Configuration("old".into());
+    let mut fleet = fixture([
+        Group { mix: Some(MixedPolicy { overrides, ..MixedPolicy::default() }), ..group("attributes", 0, 0) },
+        Group { launch: Some(configuration.clone()), ..group("configured", 0, 0) },
+        tagged(
+            mixed(group("managed", 0, 0), &[("m5.large", None)], 50),
+            &[("eks:cluster-name", "c"), ("eks:nodegroup-name", "n")],
+        ),
+    ]);
+    fleet.launch_specs.push(LaunchEntry { source: configuration, ..launch_entry("", "renamed.large") });
+    // Only EC2 knows this type, and it is asked for together with one that EC2 lacks.
+    fleet.instance_types.push(asg_provider::testkit::fleet::hardware::InstanceType {
+        name: "renamed.large".into(),
+        ..static_types::find("g4dn.xlarge").unwrap()
+    });
+    fleet.matches.push(MatchEntry {
+        requirements,
+        arch: Arch::Amd64,
+        types: vec!["m5.xlarge".into(), "c5.large".into()],
+    });
+    fleet.nodegroups.push(Nodegroup {
+        cluster: "c".into(),
+        name: "n".into(),
+        taints: vec!["ci=:NO_EXECUTE".into()],
+        ..Nodegroup::default()
+    });
+    let product = Product { instance_type: "m5.large".into(), windows: false };
+    fleet.prices.push(PriceEntry { product, on_demand: Some(0.75), spot: [(ZONE.into(), 0.25)].into() });
+    let aws = AwsMock::start(fleet, None).await;
+
+    let groups = json(&aws, &["groups", DISCOVER]).await;
+    assert_eq!(groups[0]["instanceTypes"], json!(["c5.large", "m5.xlarge"]));
+    assert_eq!([&groups[0]["hourlyPrice"], &groups[2]["hourlyPrice"]], [&Value::Null, &json!(0.5)]);
+    assert_eq!(json(&aws, &["template", "configured", DISCOVER]).await["allocatable"]["nvidia.com/gpu"]["value"], "1");
+    let taint = json!({"value": {"key": "ci", "value": "", "effect": "NoExecute"}, "source": "eks"});
+    assert_eq!(json(&aws, &["template", "managed", DISCOVER]).await["taints"], json!([taint]));
+}
+
+#[tokio::test]
+async fn cloud_config_redirects_one_service_and_leaves_the_others() {
+    let (usual, special) =
+        (AwsMock::start(fixture([]), None).await, AwsMock::start(fixture([group("web", 1, 1)]), None).await);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let section =
+        format!("[ServiceOverride \"a\"]\nService=autoscaling\nRegion=us-east-1\nURL={}\nSigningRegion=x", special.url);
+    std::fs::write(&file, section).unwrap();
+    let groups = json(&usual, &["groups", DISCOVER, "--cloud-config", file.path().to_str().unwrap()]).await;
+    assert_eq!(groups[0]["name"], "web");
+    assert_eq!(
+        (usual.requests(GROUPS), usual.requests("DescribeImages"), special.requests("DescribeImages")),
+        (0, 1, 0)
+    );
+}
+
+#[tokio::test]
+async fn irsa_and_pod_identity_credentials_load_and_renew() {
+    for is_irsa in [true, false] {
+        let aws = AwsMock::start(fixture([]), None).await;
+        let token = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&token, "first").unwrap();
+        let mut command = serve_command(&aws.url, &[DISCOVER, "--refresh-interval=300ms", "--log-level=debug"]);
+        command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY");
+        if is_irsa {
+            command
+                .env("AWS_ROLE_ARN", "arn:aws:iam::000000000001:role/r")
+                .env("AWS_WEB_IDENTITY_TOKEN_FILE", token.path());
+        } else {
+            command.env("AWS_CONTAINER_CREDENTIALS_FULL_URI", format!("{}/v1/credentials", aws.url));
+            command.env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", token.path());
+        }
+        let service = Served::spawn(command).await.ready().await;
+        assert_eq!(aws.knobs().last_access_key, "KEY-first");
+        std::fs::write(&token, "rotated").unwrap();
+        eventually("renewal", async || aws.knobs().last_access_key == "KEY-rotated").await;
+        assert!(!service.log().concat().contains("KEY-"));
+    }
+}
+
+#[tokio::test]
+async fn the_service_listens_and_skips_foreign_nodes_while_aws_is_unreachable() {
+    let service = Served::start(NO_AWS, &[DISCOVER]).await;
+    let mut client = service.client().await;
+    let answer = client.node_group_for_node(wire::LookupRequest { node: None }).await.unwrap();
+    assert_eq!(answer.into_inner().node_group.unwrap().id, "");
+    assert_eq!(client.refresh(wire::RefreshRequest {}).await.unwrap_err().code(), Code::Unavailable);
+    assert_eq!((service.get("/healthz").await.0, service.get("/readyz").await.0), (200, 503));
+}

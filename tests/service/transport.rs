@@ -1,0 +1,142 @@
+//! Mutual TLS, the Unix socket, and the limits on connections.
+
+use std::{os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
+
+use asg_provider::testkit::grpc::{
+    router::MAX_MESSAGE_BYTES,
+    server::{Handler, IDLE_LIMIT, MAX_CONNECTIONS, Server},
+    wire::{self, cloud_provider_client::CloudProviderClient},
+};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, date_time_ymd};
+use tokio::time::sleep;
+use tonic::{
+    Code, Status,
+    transport::{Certificate, ClientTlsConfig, Endpoint, Identity},
+};
+
+use crate::support::{
+    process::{NO_AWS, Served, finish, serve_command},
+    raw_client::{RawClient, RawRequest},
+};
+
+const FLEET: &str = concat!("--simulate=", env!("CARGO_MANIFEST_DIR"), "/fixtures/demo.json");
+
+struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(rcgen::DnType::CommonName, "authority");
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    fn issue(&self, expires: i32) -> (String, String) {
+        let (mut params, key) =
+            (CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        params.not_after = date_time_ymd(expires, 1, 1);
+        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+    }
+
+    fn install(&self, directory: &Path) {
+        let (cert, key) = self.issue(2999);
+        for (name, pem) in [("cert", cert), ("key", key), ("client-ca", self.0.pem())] {
+            std::fs::write(directory.join(name), pem).unwrap();
+        }
+    }
+
+    /// Whether a client that trusts this authority is served.
+    async fn is_served(&self, service: &Served, identity: Option<(String, String)>) -> bool {
+        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(self.0.pem()));
+        if let Some((cert, key)) = identity {
+            tls = tls.identity(Identity::from_pem(cert, key));
+        }
+        let endpoint = Endpoint::from_shared(format!("https://{}", service.address)).unwrap().tls_config(tls).unwrap();
+        CloudProviderClient::new(endpoint.connect_lazy()).cleanup(wire::CleanupRequest {}).await.is_ok()
+    }
+}
+
+#[tokio::test]
+async fn only_a_valid_client_of_the_current_authority_is_served() {
+    let (directory, old, new) = (tempfile::tempdir().unwrap(), Authority::new(), Authority::new());
+    old.install(directory.path());
+    let [cert, key, ca] =
+        ["cert", "key", "client-ca"].map(|name| format!("--tls-{name}={}/{name}", directory.path().display()));
+    let service = Served::start(NO_AWS, &[FLEET, &cert, &key, &ca]).await;
+
+    assert!(old.is_served(&service, Some(old.issue(2999))).await);
+    for refused in [None, Some(old.issue(2001)), Some(new.issue(2999))] {
+        assert!(!old.is_served(&service, refused).await);
+    }
+    let plaintext = Endpoint::from_shared(format!("http://{}", service.address)).unwrap().connect_lazy();
+    assert!(CloudProviderClient::new(plaintext).cleanup(wire::CleanupRequest {}).await.is_err());
+
+    std::fs::write(directory.path().join("cert"), "half written").unwrap();
+    assert!(old.is_served(&service, Some(old.issue(2999))).await, "the last good files stay in force");
+    new.install(directory.path());
+    assert!(new.is_served(&service, Some(new.issue(2999))).await);
+    assert!(!new.is_served(&service, Some(old.issue(2999))).await);
+}
+
+#[tokio::test]
+async fn the_socket_is_private_and_only_a_dead_one_is_replaced() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("provider.sock");
+    let args = [FLEET, &format!("--listen=unix://{}", path.display())];
+    let mut first = Served::start(NO_AWS, &args).await;
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o660);
+    assert_eq!(finish(&mut serve_command(NO_AWS, &args)).await.code, 1);
+
+    first.child.kill().await.unwrap();
+    let second = Served::start(NO_AWS, &args).await;
+    second.client().await.refresh(wire::RefreshRequest {}).await.unwrap();
+
+    std::fs::remove_file(&path).unwrap();
+    std::fs::write(&path, "precious").unwrap();
+    assert_eq!(finish(&mut serve_command(NO_AWS, &args)).await.code, 1);
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), "precious");
+}
+
+#[tokio::test]
+async fn oversized_malformed_and_unknown_requests_are_refused_and_the_service_lives_on() {
+    let service = Served::start(NO_AWS, &[FLEET]).await.ready().await;
+    let mut client = RawClient::connect(&service.address).await.unwrap();
+    for (method, message, code) in [
+        ("NodeGroupForNode", vec![0; MAX_MESSAGE_BYTES + 1], Code::OutOfRange),
+        ("NodeGroupDeleteNodes", vec![0xff; 9], Code::Internal),
+        ("NodeGroupCreate", vec![], Code::Unimplemented),
+    ] {
+        assert_eq!(client.call(&RawRequest::new(method, &message)).await.unwrap_err().code(), code, "{method}");
+    }
+    client.call(&RawRequest::new("Refresh", &[])).await.unwrap();
+}
+
+struct Answers;
+
+impl Handler for Answers {
+    async fn handle(&self, _: http::Request<hyper::body::Incoming>) -> http::Response<tonic::body::Body> {
+        Status::already_exists("served").into_http()
+    }
+}
+
+async fn connect(server: &Arc<Server<Answers>>) -> RawClient {
+    let (ours, theirs) = tokio::io::duplex(4096);
+    server.admit(theirs);
+    RawClient::over(ours).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn connections_past_the_limit_are_told_so_and_idle_ones_make_room() {
+    let (server, request) = (Server::new(Answers, None), RawRequest::new("Refresh", &[]));
+    let mut clients = Vec::new();
+    for _ in 0..MAX_CONNECTIONS {
+        clients.push(connect(&server).await);
+    }
+    assert_eq!(connect(&server).await.call(&request).await.unwrap_err().code(), Code::ResourceExhausted);
+
+    sleep(IDLE_LIMIT / 2).await;
+    assert_eq!(clients[0].call(&request).await.unwrap_err().code(), Code::AlreadyExists);
+    sleep(IDLE_LIMIT / 2 + Duration::from_secs(1)).await;
+    assert_eq!((clients[0].is_closed(), clients[1].is_closed()), (false, true));
+    assert_eq!(connect(&server).await.call(&request).await.unwrap_err().code(), Code::AlreadyExists);
+}

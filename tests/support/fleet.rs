@@ -50,18 +50,32 @@ pub fn tagged(mut group: Group, tags: &[(&str, &str)]) -> Group {
 }
 
 pub fn mixed(group: Group, types: &[(&str, Option<u32>)], on_demand_percent: u32) -> Group {
-    let entry = |(name, weight): &(&str, _)| Override { instance_type: Some((*name).into()), weight: *weight, ..Override::default() };
+    let entry = |(name, weight): &(&str, _)| Override {
+        instance_type: Some((*name).into()),
+        weight: *weight,
+        ..Override::default()
+    };
     let mix = MixedPolicy { overrides: types.iter().map(entry).collect(), on_demand_base: 0, on_demand_percent };
     Group { mix: Some(mix), ..group }
 }
 
 pub fn launch_entry(name: &str, instance_type: &str) -> LaunchEntry {
-    let spec = LaunchSpec { revision: "1".into(), instance_type: Some(instance_type.into()), image: Some("ami-1".into()), ..LaunchSpec::default() };
+    let spec = LaunchSpec {
+        revision: "1".into(),
+        instance_type: Some(instance_type.into()),
+        image: Some("ami-1".into()),
+        ..LaunchSpec::default()
+    };
     LaunchEntry { source: template(name), spec }
 }
 
 pub fn fixture(groups: impl IntoIterator<Item = Group>) -> Fixture {
-    let image = Image { family: Family::Al2023, root_device: "/dev/xvda".into(), volumes: [("/dev/xvda".into(), 20)].into(), ..Image::default() };
+    let image = Image {
+        family: Family::Al2023,
+        root_device: "/dev/xvda".into(),
+        volumes: [("/dev/xvda".into(), 20)].into(),
+        ..Image::default()
+    };
     Fixture {
         version: VERSION,
         region: "us-east-1".into(),

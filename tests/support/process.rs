@@ -81,7 +81,8 @@ impl Served {
             seen.push(lines.next_line().await.unwrap().unwrap_or_else(|| panic!("it exited: {seen:?}")));
         }
         // Works for text and JSON alike.
-        let words: Vec<&str> = seen.last().unwrap().split(['"', ' ', '=']).filter(|word| !matches!(*word, "" | ":")).collect();
+        let words: Vec<&str> =
+            seen.last().unwrap().split(['"', ' ', '=']).filter(|word| !matches!(*word, "" | ":")).collect();
         let field = |name| words[words.iter().position(|word| *word == name).unwrap() + 1].to_owned();
         let (address, http_address) = (field("listen"), field("http_listen"));
         let log = Arc::new(Mutex::new(seen));
@@ -100,7 +101,8 @@ impl Served {
     }
 
     pub async fn channel(&self) -> Channel {
-        let url = if self.address.starts_with("unix:") { self.address.clone() } else { format!("http://{}", self.address) };
+        let url =
+            if self.address.starts_with("unix:") { self.address.clone() } else { format!("http://{}", self.address) };
         tonic::transport::Endpoint::from_shared(url).unwrap().connect().await.unwrap()
     }
 
@@ -114,6 +116,10 @@ impl Served {
         let mut response = String::new();
         stream.read_to_string(&mut response).await.unwrap();
         (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    pub async fn metric(&self, series: &str) -> Option<f64> {
+        self.get("/metrics").await.1.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub fn log(&self) -> Vec<String> {

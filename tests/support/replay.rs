@@ -48,7 +48,11 @@ impl Recording {
     fn exchanges_of(&self, number: usize) -> impl Iterator<Item = Exchange> {
         let message = |place: usize| base64::engine::general_purpose::STANDARD.decode(&self.messages[place]).unwrap();
         let calls = self.loops[number].iter();
-        calls.map(move |(method, request, answer)| Exchange { method: method.clone(), request: message(*request), answer: message(*answer) })
+        calls.map(move |(method, request, answer)| Exchange {
+            method: method.clone(),
+            request: message(*request),
+            answer: message(*answer),
+        })
     }
 }
 
@@ -83,9 +87,13 @@ pub enum Expected {
 impl Expected {
     pub fn is_met_by(&self, answer: &[u8]) -> bool {
         match self {
-            Self::Group(name) => wire::NodeGroupForNodeResponse::decode(answer).unwrap().node_group.unwrap_or_default().id == *name,
+            Self::Group(name) => {
+                wire::NodeGroupForNodeResponse::decode(answer).unwrap().node_group.unwrap_or_default().id == *name
+            }
             Self::Groups(count) => wire::NodeGroupsResponse::decode(answer).unwrap().node_groups.len() >= *count,
-            Self::Target(size) => wire::NodeGroupTargetSizeResponse::decode(answer).unwrap().target_size == *size as i32,
+            Self::Target(size) => {
+                wire::NodeGroupTargetSizeResponse::decode(answer).unwrap().target_size == *size as i32
+            }
             Self::Instances(count) => wire::NodeGroupNodesResponse::decode(answer).unwrap().instances.len() == *count,
             Self::Template => {
                 let node = wire::NodeGroupTemplateNodeInfoResponse::decode(answer).unwrap().node_bytes;
@@ -102,16 +110,32 @@ pub fn multiply_fleet(scale: Scale) -> Fixture {
     let mut fleet = Fixture { groups: Vec::new(), launch_specs: Vec::new(), ..original.clone() };
     for (number, model) in original.groups.iter().cycle().take(scale.groups).enumerate() {
         let source = match model.launch.clone().unwrap() {
-            LaunchSource::Template { version, .. } => LaunchSource::Template { template: format!("lt-{number:017x}"), version },
+            LaunchSource::Template { version, .. } => {
+                LaunchSource::Template { template: format!("lt-{number:017x}"), version }
+            }
             LaunchSource::Configuration(name) => LaunchSource::Configuration(format!("{name}-{number}")),
         };
-        let spec = original.launch_specs.iter().find(|entry| Some(&entry.source) == model.launch.as_ref()).unwrap().spec.clone();
+        let spec = original
+            .launch_specs
+            .iter()
+            .find(|entry| Some(&entry.source) == model.launch.as_ref())
+            .unwrap()
+            .spec
+            .clone();
         fleet.launch_specs.push(LaunchEntry { source: source.clone(), spec });
         let name = format!("{}-{number}", model.name).into();
-        fleet.groups.push(Group { name, launch: Some(source), desired: 0, max: 1_000, instances: Vec::new(), ..model.clone() });
+        fleet.groups.push(Group {
+            name,
+            launch: Some(source),
+            desired: 0,
+            max: 1_000,
+            instances: Vec::new(),
+            ..model.clone()
+        });
     }
     let models = original.groups.iter().cycle().take(scale.groups).enumerate();
-    let populated: Vec<(usize, &Instance)> = models.filter_map(|(place, model)| Some((place, model.instances.first()?))).collect();
+    let populated: Vec<(usize, &Instance)> =
+        models.filter_map(|(place, model)| Some((place, model.instances.first()?))).collect();
     for (number, (place, model)) in populated.into_iter().cycle().take(scale.managed).enumerate() {
         fleet.groups[place].instances.push(Instance { id: format!("i-0a{number:015x}").into(), ..model.clone() });
         fleet.groups[place].desired += 1;
@@ -150,7 +174,8 @@ pub fn multiply_loop(recording: &Recording, fleet: &Fixture, unmanaged: usize) -
                         "NodeGroupTemplateNodeInfo" => Expected::Template,
                         _ => Expected::Anything,
                     };
-                    let copy = wire::NodeGroupAutoscalingOptionsRequest { id: group.name.to_string(), ..recorded.clone() };
+                    let copy =
+                        wire::NodeGroupAutoscalingOptionsRequest { id: group.name.to_string(), ..recorded.clone() };
                     // Options are asked for once a node, and the copy has more nodes than its model.
                     let times = if method == "NodeGroupGetOptions" { times_as_large(group, &recorded.id) } else { 1 };
                     let request = RawRequest::new(method, &copy.encode_to_vec());
@@ -174,7 +199,11 @@ fn node_in(request: &[u8]) -> wire::ExternalGrpcNode {
 }
 
 /// By recorded node: the lookups for its copies, each with the group that is the right answer.
-fn copy_nodes(exchanges: &[Exchange], fleet: &Fixture, unmanaged: usize) -> BTreeMap<String, Vec<(RawRequest, String)>> {
+fn copy_nodes(
+    exchanges: &[Exchange],
+    fleet: &Fixture,
+    unmanaged: usize,
+) -> BTreeMap<String, Vec<(RawRequest, String)>> {
     let (mut ours, mut foreign) = (BTreeMap::new(), BTreeMap::new());
     for exchange in exchanges.iter().filter(|exchange| exchange.method == "NodeGroupForNode") {
         let node = node_in(&exchange.request);
@@ -194,7 +223,8 @@ fn copy_nodes(exchanges: &[Exchange], fleet: &Fixture, unmanaged: usize) -> BTre
     });
     let mut copies: BTreeMap<String, Vec<_>> = BTreeMap::new();
     for (number, (model, provider_id, group)) in ours.chain(foreign).enumerate() {
-        let node = Some(wire::ExternalGrpcNode { name: format!("{}-{number}", model.name), provider_id, ..model.clone() });
+        let node =
+            Some(wire::ExternalGrpcNode { name: format!("{}-{number}", model.name), provider_id, ..model.clone() });
         let request = RawRequest::new("NodeGroupForNode", &FullLookup { node }.encode_to_vec());
         copies.entry(model.name.clone()).or_default().push((request, group));
     }

@@ -44,6 +44,7 @@ spec:
             - --config=/etc/asg-provider/config/config.yaml
             - --watch-nodes={{ .Values.watchNodes }}
             - --initialize-nodes={{ .Values.initializeNodes }}
+            - --startup-taint=node.cluster.x-k8s.io/uninitialized
             {{- with .Values.clusterName }}
             - --cluster-name={{ . }}
             - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/{{ . }}

@@ -15,7 +15,7 @@ from .autoscaler import Autoscaler, Kubelets
 from .aws import TEMPLATE_TAG, Aws, localstack
 from .kube import Kube
 from .process import REPO, Json, eventually
-from .provider import RUNNING, Provider, command_line
+from .provider import RUNNING, WIRE, Provider, command_line
 
 FLEET = REPO / "fixtures/localstack"
 
@@ -39,6 +39,7 @@ class Proxy:
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
         self.loops: list[list[tuple[str, bytes, bytes]]] = [[]]
+        self.first_encoding: dict[bytes, bytes] = {}
         self.server = grpc.server(ThreadPoolExecutor(1), handlers=[self])
         self.address = f"127.0.0.1:{self.server.add_insecure_port('127.0.0.1:0')}"
         self.server.start()
@@ -47,6 +48,10 @@ class Proxy:
         def forward(request: bytes, _context: Any) -> bytes:
             answer = bytes(self.provider.channel.unary_unary(details.method)(request, timeout=30))
             method = details.method.rsplit("/", 1)[1]
+            if method == "NodeGroupForNode":
+                # Go writes a map in a new order each time. One encoding for each Node is enough.
+                content = WIRE.NodeGroupForNodeRequest.FromString(request).SerializeToString(deterministic=True)
+                request = self.first_encoding.setdefault(content, request)
             if method == "Refresh":
                 self.loops.append([])
             self.loops[-1].append((method, request, answer))

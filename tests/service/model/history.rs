@@ -44,7 +44,11 @@ pub enum Rpc {
     Increase(&'static str, i32),
     Decrease(&'static str, i32),
     /// Picks from every id that has ever been listed, newest first. `stray` adds one of the other group.
-    Delete { group: &'static str, picks: Vec<usize>, stray: bool },
+    Delete {
+        group: &'static str,
+        picks: Vec<usize>,
+        stray: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +117,13 @@ fn step() -> impl Strategy<Value = Step> {
 
 pub fn any() -> impl Strategy<Value = History> {
     (0..3_u32, 0..5_u32, 0..3_u32, proptest::bool::ANY, proptest::bool::weighted(0.2), vec(step(), 1..24)).prop_map(
-        |(min, running, missing, launches_large_first, protects, steps)| History { min, running, missing, launches_large_first, protects, steps },
+        |(min, running, missing, launches_large_first, protects, steps)| History {
+            min,
+            running,
+            missing,
+            launches_large_first,
+            protects,
+            steps,
+        },
     )
 }

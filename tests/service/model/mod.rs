@@ -12,7 +12,13 @@ use self::wire_tap::Defect;
 
 fn explore(defect: Option<Defect>, histories: u32, seed: u64) -> Result<(), String> {
     let max_shrink_iters = if defect.is_some() { 0 } else { 2_000 };
-    let config = Config { cases: histories, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, max_shrink_iters, ..Config::default() };
+    let config = Config {
+        cases: histories,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        max_shrink_iters,
+        ..Config::default()
+    };
     let result = TestRunner::new(config).run(&history::any(), |history| {
         fastrand::seed(seed);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();

@@ -63,9 +63,11 @@ pub async fn check(history: &History, defect: Option<Defect>) -> Verdict {
     types.rotate_left(history.launches_large_first.into());
     let nodes = (history.running + history.missing).max(history.min);
     let plain = Group { min: history.min, max: 12, ..group(PLAIN, nodes, history.running) };
-    let weighted = mixed(Group { min: history.min, max: 24, ..group(WEIGHTED, nodes * 2, history.running) }, &types, 100);
+    let weighted =
+        mixed(Group { min: history.min, max: 24, ..group(WEIGHTED, nodes * 2, history.running) }, &types, 100);
     let sim = Sim::new(fixture([plain, weighted]), None);
-    let (tap, scaler) = (WireTap::new(&sim, defect), scaler::Settings { protect_instances: history.protects, dry_run: false });
+    let (tap, scaler) =
+        (WireTap::new(&sim, defect), scaler::Settings { protect_instances: history.protects, dry_run: false });
     let mut run = Run {
         service: Harness::through(tap.clone(), &sim, settings(), scaler).synced().await,
         tap,
@@ -142,7 +144,8 @@ impl Run {
     fn ids_for(&mut self, rpc: &Rpc) -> Vec<String> {
         let Rpc::Delete { group, picks, stray } = rpc else { return Vec::new() };
         let known = &self.listed[group];
-        let mut ids: Vec<String> = picks.iter().filter_map(|pick| known.iter().rev().cycle().nth(*pick).cloned()).collect();
+        let mut ids: Vec<String> =
+            picks.iter().filter_map(|pick| known.iter().rev().cycle().nth(*pick).cloned()).collect();
         self.named.extend(ids.iter().map(|id| instance_in(id).to_owned()));
         let other = if *group == PLAIN { WEIGHTED } else { PLAIN };
         ids.extend(self.listed[other].first().filter(|_| *stray).cloned());
@@ -181,13 +184,23 @@ impl Run {
             return Ok(());
         }
         match (rpc, result) {
-            (_, Err(Code::FailedPrecondition)) => require!(after.desired == before.desired, "refused, yet changed: {rpc:?}"),
+            (_, Err(Code::FailedPrecondition)) => {
+                require!(after.desired == before.desired, "refused, yet changed: {rpc:?}")
+            }
             (Rpc::Increase(_, delta), Ok(())) => {
-                require!(after.desired == before.desired + *delta as u32, "a write was undone: {} + {delta} gave {}", before.desired, after.desired);
+                require!(
+                    after.desired == before.desired + *delta as u32,
+                    "a write was undone: {} + {delta} gave {}",
+                    before.desired,
+                    after.desired
+                );
                 require!(self.service.target(group).await == Ok(after.desired as i32), "the increase does not show");
             }
             (Rpc::Decrease(_, delta), Ok(())) => {
-                require!(after.desired < before.desired && before.desired - after.desired <= delta.unsigned_abs(), "wrong decrease");
+                require!(
+                    after.desired < before.desired && before.desired - after.desired <= delta.unsigned_abs(),
+                    "wrong decrease"
+                );
             }
             (Rpc::Delete { .. }, Ok(())) => {
                 let distinct: BTreeSet<&str> = ids.iter().map(|id| instance_in(id)).collect();
@@ -210,13 +223,18 @@ impl Run {
                     to_restore.clear();
                 }
                 Record::Resized { group, from, to, committed, quiet_for } if to < from && u64::from(to) < committed => {
-                    require!(quiet_for <= self.window, "cut below its members and launches: {group} {from} -> {to} < {committed}");
+                    require!(
+                        quiet_for <= self.window,
+                        "cut below its members and launches: {group} {from} -> {to} < {committed}"
+                    );
                     self.scale_in_is_excused |= &*group == PLAIN;
                     to_restore.push((group, committed.min(from.into())));
                 }
                 Record::Resized { .. } => {}
                 // In a weighted group, AWS also replaces small instances with large ones by itself.
-                Record::ScaledIn(victim) if self.service.in_aws(WEIGHTED).instance(&victim.id).is_some() => to_restore.clear(),
+                Record::ScaledIn(victim) if self.service.in_aws(WEIGHTED).instance(&victim.id).is_some() => {
+                    to_restore.clear()
+                }
                 Record::ScaledIn(victim) => {
                     require!(self.scale_in_is_excused, "AWS had to pick a victim: {}", victim.id);
                     to_restore.clear();
@@ -239,13 +257,17 @@ impl Run {
             require!(0 <= min && min <= target && target <= max, "{group} reports {min} <= {target} <= {max}");
             let known = self.listed.entry(group).or_default();
             for id in &ids {
-                require!(self.service.look_up(id).await.as_deref() == Ok(group), "{id} is listed, and does not resolve");
+                require!(
+                    self.service.look_up(id).await.as_deref() == Ok(group),
+                    "{id} is listed, and does not resolve"
+                );
                 require!(!self.vanished_placeholders.contains(id), "{id} was used again");
                 if !known.contains(id) {
                     known.push(id.clone());
                 }
             }
-            self.vanished_placeholders.extend(known.iter().filter(|id| id.contains("placeholder") && !ids.contains(id)).cloned());
+            self.vanished_placeholders
+                .extend(known.iter().filter(|id| id.contains("placeholder") && !ids.contains(id)).cloned());
         }
         Ok(())
     }
@@ -255,7 +277,12 @@ impl Run {
         sleep(seconds(40)).await;
         self.check_effects().await?;
         let (view, truth) = (self.service.inventory.group(PLAIN).unwrap(), self.service.in_aws(PLAIN));
-        require!(view.size.target + view.hidden == truth.desired, "the target is {} and AWS has {}", view.size.target, truth.desired);
+        require!(
+            view.size.target + view.hidden == truth.desired,
+            "the target is {} and AWS has {}",
+            view.size.target,
+            truth.desired
+        );
         require!(view.group.live().count() == truth.live().count(), "the members differ from AWS's");
         Ok(())
     }
@@ -276,15 +303,21 @@ async fn send(service: &Harness, rpc: &Rpc, ids: &[String]) -> Result<(), Code> 
 fn happen(service: &Harness, event: &Event) {
     match *event {
         Event::AwsSteps(group) => service.aws_steps(group, 1),
-        Event::LaunchesFail(group, fail) => service.sim.world().disturb(group, |found| found.failure = fail.then(|| NO_CAPACITY.into())),
+        Event::LaunchesFail(group, fail) => {
+            service.sim.world().disturb(group, |found| found.failure = fail.then(|| NO_CAPACITY.into()))
+        }
         Event::SpotReclaim(group, pick) => service.change_in_aws(group, |group| {
             if let Some(instance) = group.instances.get_mut(pick) {
                 instance.state = Lifecycle::Terminating;
             }
         }),
-        Event::OtherWriter(group, desired) => service.change_in_aws(group, |group| group.desired = desired.max(group.min)),
+        Event::OtherWriter(group, desired) => {
+            service.change_in_aws(group, |group| group.desired = desired.max(group.min))
+        }
         Event::SuspendLaunch(group, suspend) => {
-            service.change_in_aws(group, |group| group.suspended = suspend.then(|| "Launch".to_owned()).into_iter().collect());
+            service.change_in_aws(group, |group| {
+                group.suspended = suspend.then(|| "Launch".to_owned()).into_iter().collect()
+            });
         }
     }
 }

@@ -20,13 +20,16 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
         "DescribeLaunchConfigurations" => configurations(sim, form.list("LaunchConfigurationNames.member")).await?,
         write => {
             match write {
-                "SetDesiredCapacity" => sim.set_desired(group, form.get("DesiredCapacity").unwrap().parse().unwrap()).await?,
+                "SetDesiredCapacity" => {
+                    sim.set_desired(group, form.get("DesiredCapacity").unwrap().parse().unwrap()).await?
+                }
                 "TerminateInstanceInAutoScalingGroup" => {
                     assert_eq!(form.get("ShouldDecrementDesiredCapacity"), Some("true"));
                     sim.terminate(form.get("InstanceId").unwrap()).await?
                 }
                 "SetInstanceProtection" => {
-                    sim.protect(group, &form.list("InstanceIds.member").into_iter().map(Into::into).collect::<Vec<_>>()).await?
+                    sim.protect(group, &form.list("InstanceIds.member").into_iter().map(Into::into).collect::<Vec<_>>())
+                        .await?
                 }
                 other => panic!("the mock has no {other}"),
             };
@@ -48,19 +51,34 @@ async fn groups(sim: &Sim, form: &Form) -> CloudResult<String> {
         Some(name.strip_prefix("tag:").map_or((value.clone(), String::new()), |key| (key.to_owned(), value)))
     });
     let rule = TagRule(filters.collect());
-    let all = if names.is_empty() { sim.groups_tagged(&rule).await? } else { sim.groups_named(&names, Background).await? };
+    let all =
+        if names.is_empty() { sim.groups_tagged(&rule).await? } else { sim.groups_named(&names, Background).await? };
     let start: usize = form.get("NextToken").map_or(0, |token| token.parse().unwrap());
     let next = Some(start + page_size).filter(|next| *next < all.len());
-    Ok(list("AutoScalingGroups", "member", all.iter().skip(start).take(page_size), group) + &optional("NextToken", next))
+    Ok(list("AutoScalingGroups", "member", all.iter().skip(start).take(page_size), group)
+        + &optional("NextToken", next))
 }
 
 fn group(group: &Group) -> String {
     let tag = |(key, value): (&String, &String)| {
-        [text("ResourceId", &group.name), text("ResourceType", "auto-scaling-group"), text("Key", key), text("Value", value), text("PropagateAtLaunch", true)].concat()
+        [
+            text("ResourceId", &group.name),
+            text("ResourceType", "auto-scaling-group"),
+            text("Key", key),
+            text("Value", value),
+            text("PropagateAtLaunch", true),
+        ]
+        .concat()
     };
     [
         text("AutoScalingGroupName", &group.name),
-        text("AutoScalingGroupARN", format!("arn:aws:autoscaling:us-east-1:000000000001:autoScalingGroup:0:autoScalingGroupName/{}", group.name)),
+        text(
+            "AutoScalingGroupARN",
+            format!(
+                "arn:aws:autoscaling:us-east-1:000000000001:autoScalingGroup:0:autoScalingGroupName/{}",
+                group.name
+            ),
+        ),
         text("MinSize", group.min),
         text("MaxSize", group.max),
         text("DesiredCapacity", group.desired),
@@ -94,10 +112,13 @@ fn mixed_policy(group: &Group, mix: &MixedPolicy) -> String {
             let range = |name, field| element(name, optional("Min", all.minimum(field)));
             element("InstanceRequirements", range("VCpuCount", "v_cpu_count") + &range("MemoryMiB", "memory_mib"))
         });
-        optional("InstanceType", entry.instance_type.as_ref()) + &optional("WeightedCapacity", entry.weight) + &requirements.unwrap_or_default()
+        optional("InstanceType", entry.instance_type.as_ref())
+            + &optional("WeightedCapacity", entry.weight)
+            + &requirements.unwrap_or_default()
     };
     let template = launch(group, "LaunchTemplateSpecification") + &list("Overrides", "member", &mix.overrides, entry);
-    let shares = text("OnDemandBaseCapacity", mix.on_demand_base) + &text("OnDemandPercentageAboveBaseCapacity", mix.on_demand_percent);
+    let shares = text("OnDemandBaseCapacity", mix.on_demand_base)
+        + &text("OnDemandPercentageAboveBaseCapacity", mix.on_demand_percent);
     element("MixedInstancesPolicy", element("LaunchTemplate", template) + &element("InstancesDistribution", shares))
 }
 
@@ -128,7 +149,13 @@ fn activity(launch: Launch) -> String {
         Outcome::Failed(message) => ("Failed", Some(message)),
     };
     let description = format!("Launching a new EC2 instance: {}", launch.instance.unwrap_or_default());
-    [text("Description", description), text("StartTime", launch.at), text("StatusCode", status), optional("StatusMessage", message)].concat()
+    [
+        text("Description", description),
+        text("StartTime", launch.at),
+        text("StatusCode", status),
+        optional("StatusMessage", message),
+    ]
+    .concat()
 }
 
 async fn configurations(sim: &Sim, names: Vec<String>) -> CloudResult<String> {

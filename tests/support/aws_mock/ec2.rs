@@ -39,9 +39,9 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
             list("instanceTypeSet", "item", names, |name| text("instanceType", name))
         }
         "DescribeImages" => list("imagesSet", "item", [&sim.image(form.get("ImageId.1").unwrap()).await?], image),
-        "DescribeAvailabilityZones" => {
-            list("availabilityZoneInfo", "item", sim.zones().await?, |zone| text("zoneName", zone.name) + &text("zoneId", zone.id))
-        }
+        "DescribeAvailabilityZones" => list("availabilityZoneInfo", "item", sim.zones().await?, |zone| {
+            text("zoneName", zone.name) + &text("zoneId", zone.id)
+        }),
         "DescribeSpotPriceHistory" => {
             let product = Product { instance_type: form.list("InstanceType").concat(), windows: false };
             let offer = |(zone, price)| text("availabilityZone", zone) + &text("spotPrice", price);
@@ -59,7 +59,9 @@ fn launch_version(spec: &LaunchSpec) -> String {
         text("userData", user_data(spec)),
         volumes("blockDeviceMappingSet", &spec.volumes),
     ];
-    text("launchTemplateId", &spec.id) + &text("versionNumber", &spec.revision) + &element("launchTemplateData", data.concat())
+    text("launchTemplateId", &spec.id)
+        + &text("versionNumber", &spec.revision)
+        + &element("launchTemplateData", data.concat())
 }
 
 fn volumes(name: &str, volumes: &BTreeMap<String, u32>) -> String {
@@ -74,10 +76,16 @@ fn instance_type(known: &InstanceType) -> String {
     let gpus = known.devices.get(&Device::Nvidia);
     [
         text("instanceType", &known.name),
-        element("processorInfo", list("supportedArchitectures", "item", [known.arch], |arch| architecture(arch).into())),
+        element(
+            "processorInfo",
+            list("supportedArchitectures", "item", [known.arch], |arch| architecture(arch).into()),
+        ),
         element("vCpuInfo", text("defaultVCpus", known.vcpus)),
         element("memoryInfo", text("sizeInMiB", known.memory_mib)),
-        element("networkInfo", text("maximumNetworkInterfaces", known.enis) + &text("ipv4AddressesPerInterface", known.ips_per_eni)),
+        element(
+            "networkInfo",
+            text("maximumNetworkInterfaces", known.enis) + &text("ipv4AddressesPerInterface", known.ips_per_eni),
+        ),
         element("gpuInfo", list("gpus", "item", gpus, |count| text("manufacturer", "NVIDIA") + &text("count", count))),
     ]
     .concat()
@@ -85,6 +93,10 @@ fn instance_type(known: &InstanceType) -> String {
 
 fn image(image: &Image) -> String {
     let name = if image.family == Family::Al2023 { "amazon-eks-node-al2023-standard" } else { "custom" };
-    let fields = [text("name", name), text("architecture", architecture(image.arch)), text("rootDeviceName", &image.root_device)];
+    let fields = [
+        text("name", name),
+        text("architecture", architecture(image.arch)),
+        text("rootDeviceName", &image.root_device),
+    ];
     fields.concat() + &volumes("blockDeviceMapping", &image.volumes)
 }

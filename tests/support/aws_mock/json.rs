@@ -31,8 +31,11 @@ pub async fn nodegroup(sim: &Sim, path: &str) -> CloudResult<String> {
 
 pub async fn products(sim: &Sim, body: &[u8]) -> CloudResult<String> {
     let request: Value = serde_json::from_slice(body).unwrap();
-    let filter = request["Filters"].as_array().unwrap().iter().find(|filter| filter["Field"] == "instanceType").unwrap();
-    let price = sim.on_demand_price(&Product { instance_type: filter["Value"].as_str().unwrap().into(), windows: false }).await?;
+    let filter =
+        request["Filters"].as_array().unwrap().iter().find(|filter| filter["Field"] == "instanceType").unwrap();
+    let price = sim
+        .on_demand_price(&Product { instance_type: filter["Value"].as_str().unwrap().into(), windows: false })
+        .await?;
     let dimensions = json!({"SKU.TERM.RATE": {"unit": "Hrs", "pricePerUnit": {"USD": format!("{price:.10}")}}});
     let product = json!({"terms": {"OnDemand": {"SKU.TERM": {"priceDimensions": dimensions}}}});
     Ok(json!({"PriceList": [product.to_string()]}).to_string())

@@ -5,11 +5,7 @@ mod credentials;
 mod ec2;
 mod json;
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
     fleet::cloud::{CloudError, ErrorKind},
@@ -39,8 +35,6 @@ pub struct Knobs {
     pub requests: BTreeMap<String, u64>,
     /// The access key that signed the latest request.
     pub last_access_key: String,
-    /// The tokens that credentials were asked for with.
-    pub tokens: Vec<String>,
 }
 
 struct Shared {
@@ -98,7 +92,7 @@ enum Protocol {
 async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let form = Form(form_urlencoded::parse(&body).into_owned().collect());
     let header = |name| headers.get(name).map_or("", |value| value.to_str().unwrap());
-    if let Some(issued) = credentials::issue(&mut shared.knobs.lock(), uri.path(), header("authorization"), &form) {
+    if let Some(issued) = credentials::issue(uri.path(), header("authorization"), &form) {
         return issued.into_response();
     }
     let (protocol, action) = match (form.get("Action"), form.get("Version")) {
@@ -112,9 +106,14 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
         let mut knobs = shared.knobs.lock();
         *knobs.requests.entry(action.to_owned()).or_default() += 1;
         header("authorization").split(['=', '/']).nth(1).unwrap_or_default().clone_into(&mut knobs.last_access_key);
-        let throttled = knobs.throttle_every.is_some_and(|every| knobs.requests.values().sum::<u64>().is_multiple_of(every));
+        let throttled =
+            knobs.throttle_every.is_some_and(|every| knobs.requests.values().sum::<u64>().is_multiple_of(every));
         let failed_page = knobs.fail_later_pages && form.get("NextToken").is_some();
-        (knobs.delay, throttled.then_some(ErrorKind::Throttled).or(failed_page.then_some(ErrorKind::Unknown)), knobs.cut_connections)
+        (
+            knobs.delay,
+            throttled.then_some(ErrorKind::Throttled).or(failed_page.then_some(ErrorKind::Unknown)),
+            knobs.cut_connections,
+        )
     };
     tokio::time::sleep(delay).await;
     let sim = &shared.sim;
