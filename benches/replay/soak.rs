@@ -90,7 +90,7 @@ async fn churn_once(client: &mut CloudProviderClient<Channel>, sim: &Sim, id: St
         .target_size;
     assert_eq!([desired(), target], [before + if written { delta } else { 0 }; 2], "{id}");
     (0..3).for_each(|_| sim.world().step(&id));
-    assert!(!sim.world().log.drain(..).any(|record| matches!(record, Record::ScaledIn(_))));
+    assert!(!sim.world().log.drain(..).any(|record| matches!(record, Record::ScaledIn(..))));
     written
 }
 

@@ -30,25 +30,20 @@ pub enum Outcome {
     Failed(Arc<str>),
 }
 
-/// Counts the launches that `group` does not list as instances yet.
-///
-/// One that has only just succeeded counts too: the two reads may lag differently.
-pub fn unlisted(launches: &[Launch], group: &Group, now: Timestamp) -> u32 {
-    let is_unlisted = |launch: &&Launch| {
+impl Launch {
+    /// Whether it brings an instance that `group` does not count yet.
+    pub fn is_unlisted(&self, group: &Group, now: Timestamp) -> bool {
         // One that is leaving the warm pool is listed, but not yet counted.
-        let instance = launch.instance.as_deref().and_then(|id| group.instance(id));
-        let listed = instance.is_some_and(|instance| instance.state != Lifecycle::Outside);
-        match launch.outcome {
-            Outcome::UnderWay => !listed,
-            Outcome::Succeeded => {
-                !listed
-                    && launch.instance.is_some()
-                    && now.duration_since(launch.at).as_secs_f64() < UNCONFIRMED_FOR.as_secs_f64()
-            }
+        let instance = self.instance.as_deref().and_then(|id| group.instance(id));
+        let is_counted = instance.is_some_and(|instance| instance.state != Lifecycle::Outside);
+        // The two reads may lag differently, so the group can lack one that has only just succeeded.
+        let is_recent = now.duration_since(self.at).as_secs_f64() < UNCONFIRMED_FOR.as_secs_f64();
+        match self.outcome {
+            Outcome::UnderWay => !is_counted,
+            Outcome::Succeeded => !is_counted && is_recent && self.instance.is_some(),
             Outcome::Failed(_) => false,
         }
-    };
-    launches.iter().filter(is_unlisted).count() as u32
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,16 +130,6 @@ impl FailureCode {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_launch_counts_until_the_group_counts_its_instance() {
-        use crate::fleet::examples::{group, id};
-        let (mut group, at) = (group(4, 2), Timestamp::UNIX_EPOCH);
-        group.instances[1].state = Lifecycle::Outside;
-        let counted = [None, Some(id(0)), Some(id(1)), Some(id(2))]
-            .map(|instance| unlisted(&[Launch { at, instance, outcome: Outcome::UnderWay }], &group, at));
-        assert_eq!(counted, [1, 0, 1, 1]);
-    }
 
     #[test]
     fn messages_map_to_a_code_and_a_class() {

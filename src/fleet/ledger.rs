@@ -37,6 +37,8 @@ pub struct Ledger {
     terminated: Vec<(InstanceId, Instant)>,
     /// Instances that have only just appeared. A read without one is an older read.
     arrived: Vec<(InstanceId, Instant)>,
+    /// Instances that have just left. Their launches may still read as recent.
+    departed: Vec<(InstanceId, Instant)>,
 }
 
 impl Write {
@@ -78,11 +80,16 @@ impl Ledger {
         self.open.push(Entry { write, at: now, open_until: now + UNCONFIRMED_FOR, in_doubt });
     }
 
-    pub fn note_arrivals(&mut self, before: &Group, after: &Group) {
-        let (known, now): (HashSet<_>, _) =
-            (before.instances.iter().map(|instance| &instance.id).collect(), Instant::now());
-        let new = after.live().filter(|instance| !known.contains(&instance.id));
-        self.arrived.extend(new.map(|instance| (instance.id.clone(), now)));
+    pub fn note_changes(&mut self, before: &Group, after: &Group) {
+        let now = Instant::now();
+        for (list, had, has) in [(&mut self.arrived, before, after), (&mut self.departed, after, before)] {
+            let known: HashSet<_> = had.instances.iter().map(|instance| &instance.id).collect();
+            list.extend(has.instances.iter().filter(|instance| !known.contains(&instance.id)).map(|instance| (instance.id.clone(), now)));
+        }
+    }
+
+    pub fn has_departed(&self, id: &InstanceId) -> bool {
+        self.departed.iter().any(|(departed, _)| departed == id)
     }
 
     /// Whether the next read might be refused.
@@ -100,6 +107,7 @@ impl Ledger {
     pub fn admit(&mut self, read: &mut Group, began: Instant) -> bool {
         self.open.retain(|entry| began < entry.open_until);
         self.terminated.retain(|(_, at)| began < *at + REMEMBER_TERMINATED_FOR);
+        self.departed.retain(|(_, at)| began < *at + UNCONFIRMED_FOR);
         self.arrived.retain(|(_, at)| began < *at + READ_LAG);
         if self.may_lack_a_write(read) || self.arrived.iter().any(|(id, _)| read.instance(id).is_none()) {
             return false;
@@ -167,7 +175,7 @@ mod tests {
     #[test]
     fn a_read_without_an_instance_that_has_just_appeared_is_an_older_one() {
         let mut ledger = Ledger::default();
-        ledger.note_arrivals(&group(3, 2), &group(3, 3));
+        ledger.note_changes(&group(3, 2), &group(3, 3));
         assert!(!ledger.admit(&mut group(3, 2), Instant::now()));
         assert!(ledger.admit(&mut group(3, 2), Instant::now() + READ_LAG));
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     discovery::Bounds,
     group::{Group, Instance},
-    launch::{self, Failure, Launch},
+    launch::{Failure, Launch},
     ledger::{Ledger, Write},
     placeholders::Placeholders,
     sizing::{self, KnownTypes, Size, Sizing},
@@ -132,7 +132,7 @@ impl GroupState {
         let perhaps_ours = self.perhaps_desired.take();
         self.others_writes += u64::from(read.desired != self.group.desired && Some(read.desired) != perhaps_ours);
         if *self.group != read {
-            self.ledger.note_arrivals(&self.group, &read);
+            self.ledger.note_changes(&self.group, &read);
             self.group = Arc::new(read);
             self.fit_placeholders();
         }
@@ -147,9 +147,15 @@ impl GroupState {
         }
     }
 
+    /// Counts the launches that will add a member.
+    pub fn under_way(&self, launches: &[Launch], now: Timestamp) -> u32 {
+        let is_over = |launch: &&Launch| launch.instance.as_ref().is_some_and(|id| self.ledger.has_departed(id));
+        launches.iter().filter(|launch| !is_over(launch) && launch.is_unlisted(&self.group, now)).count() as u32
+    }
+
     /// Returns the failures that are news.
     pub fn judge(&mut self, launches: &[Launch], now: Timestamp) -> Vec<Failure> {
-        let news = self.placeholders.judge(launches, launch::unlisted(launches, &self.group, now));
+        let news = self.placeholders.judge(launches, self.under_way(launches, now));
         self.fit_placeholders();
         news
     }
@@ -188,6 +194,29 @@ impl GroupState {
         self.placeholders.fit(&self.group.name, sizing.missing_nodes(), sizing.missing_below_min(), self.whole_at);
         if let Some(reason) = self.group.growth_blocker() {
             self.placeholders.condemn_all(reason);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::{
+        examples::{group, id, state},
+        group::Lifecycle,
+        launch::Outcome,
+    };
+
+    #[test]
+    fn a_launch_counts_until_the_group_has_counted_its_instance() {
+        let (mut state, mut later, at) = (state(group(4, 3)), group(4, 2), Timestamp::UNIX_EPOCH);
+        later.instances[1].state = Lifecycle::Outside;
+        state.observe(later, Moment::at(at));
+        let (member, warm, departed, unseen) = (id(0), id(1), id(2), id(3));
+        for outcome in [Outcome::UnderWay, Outcome::Succeeded] {
+            let counted = [&member, &warm, &departed, &unseen]
+                .map(|id| state.under_way(&[Launch { at, instance: Some(id.clone()), outcome: outcome.clone() }], at));
+            assert_eq!(counted, [0, 1, 0, 1]);
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     fleet::{
         cloud::{CloudError, CloudResult, ErrorKind, RequestId, Urgency},
         group::InstanceId,
-        launch,
+        launch::Launch,
         ledger::{READ_LAG, Write},
         plan::{self, BeforeLowering},
         state::{GroupState, Moment, Observed},
@@ -201,15 +201,15 @@ impl Turn {
         Ok(self.count_unlisted(&launches))
     }
 
-    async fn read_launches(&self) -> Outcome<Vec<launch::Launch>> {
+    async fn read_launches(&self) -> Outcome<Vec<Launch>> {
         match self.scaler.inventory.cloud.launches(&self.slot.name, Urgency::Write).await {
             Err(error) if matches!(error.kind, ErrorKind::Denied | ErrorKind::NotFound) => Ok(Vec::new()),
             answer => answer.map_err(|error| self.read_failed(error)),
         }
     }
 
-    fn count_unlisted(&self, launches: &[launch::Launch]) -> u32 {
-        self.plan(|state| launch::unlisted(launches, state.group(), self.scaler.inventory.cloud.now()))
+    fn count_unlisted(&self, launches: &[Launch]) -> u32 {
+        self.plan(|state| state.under_way(launches, self.scaler.inventory.cloud.now()))
     }
 
     /// Ends within the ledger's time for an unconfirmed write, after which any read is believed.

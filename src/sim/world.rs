@@ -46,7 +46,7 @@ pub enum Record {
     },
     Terminated(InstanceId),
     /// AWS chose this instance itself, because the desired capacity was too low for it.
-    ScaledIn(Instance),
+    ScaledIn(GroupName, Instance),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -248,7 +248,7 @@ impl World {
             group.scale_in()
         });
         for victim in victims {
-            self.record(Record::ScaledIn(victim));
+            self.record(Record::ScaledIn(name.into(), victim));
         }
     }
 

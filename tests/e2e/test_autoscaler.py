@@ -45,7 +45,9 @@ def role(name):
 
 
 @pytest.mark.parametrize("transport", ["tcp", "unix", "mutual-tls"])
-def test_a_group_grows_from_zero_and_shrinks_among_100_unmanaged_nodes(transport, aws, kube, serve, keep, tmp_path_factory):
+def test_a_group_grows_from_zero_and_shrinks_among_100_unmanaged_nodes(
+    transport, aws, kube, serve, keep, tmp_path_factory
+):
     aws.group("web")
     args, listen, client = [], "", {}
     if transport == "unix":
@@ -76,7 +78,9 @@ def test_a_group_out_of_capacity_hands_its_pod_on_within_two_loops(kube, serve, 
     groups = {"name": "spot", "type": "m5.large"}, {"name": "fallback", "type": "m5.xlarge"}
     provider = serve(simulated(tmp_path, *groups, launchFailures={"spot": NO_CAPACITY}))
     keep(Kubelets(kube, nodes_as_promised(provider)))
-    autoscaler = keep(Autoscaler(kube, provider.address, "--expander=least-waste", "--scan-interval=5s"))
+    # From 1.35, a scale-up also sets off loops at once, before AWS has tried anything. Only timed ones count here.
+    timed_loops = "--scan-interval=5s", "--frequent-loops-enabled=false"
+    autoscaler = keep(Autoscaler(kube, provider.address, "--expander=least-waste", *timed_loops))
     kube.add_pod(objects.pod("app"))
     scheduled(kube, "app")
 
@@ -88,7 +92,9 @@ def test_a_group_out_of_capacity_hands_its_pod_on_within_two_loops(kube, serve, 
 
 def test_a_group_stuck_under_its_minimum_stops_no_other(kube, serve, keep, tmp_path):
     stuck = {"name": "stuck", **members(1), "min": 3, "desired": 3}
-    provider = serve(simulated(tmp_path, stuck, {"name": "other", **role("other")}, launchFailures={"stuck": NO_CAPACITY}))
+    provider = serve(
+        simulated(tmp_path, stuck, {"name": "other", **role("other")}, launchFailures={"stuck": NO_CAPACITY})
+    )
     kubelets = keep(Kubelets(kube, nodes_as_promised(provider)))
     eventually(lambda: kubelets.registered and provider.log("LaunchFailed"))
     flags = "--enforce-node-group-min-size", "--max-node-provision-time=10s"
@@ -113,7 +119,11 @@ def test_untagged_empty_groups_wake_for_the_pods_that_fit_them(aws, kube, serve,
     autoscaler = keep(Autoscaler(kube, provider.address))
 
     # It would fit the built-in provider's m5.large, and does not fit the real one.
-    kube.add_pod(objects.pod("too-big", {"cpu": "2", "memory": "7800Mi"}, nodeSelector={"node.kubernetes.io/instance-type": "m5.large"}))
+    kube.add_pod(
+        objects.pod(
+            "too-big", {"cpu": "2", "memory": "7800Mi"}, nodeSelector={"node.kubernetes.io/instance-type": "m5.large"}
+        )
+    )
     eventually(lambda: kube.events("NotTriggerScaleUp"))
     assert [aws.desired(group) for group in aws.groups] == [0] * 5
 
@@ -135,15 +145,23 @@ def test_the_price_expander_picks_the_cheaper_group(cheaper, kube, serve, keep, 
     assert eventually(lambda: [name for name in types if provider.target(name)]) == [cheaper]
 
 
-def test_three_empty_groups_that_differ_by_zone_are_balanced_with_the_overlays_flags(aws, kube, serve, keep):
-    for zone in "abc":
-        aws.group(f"web-{zone}", tags=aws.nodegroup(f"web-{zone}"), zone=f"us-east-1{zone}")
+@pytest.mark.parametrize("running", [0, 1])
+def test_groups_that_differ_by_zone_are_balanced_with_the_overlays_flags(running, aws, kube, serve, keep):
+    for zone, desired in zip("abc", (running, 0, 0), strict=True):
+        aws.group(f"web-{zone}", desired, aws.nodegroup(f"web-{zone}"), zone=f"us-east-1{zone}")
+    for provider_id in aws.provider_ids("web-a"):
+        labels = {"eks.amazonaws.com/nodegroup": "web-a", "eks.amazonaws.com/nodegroup-image": aws.image}
+        sizes = objects.M5_LARGE | {"hugepages-1Gi": "0", "hugepages-2Mi": "0"}
+        kube.add_node(objects.realistic(objects.node("real", provider_id, labels, sizes=sizes)))
+    kube.grant_documented_rbac()
+    provider = serve("--watch-nodes", f"--kubeconfig={kube.provider_config}")
+    eventually(lambda: not running or "hugepages-2Mi" in provider.template("web-b")["sizes"])
     for number in range(6):
         kube.add_pod(objects.pod(f"app-{number}"))
-    eventually(lambda: len(kube.events("FailedScheduling")) >= 6)
+    eventually(lambda: len(kube.events("FailedScheduling")) >= 6 - running)
     overlay = yaml.safe_load((REPO / "deploy/sidecar-values.yaml").read_text())["extraArgs"]
     flags = [f"--{key.split('_')[0]}={value}" for key, value in overlay.items() if key != "cloud-config"]
-    keep(Autoscaler(kube, serve().address, "--balance-similar-node-groups", *flags))
+    keep(Autoscaler(kube, provider.address, "--balance-similar-node-groups", *flags))
     eventually(lambda: sum(map(aws.desired, aws.groups)) >= 6)
     assert [aws.desired(group) for group in aws.groups] == [2, 2, 2]
 
@@ -156,7 +174,7 @@ def test_an_idle_node_is_drained_unless_it_is_a_dry_run(dry_run, aws, kube, serv
         kube.add_node(objects.node(f"web-{number}", "aws:////" + provider_id.rsplit("/", 1)[1]))
         kube.add_pod(objects.pod(f"small-{number}", {"cpu": "100m"}, nodeName=f"web-{number}"))
     provider = serve(f"--dry-run={dry_run}")
-    autoscaler = keep(Autoscaler(kube, provider.address))
+    autoscaler = keep(Autoscaler(kube, provider.address, "--skip-nodes-with-custom-controller-pods=false"))
 
     def evicted():
         pods = (pod for pod in kube.items("pods") if pod["metadata"]["name"].startswith("small"))

@@ -39,12 +39,19 @@ def test_templates_come_from_every_kind_of_launch_source(aws, serve):
     provider = serve("--log-level=debug")
 
     node = provider.template("template")
-    assert (node["labels"]["kubernetes.io/arch"], node["labels"]["from"], node["sizes"]["pods"]) == ("arm64", "user-data", "42")
+    assert (node["labels"]["kubernetes.io/arch"], node["labels"]["from"], node["sizes"]["pods"]) == (
+        "arm64",
+        "user-data",
+        "42",
+    )
     assert node["labels"]["topology.k8s.aws/zone-id"].startswith("use1-az")
     assert provider.template("configuration")["sizes"]["nvidia.com/gpu"] == "1"
     assert provider.template("mixed")["sizes"]["cpu"] == "1930m"
     managed = provider.template("managed")
-    assert (managed["labels"]["role"], managed["taints"]) == ("ci", [{"key": "ci", "value": "", "effect": "NoSchedule"}])
+    assert (managed["labels"]["role"], managed["taints"]) == (
+        "ci",
+        [{"key": "ci", "value": "", "effect": "NoSchedule"}],
+    )
     assert not provider.log("hunter2")
 
 

@@ -8,13 +8,17 @@ from harness.process import eventually
 from harness.provider import member_id, members, simulated
 
 WAVE = 5_000
+PATCHED = 'asg_provider_node_patches_total{outcome="patched"}'
 
 
 def test_nothing_is_left_of_nodes_that_have_gone(kube, serve, tmp_path):
     kube.grant_documented_rbac("initializeNodes=true")
     tags = {"k8s.io/cluster-autoscaler/node-template/label/team": "web"}
     everyone = members(WAVE)["instances"]
-    groups = [{"name": f"web-{n}", "tags": tags, **members(100), "instances": everyone[n :: WAVE // 100]} for n in range(WAVE // 100)]
+    groups = [
+        {"name": f"web-{n}", "tags": tags, **members(100), "instances": everyone[n :: WAVE // 100]}
+        for n in range(WAVE // 100)
+    ]
     provider = serve(simulated(tmp_path, *groups), f"--kubeconfig={kube.provider_config}", "--sync-labels")
     print(f"\nno Nodes: {provider.resident_kib()} KiB")
 
@@ -26,8 +30,7 @@ def test_nothing_is_left_of_nodes_that_have_gone(kube, serve, tmp_path):
 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(add, range(WAVE)))
-        patched = 'asg_provider_node_patches_total{outcome="patched"}'
-        eventually(lambda goal=WAVE * (wave + 1): provider.metrics().get(patched) == goal, 300)
+        eventually(lambda goal=WAVE * (wave + 1): provider.metrics().get(PATCHED) == goal, 300)
         eventually(lambda: provider.tracked("nodes") == WAVE)
         print(f"{WAVE} Nodes: {provider.resident_kib()} KiB")
 

@@ -42,7 +42,8 @@ def labels(kube, name):
 
 def refreshes(provider, count):
     """Waits for that many more reads of AWS."""
-    series = 'cluster_autoscaler_aws_request_duration_seconds_count{endpoint="DescribeAutoScalingGroupsPages",status="success"}'
+    listed = '{endpoint="DescribeAutoScalingGroupsPages",status="success"}'
+    series = "cluster_autoscaler_aws_request_duration_seconds_count" + listed
     goal = provider.metrics()[series] + count
     eventually(lambda: provider.metrics()[series] >= goal)
 

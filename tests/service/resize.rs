@@ -23,7 +23,7 @@ fn node(number: u32) -> String {
 
 fn victims(service: &Harness) -> Vec<String> {
     service.aws_steps("web", 4);
-    let victim = |record| if let Record::ScaledIn(instance) = record { Some(instance.id.to_string()) } else { None };
+    let victim = |record| if let Record::ScaledIn(_, instance) = record { Some(instance.id.to_string()) } else { None };
     service.effects().into_iter().filter_map(victim).collect()
 }
 

@@ -123,13 +123,17 @@ class Aws:
         return {"ResourceId": group, "ResourceType": "auto-scaling-group", "Key": key}
 
     def describe(self, group: str) -> Json:
-        return dict(self.autoscaling.describe_auto_scaling_groups(AutoScalingGroupNames=[group])["AutoScalingGroups"][0])
+        return dict(
+            self.autoscaling.describe_auto_scaling_groups(AutoScalingGroupNames=[group])["AutoScalingGroups"][0]
+        )
 
     def desired(self, group: str) -> int:
         return int(self.describe(group)["DesiredCapacity"])
 
     def provider_ids(self, group: str) -> list[str]:
-        return [f"aws:///{entry['AvailabilityZone']}/{entry['InstanceId']}" for entry in self.describe(group)["Instances"]]
+        return [
+            f"aws:///{entry['AvailabilityZone']}/{entry['InstanceId']}" for entry in self.describe(group)["Instances"]
+        ]
 
     def delete_groups(self) -> None:
         for group in self.groups:

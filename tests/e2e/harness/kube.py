@@ -14,8 +14,7 @@ from .process import REPO, Json, Process, answers, free_port
 
 NAMESPACE = "kube-system"
 TOKENS = (
-    "admin,admin,1,system:masters\n"
-    f"provider,system:serviceaccount:{NAMESPACE}:asg-provider,2,system:serviceaccounts\n"
+    f"admin,admin,1,system:masters\nprovider,system:serviceaccount:{NAMESPACE}:asg-provider,2,system:serviceaccounts\n"
 )
 
 

@@ -99,7 +99,9 @@ def save(version: str, loops: list[list[tuple[str, bytes, bytes]]], kept: set[in
         methods = {method for method, _, _ in calls}
         if number in kept or (number > max(kept) and methods - seen):
             seen |= methods
-            saved.append([[method, *(places.setdefault(part, len(places)) for part in parts)] for method, *parts in calls])
+            saved.append(
+                [[method, *(places.setdefault(part, len(places)) for part in parts)] for method, *parts in calls]
+            )
     recording = {
         "version": 1,
         "source": f"cluster-autoscaler {version} on the fleet in fixtures/localstack, by tests/e2e/run record",

@@ -231,12 +231,9 @@ impl Run {
                     to_restore.push((group, committed.min(from.into())));
                 }
                 Record::Resized { .. } => {}
-                // In a weighted group, AWS also replaces small instances with large ones by itself.
-                Record::ScaledIn(victim) if self.service.in_aws(WEIGHTED).instance(&victim.id).is_some() => {
-                    to_restore.clear()
-                }
-                Record::ScaledIn(victim) => {
-                    require!(self.scale_in_is_excused, "AWS had to pick a victim: {}", victim.id);
+                Record::ScaledIn(group, victim) => {
+                    // In a weighted group, AWS also replaces small instances with large ones by itself.
+                    require!(&*group == WEIGHTED || self.scale_in_is_excused, "AWS had to pick a victim: {}", victim.id);
                     to_restore.clear();
                 }
             }
