@@ -136,3 +136,23 @@ pub fn nodegroup(from: aws_sdk_eks::types::Nodegroup, cluster: &str, name: &str)
         tags: from.tags.into_iter().flatten().collect(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_is_counted_under_its_maker() {
+        for (maker, count, expected) in [
+            ("NVIDIA", 8, (Device::Nvidia, 8)),
+            ("NVIDIA", 0, (Device::NvidiaSlice, 1)),
+            ("AMD", 2, (Device::Amd, 2)),
+            ("Habana", 8, (Device::Habana, 8)),
+            ("Annapurna", 16, (Device::Neuron, 16)),
+        ] {
+            let gpu = ec2::GpuDeviceInfo::builder().manufacturer(maker).count(count).build();
+            let described = ec2::InstanceTypeInfo::builder().gpu_info(ec2::GpuInfo::builder().gpus(gpu).build()).build();
+            assert_eq!(devices(&described), [expected].into());
+        }
+    }
+}

@@ -107,6 +107,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         LogFormat::Json => logs::Format::Json,
     };
     logs::init(format, args.log_level);
+    exit_on_panic();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let initializes = args.initialize_nodes || args.sync_labels;
@@ -139,6 +140,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     info!("finishing the writes in flight, then exiting");
     service.stop().await;
     Ok(())
+}
+
+/// A bug in a background task must restart the process, not leave it answering from facts that nobody renews.
+fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1);
+    }));
 }
 
 impl Args {

@@ -84,7 +84,12 @@ impl Ledger {
         let now = Instant::now();
         for (list, had, has) in [(&mut self.arrived, before, after), (&mut self.departed, after, before)] {
             let known: HashSet<_> = had.instances.iter().map(|instance| &instance.id).collect();
-            list.extend(has.instances.iter().filter(|instance| !known.contains(&instance.id)).map(|instance| (instance.id.clone(), now)));
+            list.extend(
+                has.instances
+                    .iter()
+                    .filter(|instance| !known.contains(&instance.id))
+                    .map(|instance| (instance.id.clone(), now)),
+            );
         }
     }
 

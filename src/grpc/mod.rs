@@ -3,6 +3,7 @@
 pub mod address;
 pub mod codec;
 mod convert;
+mod linger;
 pub mod options;
 mod pricing;
 pub mod router;

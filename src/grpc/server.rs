@@ -17,6 +17,7 @@ use tracing::{debug, warn};
 
 use super::{
     address::{Address, Listener},
+    linger::Linger,
     tls::Tls,
 };
 
@@ -38,6 +39,7 @@ pub trait Handler: Send + Sync + 'static {
 pub struct Server<H> {
     handler: H,
     tls: Option<Tls>,
+    linger: Linger,
     stop: CancellationToken,
     connections: TaskTracker,
     last_warning: Mutex<Option<Instant>>,
@@ -48,6 +50,7 @@ impl<H: Handler> Server<H> {
         Arc::new(Self {
             handler,
             tls,
+            linger: Linger::default(),
             stop: CancellationToken::new(),
             connections: TaskTracker::new(),
             last_warning: Mutex::new(None),
@@ -68,6 +71,8 @@ impl<H: Handler> Server<H> {
             match runtime.and_then(|runtime| Ok((runtime.block_on(address.bind())?, runtime))) {
                 Ok(((listener, address), runtime)) => {
                     let _ = bound.send(Ok(address));
+                    let server = Arc::clone(&self);
+                    runtime.spawn(async move { server.linger.run().await });
                     runtime.block_on(self.run(listener));
                     let _ = done.send(());
                 }
@@ -130,6 +135,7 @@ impl<H: Handler> Server<H> {
         let last_call = Mutex::new(Instant::now());
         let service = service_fn(|request| {
             *last_call.lock() = Instant::now();
+            self.linger.note_call();
             let server = Arc::clone(self);
             async move {
                 Ok::<_, Infallible>(if is_refused {

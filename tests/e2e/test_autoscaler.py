@@ -188,3 +188,18 @@ def test_an_idle_node_is_drained_unless_it_is_a_dry_run(dry_run, aws, kube, serv
         assert (evicted(), aws.desired("web")) == (False, 2)
     else:
         eventually(evicted)
+
+
+def test_a_trial_takes_its_own_lease_and_status_and_leaves_the_live_autoscalers_marks(aws, kube, serve, keep):
+    aws.group("web", 1)
+    trial = yaml.safe_load((REPO / "deploy/trial-values.yaml").read_text())["extraArgs"]
+    flags = [f"--{key}={str(value).lower()}" for key, value in trial.items()]
+    autoscaler = keep(Autoscaler(kube, serve("--dry-run").address, "--leader-elect=true", *flags))
+    mark = {"key": "DeletionCandidateOfClusterAutoscaler", "value": "1", "effect": "PreferNoSchedule"}
+    kube.add_node(objects.node("unneeded", aws.provider_ids("web")[0], taints=[mark]))
+    autoscaler.run_loops(5)
+
+    names = kube.kubectl("get", "leases,configmaps", "--namespace=kube-system", "--output=name").split()
+    ours = sorted(name.split("/")[1] for name in names if "cluster-autoscaler" in name)
+    assert ours == ["cluster-autoscaler-trial", "cluster-autoscaler-trial-status"]
+    assert kube.node("unneeded")["spec"]["taints"] == [mark]

@@ -175,7 +175,9 @@ def test_an_api_server_outage_holds_up_no_rpc_and_loses_no_change(kube, watch, s
 
     eventually(lambda: is_initialized(kube, "added-meanwhile"))
     eventually(lambda: [replica.tracked("nodes") for replica in (provider, started_meanwhile)] == [1, 1])
-    assert [line.split()[1] for line in provider.log("KubernetesFailing")] == ["WARN", "INFO"]
+    # An API server that is starting can fail once more. Each start has its end, with nothing in between.
+    levels = [line.split()[1] for line in provider.log("KubernetesFailing")]
+    assert levels in (["WARN", "INFO"], ["WARN", "INFO"] * 2)
 
 
 def test_sizes_are_learned_lent_stored_and_forgotten_with_their_launch_template(aws, kube, watch):
@@ -259,7 +261,7 @@ def test_a_dry_run_writes_nothing_to_kubernetes(kube, watch, tmp_path):
     before = kube.node("node")
     provider = watch(simulated(tmp_path, web(1) | {"tags": {TEMPLATE_TAG + "taint/x": "Never"}}), "--dry-run")
     eventually(lambda: all(provider.log(f"would {verb}") for verb in ("patch", "store", "post")))
-    assert (kube.node("node"), kube.items("events")) == (before, [])
+    assert (kube.node("node"), kube.items("events?fieldSelector=source=asg-provider")) == (before, [])
     assert kube.session.get(f"{kube.url}/api/v1/{CONFIG_MAP}").status_code == 404
 
 

@@ -10,7 +10,7 @@ import requests
 import yaml
 
 from .certificates import Authority
-from .process import REPO, Json, Process, answers, free_port
+from .process import REPO, Json, Process, answers, eventually, free_port
 
 NAMESPACE = "kube-system"
 TOKENS = (
@@ -143,3 +143,10 @@ class Kube:
     def grant_documented_rbac(self, *settings: str) -> None:
         rules = [item for item in render_chart(*settings) if "Role" in item["kind"]]
         self.kubectl("apply", "--validate=false", "--filename=-", objects=rules)
+        # The API server takes a moment to enforce new rules.
+        paths = ("nodes?limit=1", f"namespaces/{NAMESPACE}/configmaps/asg-provider-learned")
+        eventually(lambda: all(map(self._provider_may_read, paths)))
+
+    def _provider_may_read(self, path: str) -> bool:
+        answer = self.session.get(f"{self.url}/api/v1/{path}", headers={"Authorization": "Bearer provider"}, timeout=10)
+        return answer.status_code != 403

@@ -233,7 +233,11 @@ impl Run {
                 Record::Resized { .. } => {}
                 Record::ScaledIn(group, victim) => {
                     // In a weighted group, AWS also replaces small instances with large ones by itself.
-                    require!(&*group == WEIGHTED || self.scale_in_is_excused, "AWS had to pick a victim: {}", victim.id);
+                    require!(
+                        &*group == WEIGHTED || self.scale_in_is_excused,
+                        "AWS had to pick a victim: {}",
+                        victim.id
+                    );
                     to_restore.clear();
                 }
             }
