@@ -151,7 +151,8 @@ mod tests {
             ("Annapurna", 16, (Device::Neuron, 16)),
         ] {
             let gpu = ec2::GpuDeviceInfo::builder().manufacturer(maker).count(count).build();
-            let described = ec2::InstanceTypeInfo::builder().gpu_info(ec2::GpuInfo::builder().gpus(gpu).build()).build();
+            let described =
+                ec2::InstanceTypeInfo::builder().gpu_info(ec2::GpuInfo::builder().gpus(gpu).build()).build();
             assert_eq!(devices(&described), [expected].into());
         }
     }

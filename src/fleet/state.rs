@@ -53,8 +53,8 @@ pub struct GroupState {
     current_since: Instant,
     /// A shortfall that we find next began after this.
     whole_at: Timestamp,
-    /// What the desired capacity is if the write whose answer was lost has happened.
-    perhaps_desired: Option<u32>,
+    /// What we last asked for. A read can show it before AWS's answer comes, or if that is lost.
+    asked_for: Option<u32>,
     others_writes: u64,
 }
 
@@ -69,7 +69,7 @@ impl GroupState {
             read_at: began,
             current_since: began.steady,
             whole_at: began.wall.checked_sub(FIRST_LOOK_BACK).unwrap_or(began.wall),
-            perhaps_desired: None,
+            asked_for: None,
             others_writes: 0,
         };
         state.fit_placeholders();
@@ -129,8 +129,7 @@ impl GroupState {
         if !self.ledger.admit(&mut read, began.steady) {
             return Observed::Lagging;
         }
-        let perhaps_ours = self.perhaps_desired.take();
-        self.others_writes += u64::from(read.desired != self.group.desired && Some(read.desired) != perhaps_ours);
+        self.others_writes += u64::from(read.desired != self.group.desired && Some(read.desired) != self.asked_for);
         if *self.group != read {
             self.ledger.note_changes(&self.group, &read);
             self.group = Arc::new(read);
@@ -160,6 +159,10 @@ impl GroupState {
         news
     }
 
+    pub fn will_write(&mut self, write: &Write) {
+        self.asked_for = Some(write.desired().1);
+    }
+
     /// Notes a write that AWS accepted.
     pub fn wrote(&mut self, write: Write, began: Timestamp) {
         write.apply_to(Arc::make_mut(&mut self.group));
@@ -172,7 +175,6 @@ impl GroupState {
     /// Notes a write whose answer was lost. Only a later read can tell what happened.
     pub fn may_have_written(&mut self, write: Write) {
         self.current_since = Instant::now();
-        self.perhaps_desired = Some(write.desired().1);
         self.ledger.record(write, true, self.current_since);
     }
 

@@ -1,7 +1,7 @@
 //! The built-in table of instance types: for `--aws-use-static-instance-list`,
 //! and whenever EC2 cannot be asked. `asg-provider instance-types` regenerates it.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::LazyLock};
 
 use crate::fleet::hardware::{Arch, Device, InstanceType};
 
@@ -10,7 +10,9 @@ const HEADER: &str =
     "name,arch,vcpus,memory_mib,enis,ips_per_eni,nvidia,nvidia_slice,amd,habana,neuron,neuron_core,efa";
 
 pub fn find(name: &str) -> Option<InstanceType> {
-    TABLE.lines().find(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with(','))).and_then(parse)
+    static ROWS: LazyLock<Vec<&str>> = LazyLock::new(|| TABLE.lines().skip(1).collect());
+    let place = ROWS.binary_search_by_key(&Some(name), |row| row.split(',').next()).ok()?;
+    parse(ROWS.get(place)?)
 }
 
 /// Device counts that are zero stay empty, and trailing ones are left off.

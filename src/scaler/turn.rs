@@ -244,6 +244,7 @@ impl Turn {
             self.log(&write, step, &Ok(None));
             return Ok(());
         }
+        self.change(|state| state.will_write(&write));
         let began = cloud.now();
         let answer = match &write {
             Write::Resize { to, .. } => cloud.set_desired(&self.slot.name, *to).await,

@@ -182,6 +182,17 @@ async fn a_launch_that_slips_in_gets_its_room_back_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_poll_that_sees_our_write_before_its_answer_does_not_stop_the_restore() {
+    let service = Harness::of([group("web", 7, 6)]).await;
+    service.pass(3).await;
+    service.aws_steps("web", 1);
+    service.sim.faults().once(DESCRIBE_ACTIVITIES, Fault::Lag(seconds(1)));
+    service.sim.faults().once(SET_DESIRED, Fault::DelayReply(seconds(3)));
+    service.decrease("web", -1).await.unwrap();
+    assert_eq!((service.calls(SET_DESIRED), service.in_aws("web").desired), (2, 7));
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_protection_a_failed_restore_costs_only_the_newcomer() {
     for (protect_instances, expected) in [(false, instance_id("web", 0)), (true, "i-0f000000000000001".into())] {
         let service = with_scaler(group("web", 7, 6), scaler::Settings { protect_instances, dry_run: false }).await;
