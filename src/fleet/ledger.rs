@@ -37,7 +37,7 @@ pub struct Ledger {
     terminated: Vec<(InstanceId, Instant)>,
     /// Instances that have only just appeared. A read without one is an older read.
     arrived: Vec<(InstanceId, Instant)>,
-    /// Instances that have just left. Their launches may still read as recent.
+    /// Instances that have just left. A read with one is older too, and their launches may still read as recent.
     departed: Vec<(InstanceId, Instant)>,
 }
 
@@ -97,11 +97,6 @@ impl Ledger {
         self.departed.iter().any(|(departed, _)| departed == id)
     }
 
-    /// Whether the next read might be refused.
-    pub fn has_open_writes(&self) -> bool {
-        self.open.iter().any(|entry| Instant::now() < entry.open_until)
-    }
-
     /// Whether a write is neither known to have happened, nor known not to.
     pub fn has_doubt(&self) -> bool {
         self.open.iter().any(|entry| entry.in_doubt)
@@ -114,7 +109,7 @@ impl Ledger {
         self.terminated.retain(|(_, at)| began < *at + REMEMBER_TERMINATED_FOR);
         self.departed.retain(|(_, at)| began < *at + UNCONFIRMED_FOR);
         self.arrived.retain(|(_, at)| began < *at + READ_LAG);
-        if self.may_lack_a_write(read) || self.arrived.iter().any(|(id, _)| read.instance(id).is_none()) {
+        if self.may_lack_a_write(read) || self.goes_back_in_time(read, began) {
             return false;
         }
         for entry in &mut self.open {
@@ -128,6 +123,11 @@ impl Ledger {
             mark_terminating(read, instance);
         }
         true
+    }
+
+    fn goes_back_in_time(&self, read: &Group, began: Instant) -> bool {
+        self.arrived.iter().any(|(id, _)| read.instance(id).is_none())
+            || self.departed.iter().any(|(id, at)| began < *at + READ_LAG && read.instance(id).is_some())
     }
 
     fn may_lack_a_write(&self, read: &Group) -> bool {
@@ -178,11 +178,13 @@ mod tests {
     }
 
     #[test]
-    fn a_read_without_an_instance_that_has_just_appeared_is_an_older_one() {
-        let mut ledger = Ledger::default();
-        ledger.note_changes(&group(3, 2), &group(3, 3));
-        assert!(!ledger.admit(&mut group(3, 2), Instant::now()));
-        assert!(ledger.admit(&mut group(3, 2), Instant::now() + READ_LAG));
+    fn a_read_that_undoes_a_fresh_arrival_or_departure_is_an_older_one() {
+        for (before, after) in [(2, 3), (3, 2)] {
+            let mut ledger = Ledger::default();
+            ledger.note_changes(&group(3, before), &group(3, after));
+            assert!(!ledger.admit(&mut group(3, before), Instant::now()));
+            assert!(ledger.admit(&mut group(3, before), Instant::now() + READ_LAG));
+        }
     }
 
     #[test]

@@ -98,10 +98,6 @@ impl GroupState {
         self.others_writes
     }
 
-    pub fn has_open_writes(&self) -> bool {
-        self.ledger.has_open_writes()
-    }
-
     pub fn has_doubt(&self) -> bool {
         self.ledger.has_doubt()
     }

@@ -14,7 +14,6 @@ use crate::{
     fleet::{
         cloud::{CloudError, CloudResult, ErrorKind, RequestId, Urgency},
         group::InstanceId,
-        launch::Launch,
         ledger::{READ_LAG, Write},
         plan::{self, BeforeLowering},
         state::{GroupState, Moment, Observed},
@@ -39,7 +38,7 @@ pub struct Turn {
 /// What a plan needs of the read before it.
 #[derive(Clone, Copy, PartialEq)]
 enum Need {
-    /// An absolute size is about to be written, so the read must show all our earlier writes.
+    /// The plan depends on the exact size, so the read must show all our earlier writes.
     Exact,
     /// If the read lags, our own record of those writes will do.
     NoDoubt,
@@ -108,7 +107,8 @@ impl Turn {
     async fn terminate(&self, mut remaining: Vec<InstanceId>, caller: &Caller) -> Outcome {
         let mut has_begun = false;
         while !remaining.is_empty() {
-            self.read(Need::NoDoubt).await?;
+            // AWS checks one terminate against the minimum itself. A batch, only we can refuse whole.
+            self.read(if remaining.len() == 1 { Need::NoDoubt } else { Need::Exact }).await?;
             let mut writes = self.plan(|state| plan::terminations(state, &remaining))?.into_iter();
             let Some(next) = writes.next() else { break };
             remaining = writes.filter_map(|write| write.instance().cloned()).collect();
@@ -179,57 +179,58 @@ impl Turn {
 
     async fn restore(&self, before: BeforeLowering) -> Outcome {
         // Members alone may already call for a restore, so unreadable launches do not hold it up.
-        let launches = self.read_launches().await;
-        self.read(Need::Exact).await?;
-        let under_way = self.count_unlisted(launches.as_deref().unwrap_or_default());
-        if let Some(write) = self.plan(|state| plan::restore(state, under_way, before)) {
+        let under_way = self.read_with_launches().await?;
+        if let Some(write) = self.plan(|state| plan::restore(state, *under_way.as_ref().unwrap_or(&0), before)) {
             self.write(write, Step::Restore).await?;
         }
-        launches.map(drop)
+        under_way.map(drop)
     }
 
     /// Returns how many launches are under way that the group does not list yet.
     async fn read_for_lowering(&self) -> Outcome<u32> {
-        // Waiting for our own writes to show must not age the list of launches.
-        if self.scaler.settings.protect_instances || self.plan(GroupState::has_open_writes) {
-            self.read(Need::Exact).await?;
+        if self.scaler.settings.protect_instances {
+            self.read(Need::NoDoubt).await?;
             self.scaler.protect_members(&self.slot.view()).await;
         }
-        // Launches first: one that lands between the two reads is then in at least one of them.
-        let launches = self.read_launches().await?;
-        self.read(Need::Exact).await?;
-        Ok(self.count_unlisted(&launches))
+        self.read_with_launches().await?
     }
 
-    async fn read_launches(&self) -> Outcome<Vec<Launch>> {
-        match self.scaler.inventory.cloud.launches(&self.slot.name, Urgency::Write).await {
-            Err(error) if matches!(error.kind, ErrorKind::Denied | ErrorKind::NotFound) => Ok(Vec::new()),
-            answer => answer.map_err(|error| self.read_failed(error)),
+    /// The inner result is the count of launches under way, if they could be read.
+    async fn read_with_launches(&self) -> Outcome<Outcome<u32>> {
+        let cloud = &self.scaler.inventory.cloud;
+        loop {
+            // Launches first: one that lands between the two reads is then in at least one of them.
+            let launches = match cloud.launches(&self.slot.name, Urgency::Write).await {
+                Err(error) if matches!(error.kind, ErrorKind::Denied | ErrorKind::NotFound) => Ok(Vec::new()),
+                answer => answer.map_err(|error| self.read_failed(error)),
+            };
+            if self.read_once().await? != Observed::Lagging {
+                return Ok(launches.map(|launches| self.plan(|state| state.under_way(&launches, cloud.now()))));
+            }
+            sleep(REREAD_AFTER).await;
         }
-    }
-
-    fn count_unlisted(&self, launches: &[Launch]) -> u32 {
-        self.plan(|state| state.under_way(launches, self.scaler.inventory.cloud.now()))
     }
 
     /// Ends within the ledger's time for an unconfirmed write, after which any read is believed.
     async fn read(&self, need: Need) -> Outcome {
-        let inventory = &self.scaler.inventory;
-        loop {
-            if self.slot.view().gone {
-                return Err(ScaleError::UnknownGroup);
-            }
-            let began = Moment::at(inventory.cloud.now());
-            let groups = inventory.cloud.groups_named(std::slice::from_ref(&self.slot.name), Urgency::Write).await;
-            let group =
-                groups.map_err(|error| self.read_failed(error))?.into_iter().find(|group| group.name == self.slot.name);
-            let group = group.ok_or(ScaleError::UnknownGroup)?;
-            let observed = inventory.update(&self.slot, |contents| contents.observe(group, began));
-            if observed != Observed::Lagging || (need == Need::NoDoubt && !self.plan(GroupState::has_doubt)) {
-                return Ok(());
-            }
+        while self.read_once().await? == Observed::Lagging && (need == Need::Exact || self.plan(GroupState::has_doubt))
+        {
             sleep(REREAD_AFTER).await;
         }
+        Ok(())
+    }
+
+    async fn read_once(&self) -> Outcome<Observed> {
+        if self.slot.view().gone {
+            return Err(ScaleError::UnknownGroup);
+        }
+        let inventory = &self.scaler.inventory;
+        let began = Moment::at(inventory.cloud.now());
+        let groups = inventory.cloud.groups_named(std::slice::from_ref(&self.slot.name), Urgency::Write).await;
+        let group =
+            groups.map_err(|error| self.read_failed(error))?.into_iter().find(|group| group.name == self.slot.name);
+        let group = group.ok_or(ScaleError::UnknownGroup)?;
+        Ok(inventory.update(&self.slot, |contents| contents.observe(group, began)))
     }
 
     fn read_failed(&self, error: CloudError) -> ScaleError {
