@@ -204,7 +204,9 @@ fn capture_logs() {
     impl io::Write for ToThread {
         fn write(&mut self, line: &[u8]) -> io::Result<usize> {
             LOG.with_borrow_mut(|log| {
-                log.iter_mut().for_each(|log| log.push(String::from_utf8_lossy(line).into_owned()))
+                if let Some(log) = log {
+                    log.push(String::from_utf8_lossy(line).into_owned());
+                }
             });
             Ok(line.len())
         }

@@ -185,7 +185,7 @@ impl Run {
         }
         match (rpc, result) {
             (_, Err(Code::FailedPrecondition)) => {
-                require!(after.desired == before.desired, "refused, yet changed: {rpc:?}")
+                require!(after.desired == before.desired, "refused, yet changed: {rpc:?}");
             }
             (Rpc::Increase(_, delta), Ok(())) => {
                 require!(
@@ -305,7 +305,7 @@ fn happen(service: &Harness, event: &Event) {
     match *event {
         Event::AwsSteps(group) => service.aws_steps(group, 1),
         Event::LaunchesFail(group, fail) => {
-            service.sim.world().disturb(group, |found| found.failure = fail.then(|| NO_CAPACITY.into()))
+            service.sim.world().disturb(group, |found| found.failure = fail.then(|| NO_CAPACITY.into()));
         }
         Event::SpotReclaim(group, pick) => service.change_in_aws(group, |group| {
             if let Some(instance) = group.instances.get_mut(pick) {
@@ -313,11 +313,11 @@ fn happen(service: &Harness, event: &Event) {
             }
         }),
         Event::OtherWriter(group, desired) => {
-            service.change_in_aws(group, |group| group.desired = desired.max(group.min))
+            service.change_in_aws(group, |group| group.desired = desired.max(group.min));
         }
         Event::SuspendLaunch(group, suspend) => {
             service.change_in_aws(group, |group| {
-                group.suspended = suspend.then(|| "Launch".to_owned()).into_iter().collect()
+                group.suspended = suspend.then(|| "Launch".to_owned()).into_iter().collect();
             });
         }
     }
