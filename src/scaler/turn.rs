@@ -22,6 +22,7 @@ use crate::{
 };
 
 const REREAD_AFTER: Duration = Duration::from_millis(400);
+const MAX_RECOUNTS: usize = 2;
 const THROTTLED_RETRIES: usize = 3;
 /// A restore stands between AWS and a healthy node, so it is tried harder.
 const RESTORE_RETRIES: usize = 8;
@@ -198,16 +199,26 @@ impl Turn {
     /// The inner result is the count of launches under way, if they could be read.
     async fn read_with_launches(&self) -> Outcome<Outcome<u32>> {
         let cloud = &self.scaler.inventory.cloud;
+        let mut recounts = 0;
         loop {
+            let earlier = self.plan(|state| Arc::clone(state.group()));
             // Launches first: one that lands between the two reads is then in at least one of them.
             let launches = match cloud.launches(&self.slot.name, Urgency::Write).await {
                 Err(error) if matches!(error.kind, ErrorKind::Denied | ErrorKind::NotFound) => Ok(Vec::new()),
                 answer => answer.map_err(|error| self.read_failed(error)),
             };
-            if self.read_once().await? != Observed::Lagging {
-                return Ok(launches.map(|launches| self.plan(|state| state.under_way(&launches, cloud.now()))));
+            if self.read_once().await? == Observed::Lagging {
+                sleep(REREAD_AFTER).await;
+                continue;
             }
-            sleep(REREAD_AFTER).await;
+            let under_way = launches.map(|launches| self.plan(|state| state.under_way(&launches, cloud.now())));
+            // It may be in both. Counting it twice is safe, but would keep a node that nobody wants.
+            let one_landed =
+                self.plan(|state| state.group().live().any(|member| earlier.instance(&member.id).is_none()));
+            if !(one_landed && matches!(under_way, Ok(1..))) || recounts == MAX_RECOUNTS {
+                return Ok(under_way);
+            }
+            recounts += 1;
         }
     }
 

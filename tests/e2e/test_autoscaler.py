@@ -99,12 +99,15 @@ def test_a_group_stuck_under_its_minimum_stops_no_other(kube, serve, keep, tmp_p
     eventually(lambda: kubelets.registered and provider.log("LaunchFailed"))
     flags = "--enforce-node-group-min-size", "--max-node-provision-time=10s"
     autoscaler = keep(Autoscaler(kube, provider.address, *flags))
-    autoscaler.run_loops(25)
+    autoscaler.run_loops(3)
+    # The loop that deletes the placeholders still holds the old minimum, and 1.31 asks for it once.
+    failed_at_first = autoscaler.failed_loops()
+    autoscaler.run_loops(22)
 
     kube.add_pod(objects.pod("app", nodeSelector={"role": "other"}))
     scheduled(kube, "app")
     assert (list(provider.instances("stuck")), provider.target("stuck")) == ([member_id(0)], 1)
-    assert autoscaler.failed_loops() == 0
+    assert autoscaler.failed_loops() == failed_at_first <= 1
 
 
 def test_untagged_empty_groups_wake_for_the_pods_that_fit_them(aws, kube, serve, keep):

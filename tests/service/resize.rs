@@ -163,6 +163,21 @@ async fn deleting_placeholders_leaves_room_for_launches_under_way() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_launch_that_lands_between_the_two_reads_is_counted_once() {
+    let service = Harness::of([group("web", 1, 0)]).await;
+    service.aws_steps("web", 1);
+    service.change_in_aws("web", |group| group.desired = 2);
+    service.sim.world().disturb("web", |group| group.failure = Some("no more".into()));
+    service.pass(3).await;
+    service.sim.faults().once(DESCRIBE_ACTIVITIES, Fault::DelayReply(seconds(2)));
+    let (result, ()) = tokio::join!(service.decrease("web", -1), async {
+        service.pass(1).await;
+        service.aws_steps("web", 1);
+    });
+    assert_eq!((result, service.in_aws("web").desired), (Ok(()), 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn deleting_placeholders_lowers_by_just_those() {
     let service = Harness::of([group("web", 4, 1)]).await;
     let placeholders = service.placeholders("web").await;
