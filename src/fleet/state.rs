@@ -54,7 +54,7 @@ pub struct GroupState {
     /// A shortfall that we find next began after this.
     whole_at: Timestamp,
     /// What we last asked for. A read can show it before AWS's answer comes, or if that is lost.
-    asked_for: Option<u32>,
+    asked_for: Option<Write>,
     others_writes: u64,
 }
 
@@ -125,7 +125,9 @@ impl GroupState {
         if !self.ledger.admit(&mut read, began.steady) {
             return Observed::Lagging;
         }
-        self.others_writes += u64::from(read.desired != self.group.desired && Some(read.desired) != self.asked_for);
+        let is_ours =
+            self.asked_for.as_ref().is_some_and(|write| write.desired().1 == read.desired && write.shows_in(&read));
+        self.others_writes += u64::from(read.desired != self.group.desired && !is_ours);
         if *self.group != read {
             self.ledger.note_changes(&self.group, &read);
             self.group = Arc::new(read);
@@ -156,7 +158,7 @@ impl GroupState {
     }
 
     pub fn will_write(&mut self, write: &Write) {
-        self.asked_for = Some(write.desired().1);
+        self.asked_for = Some(write.clone());
     }
 
     /// Notes a write that AWS accepted.
@@ -204,6 +206,14 @@ mod tests {
         group::Lifecycle,
         launch::Outcome,
     };
+
+    #[test]
+    fn a_lower_size_is_someone_elses_if_our_terminate_did_not_happen() {
+        let mut state = state(group(2, 2));
+        state.will_write(&Write::Terminate { instance: id(0), from: 2, to: 1 });
+        state.observe(group(1, 2), Moment::at(Timestamp::UNIX_EPOCH));
+        assert_eq!(state.others_writes(), 1);
+    }
 
     #[test]
     fn a_launch_counts_until_the_group_has_counted_its_instance() {

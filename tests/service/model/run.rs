@@ -11,9 +11,12 @@ use std::{
 };
 
 use asg_provider::testkit::{
-    fleet::group::{Group, Lifecycle},
+    fleet::{
+        group::{Group, Lifecycle},
+        ledger::UNCONFIRMED_FOR,
+    },
     scaler,
-    sim::{Sim, faults::Fault, world::Record},
+    sim::{SET_DESIRED, Sim, faults::Fault, world::Record},
 };
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
@@ -56,6 +59,7 @@ struct Run {
     meddled: BTreeMap<&'static str, Instant>,
     /// AWS has a reason of its own to terminate an instance of the plain group.
     scale_in_is_excused: bool,
+    a_resize_may_have_failed: bool,
 }
 
 pub async fn check(history: &History, defect: Option<Defect>) -> Verdict {
@@ -80,6 +84,7 @@ pub async fn check(history: &History, defect: Option<Defect>) -> Verdict {
         terminated: BTreeSet::new(),
         meddled: BTreeMap::new(),
         scale_in_is_excused: false,
+        a_resize_may_have_failed: false,
     };
     run.check_answers().await?;
     for step in &history.steps {
@@ -119,6 +124,7 @@ impl Run {
         let mut faults = self.service.sim.faults();
         if faults.queued() < MAX_QUEUED_FAULTS {
             faults.once(operation, fault);
+            self.a_resize_may_have_failed |= operation == SET_DESIRED && matches!(fault, Fault::Fail(_));
             if let Fault::Lag(time) | Fault::Stall(time) | Fault::DelayReply(time) = fault {
                 self.window += time;
             }
@@ -180,7 +186,10 @@ impl Run {
         let result = send(&self.service, rpc, &ids).await;
         let after = self.service.in_aws(group);
         let quiet_for = self.service.sim.world().current(group).unwrap().quiet_for();
-        if group != PLAIN || quiet_for <= began.elapsed() + self.window {
+        // Another writer who sets the very size that we failed to set cannot be told from us, and may get a restore.
+        let may_be_mistaken_for_us = self.a_resize_may_have_failed
+            && self.meddled.get(group).is_some_and(|at| began.saturating_duration_since(*at) < UNCONFIRMED_FOR);
+        if group != PLAIN || may_be_mistaken_for_us || quiet_for <= began.elapsed() + self.window {
             return Ok(());
         }
         match (rpc, result) {
