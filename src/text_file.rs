@@ -4,20 +4,18 @@ use std::path::Path;
 
 /// Any error names the file.
 pub fn parse<T>(path: &Path, parser: impl FnOnce(&str) -> Result<T, String>) -> Result<T, String> {
-    let text = std::fs::read(path).map_err(|error| error.to_string()).and_then(decode);
-    text.and_then(|text| parser(text.trim_start_matches('\u{feff}')))
-        .map_err(|cause| format!("{}: {cause}", path.display()))
+    let text = std::fs::read(path).map_err(|error| error.to_string()).and_then(|bytes| decode(&bytes));
+    text.and_then(|text| parser(&text)).map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
-/// Windows PowerShell writes UTF-16 when output is redirected.
-fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    let from_pair: fn([u8; 2]) -> u16 = match bytes.as_slice() {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).map_err(|error| format!("it is not UTF-8 text: {error}")),
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(from_pair).collect();
-    String::from_utf16(&units).map_err(|error| error.to_string())
+/// UTF-8, unless a byte order mark says otherwise: Windows PowerShell writes UTF-16 when output is redirected.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let good_lines = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
+        return Err(format!("it is not {} text: see line {}", encoding.name(), good_lines + 1));
+    }
+    Ok(text.into_owned())
 }
 
 #[cfg(test)]
@@ -35,5 +33,7 @@ mod tests {
             assert_eq!(read(bytes).unwrap(), "a");
         }
         assert!(read(b"caf\xe9").unwrap_err().starts_with(&format!("{}: it is not UTF-8", file.path().display())));
+        assert!(read(b"a\nb\xff\nc").unwrap_err().ends_with("see line 2"));
+        assert!(read(b"\xff\xfea\0b").unwrap_err().contains("it is not UTF-16LE text"));
     }
 }
