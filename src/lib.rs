@@ -15,6 +15,7 @@ mod sim;
 mod telemetry;
 mod template;
 mod text_file;
+mod user_data;
 
 pub use cli::run;
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use aws_sdk_ec2::types as ec2;
 
 use super::{count, requirements};
-use crate::fleet::{
-    bootstrap::Bootstrap,
-    hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Market, Nodegroup},
+use crate::{
+    fleet::hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Market, Nodegroup},
+    user_data,
 };
 
 pub fn instance_type(from: &ec2::InstanceTypeInfo) -> Option<InstanceType> {
@@ -92,7 +92,7 @@ pub fn launch_spec(from: &ec2::LaunchTemplateVersion) -> Option<LaunchSpec> {
         cpu_cores: data.cpu_options().and_then(|options| count(options.core_count)),
         threads_per_core: data.cpu_options().and_then(|options| count(options.threads_per_core)),
         efa_interfaces: efa_interfaces.count() as u32,
-        bootstrap: Bootstrap::from_user_data(data.user_data().unwrap_or_default()),
+        bootstrap: user_data::read(data.user_data().unwrap_or_default()),
     })
 }
 

@@ -10,7 +10,6 @@ use jiff::Timestamp;
 
 use super::{count, requirements};
 use crate::fleet::{
-    bootstrap::Bootstrap,
     group::{CapacityUnit, Group, Instance, LaunchSource, Lifecycle, MixedPolicy, Override},
     hardware::{LaunchSpec, Market},
     launch::{Launch, Outcome},
@@ -137,7 +136,7 @@ pub fn launch_configuration(from: &sdk::LaunchConfiguration) -> LaunchSpec {
         image: from.image_id.clone(),
         volumes: from.block_device_mappings().iter().filter_map(volume).collect(),
         market: if from.spot_price().is_some_and(|price| !price.is_empty()) { Market::Spot } else { Market::OnDemand },
-        bootstrap: Bootstrap::from_user_data(from.user_data().unwrap_or_default()),
+        bootstrap: crate::user_data::read(from.user_data().unwrap_or_default()),
         ..LaunchSpec::default()
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{bootstrap::Bootstrap, group::Tags, is_default};
+use super::{group::Tags, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -104,6 +104,21 @@ pub struct LaunchSpec {
     /// All that is kept of the user data.
     #[serde(skip_serializing_if = "is_default")]
     pub bootstrap: Bootstrap,
+}
+
+/// The kubelet's settings, as far as user data states them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Bootstrap {
+    #[serde(skip_serializing_if = "is_default")]
+    pub family: Family,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// As `key=value:Effect`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taints: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_pods: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! Groups, instances and the rules for resizing them. Pure: no I/O, and no
 //! tonic, kube or SDK type.
 
-pub mod bootstrap;
 pub mod cloud;
 pub mod discovery;
 pub mod finding;

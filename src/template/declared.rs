@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Labels, Resources, Source, Sourced, config::GroupConfig, options::Options, syntax, taint::Taint};
-use crate::fleet::{bootstrap::Bootstrap, finding::Finding, group::Tags, hardware::Nodegroup};
+use crate::fleet::{
+    finding::Finding,
+    group::Tags,
+    hardware::{Bootstrap, Nodegroup},
+};
 
 pub const TAG_PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
 pub const CAPACITY_TYPE_LABEL: &str = "eks.amazonaws.com/capacityType";

@@ -11,11 +11,10 @@ use super::{
 };
 use crate::{
     fleet::{
-        bootstrap::Bootstrap,
         examples,
         finding::Severity,
         group::Group,
-        hardware::{Family, Image, LaunchSpec, Market, Nodegroup},
+        hardware::{Bootstrap, Family, Image, LaunchSpec, Market, Nodegroup},
     },
     inventory::static_types,
 };
