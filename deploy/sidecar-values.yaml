@@ -78,8 +78,11 @@ extraArgs:
   balancing-ignore-label_node3: eks.amazonaws.com/sourceLaunchTemplateVersion
 
 # The autoscaler's cloud config, mounted from this annotation.
+# Its default timeout of 5s is too short for a large scale-down when AWS is slow.
 podAnnotations:
-  asg-provider/cloud-config: 'address: "unix:///run/asg-provider/provider.sock"'
+  asg-provider/cloud-config: |
+    address: "unix:///run/asg-provider/provider.sock"
+    grpc_timeout: 30s
 
 extraVolumes:
   - name: asg-provider-socket

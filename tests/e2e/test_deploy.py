@@ -17,6 +17,7 @@ EVERYTHING = (
     "extraArgs={--log-format=json}",
 )
 OVERLAY = REPO / "deploy/sidecar-values.yaml"
+RELEASED = REPO / "fixtures/released/ef90e08"
 
 
 def accept_cert_manager_objects(kube):
@@ -61,6 +62,13 @@ def test_the_chart_lints():
     )
 
 
+def test_both_deployments_give_the_autoscaler_30_seconds_a_call():
+    sidecar = yaml.safe_load(OVERLAY.read_text())["podAnnotations"]["asg-provider/cloud-config"]
+    assert yaml.safe_load(sidecar) == {"address": "unix:///run/asg-provider/provider.sock", "grpc_timeout": "30s"}
+    (client,) = (item for item in render_chart() if "cloud-config.yaml" in item.get("data", {}))
+    assert yaml.safe_load(client["data"]["cloud-config.yaml"])["grpc_timeout"] == "30s"
+
+
 def test_the_api_server_accepts_the_chart_and_the_binary_its_arguments(aws, kube, keep, tmp_path):
     accept_cert_manager_objects(kube)
     kube.kubectl("label", "namespace", "kube-system", "pod-security.kubernetes.io/warn=restricted")
@@ -78,8 +86,36 @@ def test_the_api_server_accepts_the_chart_and_the_binary_its_arguments(aws, kube
     assert start_as_rendered(container, aws, kube, keep, tmp_path).stop() == 0
 
 
-def test_the_binary_accepts_the_sidecars_arguments(aws, kube, keep, tmp_path_factory):
-    (container,) = yaml.safe_load(OVERLAY.read_text())["initContainers"]
+def test_every_released_value_of_the_chart_still_takes_effect():
+    path = RELEASED / "chart-values.yaml"
+    values = yaml.safe_load(path.read_text())
+    output = subprocess.check_output(["helm", "template", "provider", REPO / "deploy/chart", f"--values={path}"])
+    items = (item for item in yaml.safe_load_all(output) if item)
+    rendered = {item["kind"]: item for item in items if item["metadata"]["name"] == "provider"}
+    pod = rendered["Deployment"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+
+    assert container["image"] == "registry.example/provider:pinned"
+    assert pod["imagePullSecrets"] == values["image"]["pullSecrets"]
+    assert set(container["args"]) >= {
+        "--cluster-name=released",
+        "--nodes=0:5:extra",
+        "--watch-nodes=false",
+        "--initialize-nodes=true",
+        "--log-format=json",
+    }
+    for variable in ({"name": "AWS_REGION", "value": "eu-west-1"}, *values["extraEnv"]):
+        assert variable in container["env"]
+    assert container["resources"] == values["resources"]
+    for key in ("priorityClassName", "nodeSelector", "tolerations"):
+        assert pod[key] == values[key]
+    assert rendered["ServiceAccount"]["metadata"]["annotations"] == values["serviceAccount"]["annotations"]
+    assert yaml.safe_load(rendered["ConfigMap"]["data"]["config.yaml"]) == values["config"]
+
+
+@pytest.mark.parametrize("overlay", [OVERLAY, RELEASED / "sidecar-values.yaml"], ids=["current", "released"])
+def test_the_binary_accepts_the_sidecars_arguments(overlay, aws, kube, keep, tmp_path_factory):
+    (container,) = yaml.safe_load(overlay.read_text())["initContainers"]
     directory = tmp_path_factory.mktemp("pod")
     start_as_rendered(container, aws, kube, keep, directory)
     assert (directory / "asg-provider-socket/provider.sock").is_socket()

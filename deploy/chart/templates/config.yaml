@@ -17,3 +17,5 @@ data:
     cert: /etc/asg-provider/tls.crt
     key: /etc/asg-provider/tls.key
     cacert: /etc/asg-provider/ca.crt
+    # The default of 5s is too short for a large scale-down when AWS is slow.
+    grpc_timeout: 30s
