@@ -9,8 +9,9 @@ from harness import objects
 from harness.autoscaler import Autoscaler, Kubelets
 from harness.aws import TEMPLATE_TAG
 from harness.certificates import Authority
-from harness.process import REPO, eventually
+from harness.process import REPO, eventually, read_metrics
 from harness.provider import RUNNING, member_id, members, simulated
+from harness.slow_proxy import slow_proxy
 
 pytestmark = pytest.mark.skipif(not os.environ.get("CLUSTER_AUTOSCALER"), reason="CLUSTER_AUTOSCALER is not set")
 
@@ -72,6 +73,35 @@ def test_a_group_grows_from_zero_and_shrinks_among_100_unmanaged_nodes(
     assert (provider.log("WARN"), len(provider.log("wrote"))) == ([], 2)
     unmanaged = provider.metrics()['asg_provider_lookups_total{outcome="unmanaged"}']
     print(f"{autoscaler.loops()} loops, none failed; {unmanaged:.0f} lookups of unmanaged nodes")
+
+
+def test_30_idle_nodes_leave_one_group_with_no_failed_deletion_when_aws_is_slow(aws, kube, serve, keep):
+    aws.group("web", 30)
+    aws.group("busy", 1)
+    idle, busy = ([provider_id.rsplit("/", 1)[1] for provider_id in aws.provider_ids(name)] for name in aws.groups)
+    for number, provider_id in enumerate(aws.provider_ids("web") + aws.provider_ids("busy")):
+        kube.add_node(objects.node(f"node-{number}", provider_id))
+    kube.add_pod(objects.pod("app", nodeName="node-30"))
+    provider = serve(endpoint=keep(slow_proxy(aws.endpoint, 0.3)))
+    autoscaler = keep(Autoscaler(kube, provider.address, "--max-scale-down-parallelism=30", grpc_timeout="30s"))
+
+    def deleted():
+        metrics = read_metrics(f"http://{autoscaler.http}/metrics")
+        return sum(value for name, value in metrics.items() if "scaled_down_nodes_total" in name)
+
+    def failures():
+        return autoscaler.log("couldn't delete") + [event["message"] for event in kube.events("ScaleDownFailed")]
+
+    # LocalStack is not polled meanwhile: those calls would not take turns with the provider's.
+    eventually(lambda: failures() or deleted() >= 30, 120)
+    autoscaler.run_loops(3)
+    assert (failures(), deleted(), autoscaler.failed_loops()) == ([], 30, 0)
+
+    provider.stop()
+    reservations = aws.ec2.describe_instances(InstanceIds=idle + busy)["Reservations"]
+    states = {entry["InstanceId"]: entry["State"]["Name"] for each in reservations for entry in each["Instances"]}
+    assert states == dict.fromkeys(idle, "terminated") | dict.fromkeys(busy, "running")
+    assert (aws.desired("web"), aws.provider_ids("web"), aws.desired("busy")) == (0, [], 1)
 
 
 def test_a_group_out_of_capacity_hands_its_pod_on_within_two_loops(kube, serve, keep, tmp_path):
