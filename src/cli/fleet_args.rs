@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     aws::{Aws, cloud_config::CloudConfig},
-    cluster::Connection,
+    cluster::{self, Connection},
     fleet::{
         cloud::{AutoScaling, Describe},
         discovery::{Discovery, NamedGroup, TagRule},
@@ -200,7 +200,8 @@ impl QueryArgs {
 
     pub async fn add_learned_sizes(&self, inventory: &Inventory) -> anyhow::Result<()> {
         if self.cluster.watch_nodes {
-            self.cluster.connect().await?.load_sizes(inventory).await.map_err(anyhow::Error::msg)?;
+            let connection = self.cluster.connect().await?;
+            cluster::load_sizes(&connection, inventory).await.map_err(anyhow::Error::msg)?;
         }
         Ok(())
     }

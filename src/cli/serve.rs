@@ -15,7 +15,7 @@ use super::{
     service::{self, Service},
 };
 use crate::{
-    cluster::{self, Cluster},
+    cluster,
     grpc::{
         address::{self, Address},
         tls::{Tls, TlsFiles},
@@ -127,9 +127,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     info!(listen, http_listen, region, version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "listening");
 
     if let Some(connection) = connection {
-        let initialize = args.fleet.taint_to_remove().filter(|_| initializes);
-        let settings = cluster::Settings { initialize, sync_labels: args.sync_labels, dry_run: args.dry_run };
-        tokio::spawn(Cluster::new(connection, settings, Arc::clone(&inventory), Arc::clone(&metrics)).run());
+        let settings = cluster::Settings {
+            startup_taint: args.fleet.taint_to_remove(),
+            initialize: initializes,
+            sync_labels: args.sync_labels,
+            dry_run: args.dry_run,
+        };
+        tokio::spawn(cluster::run(Arc::new(connection), settings, Arc::clone(&inventory), Arc::clone(&metrics)));
     }
     tokio::spawn(async move { http::serve(probes, inventory, &metrics).await });
 

@@ -1,159 +1,195 @@
-//! Gives a Node its group's labels and takes its start-up taint away, in one patch.
+//! Decides when each Node is handed to the labeller, and when to stop trying.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
-use serde_json::json;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
 use super::{
-    ApiFailure, CONFLICT, Cluster, NOT_FOUND, call,
-    node::Node,
-    patch::{self, ANNOTATION, Basis, Change, Wanted},
-    store::{Tracked, Work},
+    api::{ApiFailure, ApiResult},
+    events::{Draft, EventPoster, Object},
+    labeller::{Done, Labeller},
+    store::{KnownNode, Store},
 };
-use crate::inventory::view::GroupView;
+use crate::telemetry::metrics::Metrics;
 
 const RETRIES: usize = 5;
-/// A new Node has many writers, so a conflict is tried again at once, this often, before it counts as a failure.
-const CONFLICTS_PER_TRY: usize = 8;
 
-enum Done {
-    Patched,
-    NothingToDo,
-    Gone,
+pub struct Initializer {
+    labeller: Labeller,
+    store: Arc<Store>,
+    poster: Arc<EventPoster>,
+    metrics: Arc<Metrics>,
+    dry_run: bool,
+    /// By name, and only for the Nodes of which there is something to remember.
+    cases: Mutex<BTreeMap<Arc<str>, Case>>,
+    wants_a_look: Notify,
 }
 
-impl Cluster {
-    pub(super) fn start_work_if_needed(self: &Arc<Self>, name: &str, known: &mut Tracked) {
-        let facts = &known.facts;
-        if !matches!(known.work, Work::Idle) || !(facts.has_startup_taint || self.settings.sync_labels) {
-            return;
+struct Case {
+    uid: Arc<str>,
+    work: Work,
+    /// We have logged that we gave up on the Node, or what a dry run would do to it.
+    reported: bool,
+}
+
+/// `Idle` becomes `Running` when the Node needs a patch, and that ends in `Done` or `GivenUp`.
+/// Those two rest until the Node has another version than theirs, the watch recovers, or the next resync.
+enum Work {
+    Idle,
+    /// Dropping the job cancels it.
+    Running {
+        _job: AbortOnDropHandle<()>,
+    },
+    /// Waiting for the watch to show the result.
+    Done {
+        version: Box<str>,
+    },
+    GivenUp {
+        version: Box<str>,
+    },
+}
+
+pub struct Backlog {
+    pub running: usize,
+    pub given_up: usize,
+}
+
+impl Initializer {
+    pub fn new(
+        labeller: Labeller,
+        store: Arc<Store>,
+        poster: Arc<EventPoster>,
+        metrics: Arc<Metrics>,
+        dry_run: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            labeller,
+            store,
+            poster,
+            metrics,
+            dry_run,
+            cases: Mutex::default(),
+            wants_a_look: Notify::new(),
+        })
+    }
+
+    /// Starts work on the Node, if it needs any and is not resting.
+    pub fn look_at(self: &Arc<Self>, node: &Arc<KnownNode>) {
+        let mut cases = self.cases.lock();
+        // A new Node under an old name inherits nothing.
+        let earlier = cases.remove(&node.name).filter(|case| case.uid == node.facts.uid);
+        let mut case =
+            earlier.unwrap_or_else(|| Case { uid: Arc::clone(&node.facts.uid), work: Work::Idle, reported: false });
+        if case.work.rests_at().is_some_and(|version| version != &*node.version) {
+            case.work = Work::Idle;
         }
         // In a dry run the Node never changes, so each look would find the same work.
-        if self.settings.dry_run && known.reported {
-            return;
+        let is_rehearsed = self.dry_run && case.reported;
+        if case.work.is_idle() && !is_rehearsed && self.labeller.has_work_on(&node.facts) {
+            let job = tokio::spawn(Arc::clone(self).work_on(Arc::clone(node)));
+            case.work = Work::Running { _job: AbortOnDropHandle::new(job) };
         }
-        let Some(view) = self.group_to_label_for(facts.instance.as_deref()) else { return };
-        if facts.has_startup_taint || self.plan(&view, &facts.labels(), facts.annotation.as_deref(), false).is_some() {
-            let job = tokio::spawn(Arc::clone(self).work_on(name.to_owned(), facts.uid.to_string()));
-            known.work = Work::Running { _job: AbortOnDropHandle::new(job), changed: false };
+        if case.reported || !case.work.is_idle() {
+            cases.insert(Arc::clone(&node.name), case);
         }
     }
 
-    /// None too until the group's labels have first been worked out.
-    fn group_to_label_for(&self, instance: Option<&str>) -> Option<Arc<GroupView>> {
-        self.inventory
-            .group_of_instance(instance?)
-            .filter(|view| view.may_initialize && !view.group.owned_by_cluster_api())
+    /// Also cancels the work on that Node.
+    pub fn forget(&self, name: &str) {
+        self.cases.lock().remove(name);
     }
 
-    fn plan(
-        &self,
-        view: &GroupView,
-        labels: &BTreeMap<String, String>,
-        annotation: Option<&str>,
-        initializing: bool,
-    ) -> Option<Change> {
-        let read = view.labels_read;
-        let basis = Basis {
-            tags_read: read.map(|read| read.tags),
-            eks_read: read.and_then(|read| read.eks),
-            config: self.config_fingerprint.clone(),
-            config_read: Some(self.started),
-        };
-        let may_sync = self.settings.sync_labels && read.is_some() && self.inventory.freshness.check().is_ok();
-        patch::plan(
-            labels,
-            annotation,
-            Wanted { labels: &view.description.built.node_labels, basis, may_sync },
-            initializing,
-        )
+    /// Forgets the Nodes that the store no longer has.
+    pub fn forget_absent(&self) {
+        self.cases.lock().retain(|name, _| self.store.get(name).is_some());
     }
 
-    async fn work_on(self: Arc<Self>, name: String, uid: String) {
+    pub fn wake_resting(&self) {
+        for case in self.cases.lock().values_mut().filter(|case| case.work.rests_at().is_some()) {
+            case.work = Work::Idle;
+        }
+        self.wants_a_look.notify_one();
+    }
+
+    /// Waits until work has ended or a rest is over, so that Nodes should be looked at again. For one waiter.
+    pub async fn wants_a_look(&self) {
+        self.wants_a_look.notified().await;
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        let cases = self.cases.lock();
+        Backlog {
+            running: cases.values().filter(|case| matches!(case.work, Work::Running { .. })).count(),
+            given_up: cases.values().filter(|case| matches!(case.work, Work::GivenUp { .. })).count(),
+        }
+    }
+
+    async fn work_on(self: Arc<Self>, node: Arc<KnownNode>) {
         let backoff =
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(RETRIES).with_jitter();
-        let result = (|| self.try_once(&name)).retry(backoff).await;
-        let outcome = match &result {
-            Ok(Done::Patched) => "patched",
+        let result = (|| self.labeller.try_once(&node.name)).retry(backoff).await;
+        self.close(&node, &result);
+        let outcome = match result {
+            Ok(Done::Patched | Done::WouldPatch) => "patched",
             Ok(Done::NothingToDo) => "unchanged",
             Ok(Done::Gone) => "gone",
-            Err(failure) => {
-                let cause = format!("the Node could not be labelled in {} tries: {failure}", RETRIES + 1);
-                // Once a Node: a lasting fault would otherwise be logged at every resync.
-                if self
-                    .store
-                    .lock()
-                    .nodes
-                    .get_mut(name.as_str())
-                    .is_some_and(|known| !std::mem::replace(&mut known.reported, true))
-                {
-                    warn!(node = name, "{cause}");
-                    self.events.about_node(&name, &uid, "InitializationFailed", cause);
-                }
-                "gave_up"
-            }
+            Err(_) => "gave_up",
         };
-        debug!(node = name, outcome, "done with the Node");
+        debug!(node = &*node.name, outcome, "done with the Node");
         self.metrics.node_patches.get_or_create(&[("outcome", outcome)]).inc();
-
-        if let Some(known) = self.store.lock().nodes.get_mut(name.as_str()) {
-            known.reported |= self.settings.dry_run && matches!(result, Ok(Done::Patched));
-            // A change during failing tries is no reason for more of them: the last try saw it.
-            let changed = result.is_ok() && matches!(known.work, Work::Running { changed: true, .. });
-            known.work = match (changed, &result) {
-                (true, _) => Work::Idle,
-                (false, Ok(_)) => Work::Done,
-                (false, Err(_)) => Work::GivenUp,
-            };
-        }
-        self.nodes_changed.notify_one();
+        self.wants_a_look.notify_one();
     }
 
-    async fn try_once(&self, name: &str) -> Result<Done, ApiFailure> {
-        let _place = self.patch_places.acquire().await;
-        let mut conflicts = 0;
-        loop {
-            match self.read_and_patch(name).await {
-                Err(failure) if failure.code == NOT_FOUND => return Ok(Done::Gone),
-                Err(failure) if failure.code == CONFLICT && conflicts < CONFLICTS_PER_TRY => conflicts += 1,
-                other => return other,
+    /// `node` is as it was when the work began.
+    fn close(&self, node: &KnownNode, result: &ApiResult<Done>) {
+        let Some(latest) = self.store.get(&node.name) else { return };
+        let mut cases = self.cases.lock();
+        let Some(case) = cases.get_mut(&node.name).filter(|case| case.uid == node.facts.uid) else { return };
+        match result {
+            Ok(done) => {
+                case.reported |= *done == Done::WouldPatch;
+                // If the Node has changed meanwhile, the next look ends this rest.
+                case.work = Work::Done { version: node.version.clone() };
+            }
+            Err(failure) => {
+                // Once a Node: a lasting fault would otherwise be logged at every resync.
+                if !case.reported {
+                    case.reported = true;
+                    self.report_giving_up(node, failure);
+                }
+                // A change during failing tries is no reason for more of them: the last try saw it.
+                case.work = Work::GivenUp { version: latest.version.clone() };
             }
         }
     }
 
-    async fn read_and_patch(&self, name: &str) -> Result<Done, ApiFailure> {
-        let api: Api<Node> = Api::all(self.connection.client.clone());
-        let node = call(api.get(name)).await?;
-        let Some(view) = self.group_to_label_for(node.instance_id()) else { return Ok(Done::NothingToDo) };
-        let taint = self.settings.initialize.as_deref().filter(|key| node.has_taint(key));
-        let annotation = node.annotations().get(ANNOTATION).map(String::as_str);
-        let Some(change) = self.plan(&view, node.labels(), annotation, taint.is_some()) else {
-            return Ok(Done::NothingToDo);
-        };
+    fn report_giving_up(&self, node: &KnownNode, failure: &ApiFailure) {
+        let cause = format!("the Node could not be labelled in {} tries: {failure}", RETRIES + 1);
+        warn!(node = &*node.name, "{cause}");
+        self.poster.submit(Draft {
+            object: Object::Node(node.name.to_string()),
+            reason: "InitializationFailed",
+            identity: node.facts.uid.to_string(),
+            message: cause,
+            is_warning: true,
+        });
+    }
+}
 
-        // With a resource version, the API server refuses the patch if anyone has written since our read.
-        let mut patch = json!({"metadata": {
-            "resourceVersion": node.resource_version(),
-            "labels": change.labels,
-            "annotations": {ANNOTATION: json!(change.record).to_string()},
-        }});
-        if let Some(key) = taint {
-            patch["spec"] =
-                json!({"taints": node.spec.taints.iter().filter(|other| other.key != key).collect::<Vec<_>>()});
+impl Work {
+    fn is_idle(&self) -> bool {
+        matches!(self, Self::Idle)
+    }
+
+    /// The version of the Node, if it is resting.
+    fn rests_at(&self) -> Option<&str> {
+        match self {
+            Self::Done { version } | Self::GivenUp { version } => Some(version),
+            Self::Idle | Self::Running { .. } => None,
         }
-        if !self.settings.dry_run {
-            let params = PatchParams { field_manager: Some("asg-provider".into()), ..PatchParams::default() };
-            call(api.patch(name, &params, &Patch::Merge(&patch))).await?;
-        }
-        let message = if self.settings.dry_run { "dry run: would patch the Node" } else { "patched the Node" };
-        info!(node = name, group = view.name(), labels = %json!(change.labels), removed_taint = taint, "{message}");
-        Ok(Done::Patched)
     }
 }

@@ -1,134 +1,77 @@
 //! The Kubernetes side, with `--watch-nodes`. The only room with kube types.
+//!
+//! ```text
+//! NodeWatch ──> Store ──> Survey ─┬─> Shield
+//!     │                           ├─> Learner ──> StoredSizes
+//!     └───────────────────────────┴─> Initializer ─┬─> Labeller
+//!                                                  └─> EventPoster <── Announcer
+//! ```
+//!
+//! Each owner keeps its own state, and reaches the cluster only through [`ApiServer`].
 
+mod announcer;
+mod api;
+mod connection;
 mod events;
 mod initializer;
-mod learning;
+mod labeller;
+mod learner;
 mod node;
 mod patch;
-mod sizes_config_map;
+mod shield;
 mod store;
+mod stored_sizes;
+mod survey;
 mod watch;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use jiff::Timestamp;
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+use tokio::sync::Notify;
+
+use self::{
+    announcer::Announcer, api::ApiServer, events::EventPoster, initializer::Initializer, labeller::Labeller,
+    learner::Learner, shield::Shield, store::Store, stored_sizes::StoredSizes, survey::Survey, watch::NodeWatch,
 };
-use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
-
-use self::{events::Events, store::Store};
-use crate::{fleet::finding::Finding, inventory::Inventory, telemetry::metrics::Metrics, template::learned::Learned};
-
-const CALL_DEADLINE: Duration = Duration::from_secs(10);
-const CONCURRENT_PATCHES: usize = 16;
+pub use self::{connection::Connection, stored_sizes::load_sizes};
+use crate::{inventory::Inventory, telemetry::metrics::Metrics};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// The key of the taint to remove, if Nodes are to be initialized.
-    pub initialize: Option<String>,
+    /// The key of our start-up taint.
+    pub startup_taint: Option<String>,
+    /// Whether to label new Nodes and remove that taint.
+    pub initialize: bool,
     pub sync_labels: bool,
     pub dry_run: bool,
 }
 
-pub struct Connection {
-    client: Client,
-    namespace: String,
-}
+/// Never returns.
+pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Arc<Inventory>, metrics: Arc<Metrics>) {
+    let Settings { startup_taint, initialize, sync_labels, dry_run } = settings;
+    let store = Arc::new(Store::new(startup_taint.clone(), sync_labels));
+    let poster = Arc::new(EventPoster::new(Arc::clone(&api), Arc::clone(&inventory), dry_run));
+    let labelling = labeller::Settings { taint_to_remove: startup_taint.filter(|_| initialize), sync_labels, dry_run };
+    let labeller = Labeller::new(labelling, Arc::clone(&api), Arc::clone(&inventory));
+    let initializer =
+        Initializer::new(labeller, Arc::clone(&store), Arc::clone(&poster), Arc::clone(&metrics), dry_run);
+    let learned_more = Arc::new(Notify::new());
 
-pub struct Cluster {
-    connection: Connection,
-    settings: Settings,
-    inventory: Arc<Inventory>,
-    metrics: Arc<Metrics>,
-    store: Mutex<Store>,
-    nodes_changed: Notify,
-    patch_places: Semaphore,
-    events: Events,
-    learned: Mutex<Learned>,
-    learned_more: Notify,
-    started: Timestamp,
-    config_fingerprint: String,
-}
-
-impl Connection {
-    /// Reads the configuration only: an API server that is down is no error here.
-    pub async fn open(kubeconfig: Option<&Path>, namespace: Option<String>) -> Result<Self, String> {
-        let mut config = match kubeconfig {
-            None => Config::incluster()
-                .map_err(|error| format!("not in a cluster, and no --kubeconfig was given: {error}"))?,
-            Some(path) => {
-                let blame = |error| format!("--kubeconfig: {}: {}", path.display(), first_line(&error));
-                let file = Kubeconfig::read_from(path).map_err(blame)?;
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(blame)?
-            }
-        };
-        // Our own retries are bounded and counted.
-        config.default_retry = false;
-        let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
-        let client =
-            Client::try_from(config).map_err(|error| format!("the Kubernetes client cannot be set up: {error}"))?;
-        Ok(Self { client, namespace })
-    }
-}
-
-/// A YAML error goes on to quote the file, which holds credentials.
-fn first_line(error: &kube::config::KubeconfigError) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
-}
-
-impl Cluster {
-    pub fn new(
-        connection: Connection,
-        settings: Settings,
-        inventory: Arc<Inventory>,
-        metrics: Arc<Metrics>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            connection,
-            settings,
-            metrics,
-            store: Mutex::default(),
-            nodes_changed: Notify::new(),
-            patch_places: Semaphore::new(CONCURRENT_PATCHES),
-            events: Events::default(),
-            learned: Mutex::default(),
-            learned_more: Notify::new(),
-            started: Timestamp::now(),
-            config_fingerprint: inventory.settings.templates.config.labels_fingerprint(),
-            inventory,
-        })
-    }
-
-    /// Never returns.
-    pub async fn run(self: Arc<Self>) {
-        tokio::join!(self.watch_nodes(), self.keep_surveying(), self.keep_sizes_stored(), self.keep_posting_events());
-    }
-
-    fn report(&self, topic: &'static str, code: &'static str, failure: Option<String>) {
-        let fix = "check the API server and the RBAC rules; no restart is needed";
-        self.inventory.notices.set(None, topic, failure.map(|cause| Finding::warning(code, cause, fix)));
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-struct ApiFailure {
-    /// The HTTP status, if the API server answered.
-    code: Option<u16>,
-    message: String,
-}
-
-const NOT_FOUND: Option<u16> = Some(404);
-const CONFLICT: Option<u16> = Some(409);
-
-async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiFailure> {
-    match tokio::time::timeout(CALL_DEADLINE, Box::pin(request)).await {
-        Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => Err(ApiFailure { code: Some(status.code), message: status.message }),
-        Ok(Err(other)) => Err(ApiFailure { code: None, message: other.to_string() }),
-        Err(_) => Err(ApiFailure { code: None, message: "the API server did not answer in time".into() }),
-    }
+    let watch = NodeWatch {
+        api: Arc::clone(&api),
+        store: Arc::clone(&store),
+        initializer: Arc::clone(&initializer),
+        inventory: Arc::clone(&inventory),
+    };
+    let survey = Survey {
+        store,
+        initializer,
+        shield: Shield { inventory: Arc::clone(&inventory) },
+        learner: Learner::new(Arc::clone(&inventory), Arc::clone(&learned_more)),
+        group_changes: inventory.changes(),
+        metrics,
+    };
+    let sizes = StoredSizes { api, inventory: Arc::clone(&inventory), learned_more, dry_run };
+    let announcer = Announcer { inventory, poster: Arc::clone(&poster) };
+    // One task, so the store never changes while the initializer looks it over.
+    tokio::join!(watch.run(), survey.run(), sizes.run(), announcer.run(), poster.run());
 }

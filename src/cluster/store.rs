@@ -1,11 +1,12 @@
-//! All that we hold for each Node, in one map, so that a deleted Node leaves nothing behind.
+//! The cluster's Nodes, cut down to the few facts that we use.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::ResourceExt;
-use tokio_util::task::AbortOnDropHandle;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-use super::{Settings, node::Node, patch::ANNOTATION};
+use super::{node::Node, patch::ANNOTATION};
 use crate::{
     fleet::group::InstanceId,
     template::{
@@ -15,42 +16,36 @@ use crate::{
     },
 };
 
-#[derive(Default)]
 pub struct Store {
-    pub nodes: BTreeMap<Box<str>, Box<Tracked>>,
+    startup_taint: Option<String>,
+    keeps_labels: bool,
+    contents: Mutex<Contents>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Contents {
+    nodes: BTreeMap<Arc<str>, Listed>,
     /// Counts the lists. A Node that the latest one lacks was deleted while the watch was down.
     listing: u64,
 }
 
-pub struct Tracked {
-    pub facts: Facts,
-    pub work: Work,
-    /// The launch template version that this Node has taught us about.
-    pub taught: Option<Box<str>>,
-    /// We have logged that we gave up on it, or what a dry run would do to it.
-    pub reported: bool,
-    resource_version: Box<str>,
+struct Listed {
+    node: Arc<KnownNode>,
     listing: u64,
 }
 
-#[derive(Default)]
-pub enum Work {
-    #[default]
-    Idle,
-    /// Dropping the job cancels it. `changed` says that the Node has changed since it began.
-    Running {
-        _job: AbortOnDropHandle<()>,
-        changed: bool,
-    },
-    /// Waiting for the watch to show the result. Like the next, it is left
-    /// alone until the Node changes, or the next resync.
-    Done,
-    GivenUp,
+/// A Node as the watch last showed it.
+pub struct KnownNode {
+    pub name: Arc<str>,
+    /// Its resource version, which also moves when none of the facts do.
+    pub version: Box<str>,
+    pub facts: Facts,
 }
 
 #[derive(PartialEq)]
 pub struct Facts {
-    pub uid: Box<str>,
+    pub uid: Arc<str>,
     pub instance: Option<InstanceId>,
     pub hinted_instance: Option<InstanceId>,
     pub ready: bool,
@@ -64,15 +59,15 @@ pub struct Facts {
 }
 
 impl Facts {
-    fn of(node: &Node, settings: &Settings) -> Self {
+    fn of(node: &Node, startup_taint: Option<&str>, keeps_labels: bool) -> Self {
         let sizes = [&node.status.capacity, &node.status.allocatable];
-        let synced = Some(node).filter(|node| settings.sync_labels && node.instance_id().is_some());
+        let synced = Some(node).filter(|node| keeps_labels && node.instance_id().is_some());
         Self {
             uid: node.uid().unwrap_or_default().into(),
             instance: node.instance_id().map(Into::into),
             hinted_instance: node.hinted_instance_id().map(Into::into),
             ready: node.is_ready(),
-            has_startup_taint: settings.initialize.as_deref().is_some_and(|key| node.has_taint(key)),
+            has_startup_taint: startup_taint.is_some_and(|key| node.has_taint(key)),
             has_capacity_type: node.labels().contains_key(CAPACITY_TYPE_LABEL),
             sizes: sizes.map(|all| {
                 let pairs =
@@ -103,44 +98,61 @@ impl Facts {
 }
 
 impl Store {
-    /// Returns whether anything that we keep has changed.
-    pub fn apply(&mut self, node: &Node, settings: &Settings) -> bool {
-        let (name, facts, listing) = (node.name_any(), Facts::of(node, settings), self.listing);
-        let resource_version: Box<str> = node.resource_version().unwrap_or_default().into();
-        let Some(known) = self.nodes.get_mut(name.as_str()).filter(|known| known.facts.uid == facts.uid) else {
-            self.nodes.insert(
-                name.into(),
-                Box::new(Tracked { facts, work: Work::Idle, taught: None, reported: false, resource_version, listing }),
-            );
-            return true;
-        };
-        if known.resource_version != resource_version {
-            match &mut known.work {
-                Work::Running { changed, .. } => *changed = true,
-                other => *other = Work::Idle,
-            }
+    pub fn new(startup_taint: Option<String>, keeps_labels: bool) -> Self {
+        Self { startup_taint, keeps_labels, contents: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<KnownNode>> {
+        self.contents.lock().nodes.get(name).map(|listed| Arc::clone(&listed.node))
+    }
+
+    pub fn all(&self) -> Vec<Arc<KnownNode>> {
+        self.contents.lock().nodes.values().map(|listed| Arc::clone(&listed.node)).collect()
+    }
+
+    /// Waits until a Node has come or gone, or its facts have changed. For one waiter.
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    pub fn apply(&self, node: &Node) -> Arc<KnownNode> {
+        let known = Arc::new(KnownNode {
+            name: node.name_any().into(),
+            version: node.resource_version().unwrap_or_default().into(),
+            facts: Facts::of(node, self.startup_taint.as_deref(), self.keeps_labels),
+        });
+        let mut contents = self.contents.lock();
+        let listed = Listed { node: Arc::clone(&known), listing: contents.listing };
+        // Inserting alone would keep the old key, and so a second copy of the name.
+        let before = contents.nodes.remove(&known.name);
+        contents.nodes.insert(Arc::clone(&known.name), listed);
+        if before.is_none_or(|before| before.node.facts != known.facts) {
+            self.changed.notify_one();
         }
-        (known.resource_version, known.listing) = (resource_version, listing);
-        std::mem::replace(&mut known.facts, facts) != known.facts
+        known
     }
 
-    pub fn begin_listing(&mut self) {
-        self.listing += 1;
+    pub fn remove(&self, name: &str) {
+        self.contents.lock().nodes.remove(name);
+        self.changed.notify_one();
     }
 
-    pub fn end_listing(&mut self) {
-        self.nodes.retain(|_, known| known.listing == self.listing);
+    pub fn begin_listing(&self) {
+        self.contents.lock().listing += 1;
     }
 
-    pub fn wake_resting(&mut self) {
-        for known in self.nodes.values_mut().filter(|known| matches!(known.work, Work::Done | Work::GivenUp)) {
-            known.work = Work::Idle;
-        }
+    pub fn end_listing(&self) {
+        let mut contents = self.contents.lock();
+        let latest = contents.listing;
+        contents.nodes.retain(|_, listed| listed.listing == latest);
+        self.changed.notify_one();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
 
     fn node(name: &str, uid: &str, version: &str) -> Node {
@@ -148,34 +160,28 @@ mod tests {
             .unwrap()
     }
 
-    #[tokio::test]
-    async fn a_node_deleted_while_the_watch_was_down_goes_with_its_job() {
-        let (mut store, settings) = (Store::default(), Settings::default());
-        store.apply(&node("stays", "1", "1"), &settings);
-        store.apply(&node("goes", "2", "1"), &settings);
-        let (alive, ended) = tokio::sync::oneshot::channel::<()>();
-        let job = tokio::spawn(async move {
-            std::future::pending::<()>().await;
-            drop(alive);
-        });
-        store.nodes.get_mut("goes").unwrap().work = Work::Running { _job: AbortOnDropHandle::new(job), changed: false };
+    #[test]
+    fn a_node_that_a_whole_list_lacks_is_dropped() {
+        let store = Store::new(None, false);
+        store.apply(&node("stays", "1", "1"));
+        store.apply(&node("goes", "2", "1"));
 
         store.begin_listing();
-        store.apply(&node("stays", "1", "1"), &settings);
-        assert_eq!(store.nodes.len(), 2, "a half-done list removes nothing");
+        store.apply(&node("stays", "1", "1"));
+        assert_eq!(store.all().len(), 2, "a half-done list removes nothing");
         store.end_listing();
-        assert_eq!(store.nodes.keys().map(|name| &**name).collect::<Vec<_>>(), ["stays"]);
-        assert!(ended.await.is_err());
+        assert_eq!(store.all().iter().map(|node| &*node.name).collect::<Vec<_>>(), ["stays"]);
     }
 
     #[test]
-    fn a_resting_node_is_tried_again_only_when_it_changes() {
-        let (mut store, settings) = (Store::default(), Settings::default());
-        store.apply(&node("a", "1", "1"), &settings);
-        store.nodes.get_mut("a").unwrap().work = Work::GivenUp;
-        store.apply(&node("a", "1", "1"), &settings);
-        assert!(matches!(store.nodes["a"].work, Work::GivenUp));
-        store.apply(&node("a", "1", "2"), &settings);
-        assert!(matches!(store.nodes["a"].work, Work::Idle));
+    fn a_heartbeat_wakes_nobody() {
+        let store = Store::new(None, false);
+        let wakes = |uid, version| {
+            store.apply(&node("a", uid, version));
+            store.changed().now_or_never().is_some()
+        };
+        assert!(wakes("1", "1"));
+        assert!(!wakes("1", "2"));
+        assert!(wakes("another", "3"));
     }
 }

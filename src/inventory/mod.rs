@@ -190,10 +190,20 @@ impl Inventory {
         }
     }
 
-    pub async fn set_learned(&self, learned: Learned) {
-        if **self.learned.load() != learned {
-            self.learned.store(Arc::new(learned));
-            self.rebuild_templates().await;
+    pub fn learned(&self) -> Arc<Learned> {
+        self.learned.load_full()
+    }
+
+    /// Returns whether anything changed, and then the templates have been rebuilt.
+    pub async fn update_learned(&self, change: impl FnOnce(&mut Learned)) -> bool {
+        let before = self.learned();
+        let mut after = Learned::clone(&before);
+        change(&mut after);
+        if after == *before {
+            return false;
         }
+        self.learned.store(Arc::new(after));
+        self.rebuild_templates().await;
+        true
     }
 }

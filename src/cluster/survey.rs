@@ -1,0 +1,58 @@
+//! Has the Nodes looked over whenever they or the groups change, at a bounded pace.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, interval_at, sleep},
+};
+
+use super::{initializer::Initializer, learner::Learner, shield::Shield, store::Store};
+use crate::telemetry::metrics::Metrics;
+
+const AT_MOST_EVERY: Duration = Duration::from_millis(250);
+const RESYNC_EVERY: Duration = Duration::from_mins(5);
+
+pub struct Survey {
+    pub store: Arc<Store>,
+    pub initializer: Arc<Initializer>,
+    pub shield: Shield,
+    pub learner: Learner,
+    pub group_changes: watch::Receiver<()>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Survey {
+    pub async fn run(mut self) {
+        let mut resyncs = interval_at(Instant::now() + RESYNC_EVERY, RESYNC_EVERY);
+        loop {
+            tokio::select! {
+                _ = self.group_changes.changed() => {}
+                () = self.store.changed() => {}
+                () = self.initializer.wants_a_look() => {}
+                _ = resyncs.tick() => self.initializer.wake_resting(),
+            }
+            self.look_over().await;
+            sleep(AT_MOST_EVERY).await;
+        }
+    }
+
+    async fn look_over(&mut self) {
+        let nodes = self.store.all();
+        for node in &nodes {
+            self.initializer.look_at(node);
+        }
+        self.shield.update(&nodes);
+        self.learner.learn_from(&nodes).await;
+
+        let backlog = self.initializer.backlog();
+        for (structure, size) in [
+            ("nodes", nodes.len()),
+            ("queue", backlog.running),
+            ("given_up", backlog.given_up),
+            ("unidentified", self.shield.count()),
+        ] {
+            self.metrics.tracked.get_or_create(&[("structure", structure)]).set(size as i64);
+        }
+    }
+}
