@@ -1,25 +1,29 @@
 //! Follows the cluster's Nodes into the store, and says when it cannot.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{
     ResourceExt,
-    runtime::watcher::{self, Event},
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
 };
 use tokio::time::sleep;
 
 use super::{
     announcer::code,
-    api::{ApiServer, api_failing},
+    api::{ApiServer, Watched, api_failing},
     initializer::Initializer,
     node::Node,
     store::Store,
 };
 use crate::inventory::Inventory;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// The API server no longer has the changes since our last one.
+const EXPIRED: u16 = 410;
+const RELIST_AFTER: Duration = Duration::from_millis(250);
 
 pub struct NodeWatch {
     pub api: Arc<dyn ApiServer>,
@@ -31,28 +35,41 @@ pub struct NodeWatch {
 
 impl NodeWatch {
     pub async fn run(self) {
-        let mut events = self.api.watch_nodes();
-        let mut pause: Option<Duration> = None;
+        let mut events =
+            pin!(self.api.watch_nodes().filter_map(|event| self.absorb_relisting(event)).default_backoff());
+        let mut is_failing = false;
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
-                    // A list that is about to fail begins with Init too.
-                    if !matches!(event, Event::Init) && pause.is_some() {
-                        pause = None;
+                    if is_failing {
+                        is_failing = false;
                         self.report(None);
                         self.initializer.wake_resting();
                     }
                     self.take_in(event);
                 }
-                // The watcher lists again by itself.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => sleep(FIRST_PAUSE).await,
                 Err(error) => {
+                    is_failing = true;
                     self.report(Some(&error));
-                    let next = pause.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last * 2));
-                    pause = Some(next);
-                    sleep(next).await;
                 }
             }
+        }
+    }
+
+    /// Keeps from the back-off the two events that are neither success nor failure.
+    async fn absorb_relisting(&self, event: Watched) -> Option<Watched> {
+        match event {
+            // A list that is about to fail begins with Init too, which would reset the back-off at every try.
+            Ok(Event::Init) => {
+                self.take_in(Event::Init);
+                None
+            }
+            // The watcher lists again by itself. An outage often ends so, and has been waited out already.
+            Err(watcher::Error::WatchError(status)) if status.code == EXPIRED => {
+                sleep(RELIST_AFTER).await;
+                None
+            }
+            other => Some(other),
         }
     }
 
