@@ -37,7 +37,7 @@ use crate::{inventory::Inventory, telemetry::metrics::Metrics};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// The key of our start-up taint.
+    /// The key of our start-up taint. A Node that has it is not shielded, whoever is to remove it.
     pub startup_taint: Option<String>,
     /// Whether to label new Nodes and remove that taint.
     pub initialize: bool,

@@ -64,6 +64,11 @@ impl Node {
         self.spec.taints.iter().any(|taint| taint.key == key)
     }
 
+    /// Whether it has that taint, with an effect that keeps pods off it.
+    pub fn is_closed_by(&self, key: &str) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == key && taint.effect != "PreferNoSchedule")
+    }
+
     pub fn instance_id(&self) -> Option<&str> {
         match ProviderId::parse(&self.spec.provider_id) {
             ProviderId::Instance(id) => Some(id),

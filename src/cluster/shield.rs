@@ -19,7 +19,8 @@ impl Shield {
         let identified: HashSet<&str> = nodes.iter().filter_map(|node| node.facts.instance.as_deref()).collect();
         let mut shielded = HashSet::new();
         let mut findings = BTreeMap::<String, Vec<Finding>>::new();
-        for node in nodes.iter().filter(|node| node.facts.ready) {
+        // An uninitialized Node takes no pods. If it were shielded, the autoscaler would buy another, up to the maximum.
+        for node in nodes.iter().filter(|node| node.facts.ready && !node.facts.uninitialized) {
             let Some(id) = &node.facts.hinted_instance else { continue };
             if identified.contains(&**id) {
                 continue;
@@ -39,7 +40,7 @@ impl Shield {
 
 fn finding(node: &str, instance: &str) -> Finding {
     let cause = format!(
-        "Node {node} is instance {instance}, but has no providerID; it is hidden from the autoscaler, which would terminate it"
+        "Node {node} is instance {instance}, but has no providerID; it is shielded from the autoscaler, which would terminate it"
     );
     let fix = "run the AWS cloud controller manager, or give the kubelet --provider-id";
     Finding::warning(code::NO_PROVIDER_ID, cause, fix).about(node)

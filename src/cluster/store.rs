@@ -16,6 +16,9 @@ use crate::{
     },
 };
 
+/// A kubelet with an external cloud provider registers with it, and the cloud controller manager removes it.
+const CLOUD_PROVIDER_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
 pub struct Store {
     startup_taint: Option<String>,
     keeps_labels: bool,
@@ -50,6 +53,8 @@ pub struct Facts {
     pub hinted_instance: Option<InstanceId>,
     pub ready: bool,
     pub has_startup_taint: bool,
+    /// Our start-up taint or the cloud provider's still keeps pods off it.
+    pub uninitialized: bool,
     pub has_capacity_type: bool,
     /// Capacity, then allocatable, each as `name=figure` with spaces between.
     sizes: [Box<str>; 2],
@@ -68,6 +73,8 @@ impl Facts {
             hinted_instance: node.hinted_instance_id().map(Into::into),
             ready: node.is_ready(),
             has_startup_taint: startup_taint.is_some_and(|key| node.has_taint(key)),
+            uninitialized: node.is_closed_by(CLOUD_PROVIDER_TAINT)
+                || startup_taint.is_some_and(|key| node.is_closed_by(key)),
             has_capacity_type: node.labels().contains_key(CAPACITY_TYPE_LABEL),
             sizes: sizes.map(|all| {
                 let pairs =
