@@ -22,6 +22,8 @@ mod shield;
 mod store;
 mod stored_sizes;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::sync::Arc;

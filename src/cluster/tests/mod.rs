@@ -1,0 +1,9 @@
+//! The room's loops, against a fake API server and a simulated fleet, in paused time.
+
+mod events;
+mod fake;
+mod initializing;
+mod rig;
+mod shield;
+mod sizes;
+mod watch;

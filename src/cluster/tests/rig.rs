@@ -1,0 +1,194 @@
+//! One replica of the room, with all that surrounds it.
+
+use std::{io, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Dispatch, subscriber::DefaultGuard};
+
+use super::fake::FakeApi;
+use crate::{
+    cluster::{self, Settings},
+    fleet::{
+        discovery::{Discovery, TagRule},
+        group::{Group, LaunchSource},
+    },
+    inventory::{self, Inventory, view::GroupView},
+    sim::{Sim, fixture::Fixture},
+    telemetry::metrics::Metrics,
+};
+
+pub const STARTUP_TAINT: &str = "node.cluster.x-k8s.io/uninitialized";
+pub const TEMPLATE_TAG: &str = "k8s.io/cluster-autoscaler/node-template/";
+pub const ANNOTATION: &str = "asg-provider/labels";
+
+type ChangeGroup = Box<dyn Fn(&dyn Fn(&mut Group))>;
+
+/// A running inventory of one group, `web`, with three members and the label `team=web`; and a way to change the group.
+fn simulated_fleet() -> (Arc<Inventory>, ChangeGroup) {
+    let member = |number| json!({"id": instance(number), "zone": "us-east-1a", "instanceType": "m5.large"});
+    let spec = |version| json!({"source": launch(version), "spec": {"revision": version, "instanceType": "m5.large"}});
+    let web = json!({
+        "name": "web", "min": 0, "max": 10, "desired": 3, "zones": ["us-east-1a"], "launch": launch("1"),
+        "tags": {format!("{TEMPLATE_TAG}label/team"): "web"},
+        "instances": [member(0), member(1), member(2)],
+    });
+    let fixture = json!({"version": 1, "region": "us-east-1", "groups": [web], "launchSpecs": [spec("1"), spec("2")]});
+    let sim = Sim::new(Fixture::parse(&fixture.to_string()).unwrap(), None);
+    let settings = inventory::Settings::new(Discovery { rules: vec![TagRule::default()], ..Discovery::default() });
+    let inventory = Inventory::new(settings, sim.clone(), sim.clone());
+    let running = Arc::clone(&inventory);
+    tokio::spawn(async move { running.run().await });
+    (inventory, Box::new(move |change| sim.world().disturb("web", |web| change(&mut web.now.group))))
+}
+
+pub fn launch(version: &str) -> LaunchSource {
+    LaunchSource::Template { template: "web".into(), version: version.into() }
+}
+
+pub fn instance(number: usize) -> String {
+    format!("i-{number:017x}")
+}
+
+pub fn provider_id(number: usize) -> String {
+    format!("aws:///us-east-1a/{}", instance(number))
+}
+
+/// A Ready Node.
+pub fn node(name: &str, provider_id: &str, taints: &[&str]) -> Value {
+    let sizes = json!({"cpu": "2", "memory": "7000Mi", "pods": "110"});
+    json!({
+        "metadata": {"name": name},
+        "spec": {"providerID": provider_id, "taints": taints.iter().copied().map(taint).collect::<Vec<_>>()},
+        "status": {"capacity": sizes, "allocatable": sizes, "conditions": [{"type": "Ready", "status": "True"}]},
+    })
+}
+
+/// The Node of one of the group's members, as its kubelet registers it.
+pub fn new_node(name: &str, member: usize) -> Value {
+    node(name, &provider_id(member), &[STARTUP_TAINT])
+}
+
+pub fn taint(key: &str) -> Value {
+    json!({"key": key, "effect": "NoSchedule"})
+}
+
+pub fn watching() -> Settings {
+    Settings { startup_taint: Some(STARTUP_TAINT.into()), ..Settings::default() }
+}
+
+pub fn initializing() -> Settings {
+    Settings { initialize: true, ..watching() }
+}
+
+pub async fn pass(seconds: u64) {
+    sleep(Duration::from_secs(seconds)).await;
+}
+
+pub struct Rig {
+    pub api: Arc<FakeApi>,
+    pub inventory: Arc<Inventory>,
+    change_group: ChangeGroup,
+    metrics: Arc<Metrics>,
+    room: Option<AbortOnDropHandle<()>>,
+    log: Log,
+    _logging: (Dispatch, DefaultGuard),
+}
+
+impl Rig {
+    /// The fleet has been read, and the room has not started.
+    pub async fn new() -> Self {
+        // With one subscriber alive, tracing lets another test's thread switch a log line off for all.
+        let spare = Dispatch::new(tracing_subscriber::registry());
+        let log = Log::default();
+        let writer = log.clone();
+        let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone()).finish();
+        let guard = tracing::subscriber::set_default(subscriber);
+
+        let (inventory, change_group) = simulated_fleet();
+        pass(1).await;
+        Self {
+            api: Arc::default(),
+            inventory,
+            change_group,
+            metrics: Arc::default(),
+            room: None,
+            log,
+            _logging: (spare, guard),
+        }
+    }
+
+    pub async fn started(settings: Settings) -> Self {
+        let mut rig = Self::new().await;
+        rig.start(settings).await;
+        rig
+    }
+
+    /// Replaces the room that runs, if any.
+    pub async fn start(&mut self, settings: Settings) {
+        let room = cluster::run(self.api.clone(), settings, Arc::clone(&self.inventory), Arc::clone(&self.metrics));
+        self.room = Some(AbortOnDropHandle::new(tokio::spawn(room)));
+        pass(3).await;
+    }
+
+    /// Returns once the inventory has read the change.
+    pub async fn change_group(&self, change: impl Fn(&mut Group)) {
+        (self.change_group)(&change);
+        self.autoscaler_runs_for(20).await;
+    }
+
+    /// Sets or removes a template tag.
+    pub async fn tag(&self, key: &str, value: Option<&str>) {
+        let key = format!("{TEMPLATE_TAG}{key}");
+        self.change_group(|group| {
+            group.tags.remove(&key);
+            group.tags.extend(value.map(|value| (key.clone(), value.to_owned())));
+        })
+        .await;
+    }
+
+    pub async fn autoscaler_runs_for(&self, seconds: u64) {
+        for _ in 0..seconds.div_ceil(10) {
+            self.inventory.freshness.on_refresh_call().await.unwrap();
+            pass(10).await;
+        }
+    }
+
+    pub fn web(&self) -> Arc<GroupView> {
+        self.inventory.present_groups().remove(0)
+    }
+
+    pub fn is_initialized(&self, name: &str) -> bool {
+        !self.api.node(name)["spec"]["taints"].as_array().unwrap().contains(&taint(STARTUP_TAINT))
+    }
+
+    pub fn tracked(&self, structure: &'static str) -> i64 {
+        self.metrics.tracked.get_or_create(&[("structure", structure)]).get()
+    }
+
+    pub fn patches(&self, outcome: &'static str) -> u64 {
+        self.metrics.node_patches.get_or_create(&[("outcome", outcome)]).get()
+    }
+
+    /// The level of each log line that holds `text`.
+    pub fn logged(&self, text: &str) -> Vec<String> {
+        let log = String::from_utf8(self.log.0.lock().clone()).unwrap();
+        let level = |line: &str| line.split_whitespace().nth(1).unwrap().to_owned();
+        log.lines().filter(|line| line.contains(text)).map(level).collect()
+    }
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Log {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,51 @@
+use super::{
+    fake::Call,
+    rig::{Rig, initializing, new_node, pass, watching},
+};
+
+/// kube waits up to 30 s, and as much again for jitter.
+const LONGEST_BACKOFF: u64 = 61;
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_logged_at_its_start_and_its_end_and_loses_no_change() {
+    let rig = Rig::started(initializing()).await;
+    rig.api.fail(Call::GetNode, 503);
+    rig.api.add_node(new_node("given-up", 0));
+    rig.api.add_node(new_node("deleted-meanwhile", 1));
+    pass(15).await;
+    assert_eq!(rig.tracked("given_up"), 2);
+
+    rig.api.fail(Call::ListNodes, 503);
+    rig.api.break_watches(500);
+    rig.api.delete_node("deleted-meanwhile");
+    rig.api.add_node(new_node("added-meanwhile", 2));
+    pass(120).await;
+    assert_eq!(rig.logged("KubernetesFailing"), ["WARN"]);
+    assert_eq!(rig.tracked("nodes"), 2, "a list that fails removes nothing");
+
+    rig.api.heal();
+    pass(LONGEST_BACKOFF).await;
+    assert_eq!(rig.logged("KubernetesFailing"), ["WARN", "INFO"]);
+    assert!(rig.is_initialized("given-up") && rig.is_initialized("added-meanwhile"));
+    assert_eq!((rig.tracked("nodes"), rig.tracked("given_up")), (2, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn lists_that_keep_failing_come_ever_more_slowly() {
+    let mut rig = Rig::new().await;
+    rig.api.fail(Call::ListNodes, 403);
+    rig.start(watching()).await;
+    pass(600).await;
+    let lists = rig.api.calls(Call::ListNodes);
+    assert!((10..30).contains(&lists), "{lists} lists");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expired_watch_lists_again_at_once_with_no_warning() {
+    let rig = Rig::started(initializing()).await;
+    rig.api.break_watches(410);
+    rig.api.add_node(new_node("a", 0));
+    pass(1).await;
+    assert!(rig.is_initialized("a"));
+    assert_eq!((rig.api.calls(Call::ListNodes), rig.logged("KubernetesFailing").len()), (2, 0));
+}
