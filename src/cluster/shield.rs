@@ -19,7 +19,7 @@ impl Shield {
         let identified: HashSet<&str> = nodes.iter().filter_map(|node| node.facts.instance.as_deref()).collect();
         let mut shielded = HashSet::new();
         let mut findings = BTreeMap::<String, Vec<Finding>>::new();
-        // An uninitialized Node takes no pods. If it were shielded, the autoscaler would buy another, up to the maximum.
+        // An uninitialized Node takes no pods. Shielded, it would have the autoscaler buy again and again.
         for node in nodes.iter().filter(|node| node.facts.ready && !node.facts.uninitialized) {
             let Some(id) = &node.facts.hinted_instance else { continue };
             if identified.contains(&**id) {

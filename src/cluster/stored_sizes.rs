@@ -79,13 +79,12 @@ impl StoredSizes {
             info!(config_map = NAME, "dry run: would store learned sizes");
             return Ok(());
         }
-        match stored {
+        if let Some(old) = stored {
             // Its resource version makes the API server refuse this if another replica has written since.
-            Some(old) => self.api.replace_config_map(NAME, &config_map_of(&merged, old.metadata)).await,
-            None => {
-                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
-                self.api.create_config_map(&config_map_of(&merged, metadata)).await
-            }
+            self.api.replace_config_map(NAME, &config_map_of(&merged, old.metadata)).await
+        } else {
+            let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
+            self.api.create_config_map(&config_map_of(&merged, metadata)).await
         }
     }
 

@@ -26,7 +26,7 @@ pub const ANNOTATION: &str = "asg-provider/labels";
 
 type ChangeGroup = Box<dyn Fn(&dyn Fn(&mut Group))>;
 
-/// A running inventory of one group, `web`, with three members and the label `team=web`; and a way to change the group.
+/// A running inventory of the group `web`, with three members and the label `team=web`, and a way to change it.
 fn simulated_fleet() -> (Arc<Inventory>, ChangeGroup) {
     let member = |number| json!({"id": instance(number), "zone": "us-east-1a", "instanceType": "m5.large"});
     let spec = |version| json!({"source": launch(version), "spec": {"revision": version, "instanceType": "m5.large"}});
