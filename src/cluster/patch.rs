@@ -99,6 +99,14 @@ mod tests {
     }
 
     #[test]
+    fn an_earlier_releases_annotation_opens_whole() {
+        let text = include_str!("../../fixtures/released/ef90e08/node-annotation.json");
+        let stored: serde_json::Value = serde_json::from_str(text).unwrap();
+        let record: Record = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::json!(record), stored);
+    }
+
+    #[test]
     fn only_labels_that_we_set_are_ever_changed_or_removed() {
         let mut node = Node(tags(&[("theirs", "1"), ("same", "1")]), None);
         node.visit(&[("theirs", "2"), ("same", "1"), ("a", "1"), ("b", "1"), ("edited", "1")], 1, false, true);

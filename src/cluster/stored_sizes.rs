@@ -166,6 +166,13 @@ mod tests {
     }
 
     #[test]
+    fn what_an_earlier_release_stored_opens_whole() {
+        let text = include_str!("../../fixtures/released/ef90e08/learned.json");
+        let stored: serde_json::Value = serde_json::from_str(text).unwrap();
+        assert_eq!(json!(holding(text).unwrap()), stored["entries"]);
+    }
+
+    #[test]
     fn a_newer_format_is_told_from_a_damaged_one() {
         assert_eq!(holding(r#"{"version": 2, "entries": 5}"#), Err(Unreadable::Newer(2)));
         for text in ["", "{", r#"{"version": 1, "entries": [{}]}"#] {
