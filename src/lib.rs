@@ -10,6 +10,8 @@ mod cluster;
 mod fleet;
 mod grpc;
 mod inventory;
+mod journal;
+mod pacing;
 mod scaler;
 mod sim;
 mod telemetry;
@@ -30,5 +32,5 @@ pub mod testkit {
             }
         )*};
     }
-    open!(aws, cli, fleet, grpc, inventory, scaler, sim, telemetry, template);
+    open!(aws, cli, fleet, grpc, inventory, journal, pacing, scaler, sim, telemetry, template);
 }

@@ -1,23 +1,32 @@
 //! The Auto Scaling calls.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use aws_sdk_autoscaling::{
-    operation::{RequestId as _, describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder},
+    operation::{RequestId, describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder},
     types::Filter,
 };
 use jiff::Timestamp;
 
-use super::{Aws, call::Page, groups};
+use super::{
+    Aws,
+    activities::{self, AwsClock},
+    call::Page,
+    groups,
+};
 use crate::fleet::{
-    cloud::{AutoScaling, CloudResult, RequestId, Urgency},
+    cloud::{AutoScaling, CloudResult, Receipt, Urgency, Writes},
     discovery::TagRule,
     group::{Group, GroupName, InstanceId},
-    launch::Launch,
+    launch::Launches,
+    operation::Operation,
 };
 
 /// AWS takes 100 names only if asked for 100 records.
 const GROUPS_PER_CALL: usize = 100;
 const INSTANCES_PER_PROTECTION: usize = 50;
+const NO_SUCH_INSTANCE: &str = "i-00000000000000000";
 
 impl Aws {
     async fn list_groups(
@@ -28,7 +37,7 @@ impl Aws {
         let request = request.max_records(GROUPS_PER_CALL as i32);
         let send = |token| request.clone().set_next_token(token).send();
         self.caller
-            .list("autoscaling:DescribeAutoScalingGroups", urgency, send, |page| Page {
+            .list(Operation::DescribeGroups, urgency, send, |page| Page {
                 items: groups::convert(page.auto_scaling_groups.unwrap_or_default()),
                 next: page.next_token,
             })
@@ -38,82 +47,109 @@ impl Aws {
 
 #[async_trait]
 impl AutoScaling for Aws {
-    fn now(&self) -> Timestamp {
-        Timestamp::now()
-    }
-
     async fn groups_tagged(&self, rule: &TagRule) -> CloudResult<Vec<Group>> {
         let filters = rule.0.iter().map(|(key, value)| match value.as_str() {
             "" => Filter::builder().name("tag-key").values(key).build(),
             _ => Filter::builder().name(format!("tag:{key}")).values(value).build(),
         });
         let request = self.autoscaling.describe_auto_scaling_groups().set_filters(Some(filters.collect()));
-        self.list_groups(request, Urgency::Background).await
+        self.list_groups(request, Urgency::Listing).await
     }
 
     async fn groups_named(&self, names: &[GroupName], urgency: Urgency) -> CloudResult<Vec<Group>> {
         let mut groups = Vec::new();
         for batch in names.chunks(GROUPS_PER_CALL) {
-            let names = batch.iter().map(ToString::to_string).collect();
-            let request = self.autoscaling.describe_auto_scaling_groups().set_auto_scaling_group_names(Some(names));
+            let request =
+                self.autoscaling.describe_auto_scaling_groups().set_auto_scaling_group_names(Some(strings(batch)));
             groups.extend(self.list_groups(request, urgency).await?);
         }
         Ok(groups)
     }
 
-    async fn launches(&self, group: &str, urgency: Urgency) -> CloudResult<Vec<Launch>> {
+    async fn launches(&self, group: &str, urgency: Urgency) -> CloudResult<Launches> {
         let request = self.autoscaling.describe_scaling_activities().auto_scaling_group_name(group).max_records(100);
-        let send = |token| request.clone().set_next_token(token).send();
-        self.caller
-            .list("autoscaling:DescribeScalingActivities", urgency, send, |page| Page {
-                items: page.activities().iter().filter_map(groups::launch).collect(),
+        let clock = AwsClock::default();
+        let send = |token| request.clone().set_next_token(token).customize().interceptor(clock.clone()).send();
+        let list = self
+            .caller
+            .list(Operation::DescribeActivities, urgency, send, |page| Page {
+                items: page.activities().iter().filter_map(activities::launch).collect(),
                 // Activities under way come first, then six weeks of ended ones, newest first.
                 next: page
                     .next_token
                     .clone()
-                    .filter(|_| page.activities().last().is_none_or(|last| !groups::has_ended(last))),
+                    .filter(|_| page.activities().last().is_none_or(|last| !activities::has_ended(last))),
             })
-            .await
+            .await?;
+        Ok(Launches { answered: clock.read().unwrap_or_else(Timestamp::now), list })
+    }
+}
+
+#[async_trait]
+impl Writes for Aws {
+    async fn turn(&self) {
+        self.caller.turn().await;
     }
 
-    async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<RequestId> {
+    async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt> {
         let request = self
             .autoscaling
             .set_desired_capacity()
             .auto_scaling_group_name(group)
             .desired_capacity(i32::try_from(desired).unwrap_or(i32::MAX))
             .honor_cooldown(false);
-        let answer = self.caller.once("autoscaling:SetDesiredCapacity", Urgency::Write, request.send()).await?;
-        Ok(answer.request_id().map(str::to_owned))
+        Ok(receipt(&self.caller.write(Operation::SetDesiredCapacity, request.send()).await?))
     }
 
-    async fn terminate(&self, instance: &str) -> CloudResult<RequestId> {
+    async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
+        let request =
+            self.autoscaling.terminate_instance_in_auto_scaling_group().should_decrement_desired_capacity(true);
+        if let [only] = instances {
+            return Ok(receipt(&self.caller.write(Operation::Terminate, request.instance_id(&**only).send()).await?));
+        }
+        let request = request.auto_scaling_group_name(group).set_instance_ids(Some(strings(instances)));
+        let answer = self.caller.write(Operation::Terminate, request.send()).await?;
+        let confirmed: Vec<&str> = answer.activities().iter().filter_map(activities::terminated_instance).collect();
+        let unconfirmed = instances.iter().filter(|id| !confirmed.contains(&&***id)).cloned().collect();
+        Ok(Receipt { unconfirmed, ..receipt(&answer) })
+    }
+
+    /// Emulators answer the batch form with a server error, which for a real batch would leave every instance in doubt.
+    async fn serves_batches(&self, group: &str) -> CloudResult<bool> {
         let request = self
             .autoscaling
             .terminate_instance_in_auto_scaling_group()
-            .instance_id(instance)
-            .should_decrement_desired_capacity(true);
-        let answer =
-            self.caller.once("autoscaling:TerminateInstanceInAutoScalingGroup", Urgency::Write, request.send()).await?;
-        Ok(answer.request_id().map(str::to_owned))
+            .auto_scaling_group_name(group)
+            .instance_ids(NO_SUCH_INSTANCE)
+            .should_decrement_desired_capacity(false);
+        match self.caller.read(Operation::Terminate, Urgency::ForWrite, || request.clone().send()).await {
+            Ok(_) => Ok(true),
+            // Only an endpoint that has read the list can name what is in it.
+            Err(error) if error.is_about_the_request() => Ok(error.message.contains(NO_SUCH_INSTANCE)),
+            Err(error) => Err(error),
+        }
     }
 
-    async fn protect(&self, group: &str, instances: &[InstanceId]) -> CloudResult<RequestId> {
-        let mut request_id = None;
+    async fn protect(&self, group: &str, instances: &[InstanceId], urgency: Urgency) -> CloudResult<Receipt> {
+        let mut last = Receipt::default();
         for batch in instances.chunks(INSTANCES_PER_PROTECTION) {
             let request = self
                 .autoscaling
                 .set_instance_protection()
                 .auto_scaling_group_name(group)
-                .set_instance_ids(Some(batch.iter().map(ToString::to_string).collect()))
+                .set_instance_ids(Some(strings(batch)))
                 .protected_from_scale_in(true);
             // Safe to repeat, like a read.
-            let answer = self
-                .caller
-                .read("autoscaling:SetInstanceProtection", Urgency::Background, || request.clone().send())
-                .await?;
-            request_id = answer.request_id().map(str::to_owned);
+            last = receipt(&self.caller.read(Operation::Protect, urgency, || request.clone().send()).await?);
         }
-        Ok(request_id)
+        Ok(last)
     }
+}
+
+fn receipt(answer: &impl RequestId) -> Receipt {
+    Receipt { request_id: answer.request_id().map(str::to_owned), unconfirmed: Vec::new() }
+}
+
+fn strings(names: &[Arc<str>]) -> Vec<String> {
+    names.iter().map(ToString::to_string).collect()
 }

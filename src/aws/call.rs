@@ -1,29 +1,27 @@
-//! What every call to AWS goes through: the rate limit, a deadline, metrics and, for reads, retries.
+//! What every call through the SDK gets: our pacing, a deadline, and one kind of error.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, time::Duration};
 
 use aws_sdk_autoscaling::{
     config::http::HttpResponse,
     error::{ProvideErrorMetadata, SdkError},
 };
-use backon::{ExponentialBuilder, Retryable};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::{errors, limiter::Limiter};
+use super::errors;
 use crate::{
-    fleet::cloud::{CloudError, CloudResult, ErrorKind, Urgency},
-    telemetry::metrics::Metrics,
+    fleet::{
+        cloud::{CloudError, CloudResult, ErrorKind, Urgency},
+        operation::Operation,
+    },
+    pacing::Pacer,
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Far above any real listing. It stops an endpoint that pages for ever.
 const MAX_PAGES: usize = 500;
 
-pub struct Caller {
-    limiter: Limiter,
-    attempts: u32,
-    metrics: Arc<Metrics>,
-}
+pub struct Caller(Pacer);
 
 /// One page of a listing.
 pub struct Page<T> {
@@ -32,33 +30,20 @@ pub struct Page<T> {
 }
 
 impl Caller {
-    pub fn new(attempts: u32, metrics: Arc<Metrics>) -> Self {
-        Self { limiter: Limiter::default(), attempts, metrics }
+    pub fn new(pacer: Pacer) -> Self {
+        Self(pacer)
     }
 
-    /// `operation` is the IAM action.
-    pub async fn once<T, E: ProvideErrorMetadata + Error + 'static>(
+    pub async fn turn(&self) {
+        self.0.turn().await;
+    }
+
+    pub async fn write<T, E: ProvideErrorMetadata + Error + 'static>(
         &self,
-        operation: &'static str,
-        urgency: Urgency,
+        operation: Operation,
         send: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
     ) -> CloudResult<T> {
-        self.limiter.acquire(urgency).await;
-        let began = Instant::now();
-        let result = match timeout(DEADLINE, Box::pin(send)).await {
-            Ok(answer) => answer.map_err(|error| errors::classify(operation, &error)),
-            Err(_) => Err((
-                CloudError::new(ErrorKind::Unknown, operation, format!("no answer in {}s", DEADLINE.as_secs())),
-                None,
-            )),
-        };
-        let status = result.as_ref().map_or_else(|(_, code)| code.as_deref().unwrap_or("error"), |_| "success");
-        self.metrics.aws_call(operation, status, began.elapsed());
-        result.map_err(|(error, _)| error).inspect_err(|error| {
-            if error.kind == ErrorKind::Throttled {
-                self.limiter.note_throttled();
-            }
-        })
+        self.0.write(operation, answer_to(operation, send)).await
     }
 
     pub async fn read<
@@ -67,19 +52,11 @@ impl Caller {
         F: Future<Output = Result<T, SdkError<E, HttpResponse>>>,
     >(
         &self,
-        operation: &'static str,
+        operation: Operation,
         urgency: Urgency,
         send: impl Fn() -> F,
     ) -> CloudResult<T> {
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(100))
-            .with_max_delay(Duration::from_secs(5))
-            .with_max_times(self.attempts.saturating_sub(1) as usize)
-            .with_jitter();
-        (|| self.once(operation, urgency, send()))
-            .retry(backoff)
-            .when(|error| matches!(error.kind, ErrorKind::Throttled | ErrorKind::Unknown))
-            .await
+        self.0.read(operation, urgency, || answer_to(operation, send())).await
     }
 
     /// Each page is converted as it arrives, so that only one is held in the SDK's form.
@@ -90,7 +67,7 @@ impl Caller {
         F: Future<Output = Result<R, SdkError<E, HttpResponse>>>,
     >(
         &self,
-        operation: &'static str,
+        operation: Operation,
         urgency: Urgency,
         send: impl Fn(Option<String>) -> F,
         convert: impl Fn(R) -> Page<T>,
@@ -105,5 +82,21 @@ impl Caller {
             }
         }
         Err(CloudError::new(ErrorKind::Unknown, operation, format!("the listing did not end within {MAX_PAGES} pages")))
+    }
+}
+
+/// The SDK's futures are large, so each is boxed before anything holds it.
+fn answer_to<T, E: ProvideErrorMetadata + Error + 'static>(
+    operation: Operation,
+    send: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+) -> impl Future<Output = CloudResult<T>> {
+    let send = Box::pin(send);
+    async move {
+        match timeout(DEADLINE, send).await {
+            Ok(answer) => answer.map_err(|error| errors::classify(operation, &error)),
+            Err(_) => {
+                Err(CloudError::new(ErrorKind::Unknown, operation, format!("no answer in {}s", DEADLINE.as_secs())))
+            }
+        }
     }
 }

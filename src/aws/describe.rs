@@ -5,21 +5,22 @@ use aws_sdk_ec2::types as ec2;
 
 use super::{Aws, call::Page, ec2_types, groups, requirements};
 use crate::fleet::{
-    cloud::{CloudError, CloudResult, Describe, ErrorKind, Urgency::Background},
+    cloud::{CloudError, CloudResult, Describe, ErrorKind, Urgency::Load},
     group::LaunchSource,
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+    operation::Operation,
 };
 
 const TYPES_PER_CALL: usize = 100;
 const SSM_ALIAS: &str = "resolve:ssm:";
 
-fn found<T>(value: Option<T>, operation: &'static str, what: impl std::fmt::Display) -> CloudResult<T> {
+fn found<T>(value: Option<T>, operation: Operation, what: impl std::fmt::Display) -> CloudResult<T> {
     value.ok_or_else(|| CloudError::new(ErrorKind::NotFound, operation, format!("{what} does not exist")))
 }
 
 impl Aws {
     async fn launch_template(&self, template: &str, version: &str, resolve_alias: bool) -> CloudResult<LaunchSpec> {
-        const OPERATION: &str = "ec2:DescribeLaunchTemplateVersions";
+        const OPERATION: Operation = Operation::DescribeLaunchTemplates;
         let request = self
             .ec2
             .describe_launch_template_versions()
@@ -29,15 +30,15 @@ impl Aws {
             .strip_prefix("lt-")
             .is_some_and(|rest| rest.len() >= 8 && rest.bytes().all(|byte| byte.is_ascii_hexdigit()));
         let request = if is_id { request.launch_template_id(template) } else { request.launch_template_name(template) };
-        let answer = self.caller.read(OPERATION, Background, || request.clone().send()).await?;
+        let answer = self.caller.read(OPERATION, Load, || request.clone().send()).await?;
         let spec = answer.launch_template_versions().first().and_then(ec2_types::launch_spec);
         found(spec, OPERATION, format_args!("version {version} of {template}"))
     }
 
     async fn launch_configuration(&self, name: &str) -> CloudResult<LaunchSpec> {
-        const OPERATION: &str = "autoscaling:DescribeLaunchConfigurations";
+        const OPERATION: Operation = Operation::DescribeLaunchConfigurations;
         let request = self.autoscaling.describe_launch_configurations().launch_configuration_names(name);
-        let answer = self.caller.read(OPERATION, Background, || request.clone().send()).await?;
+        let answer = self.caller.read(OPERATION, Load, || request.clone().send()).await?;
         found(answer.launch_configurations().first().map(groups::launch_configuration), OPERATION, name)
     }
 
@@ -51,7 +52,7 @@ impl Aws {
         };
         let send = |token| request.clone().set_next_token(token).send();
         self.caller
-            .list("ec2:DescribeInstanceTypes", Background, send, |page| Page {
+            .list(Operation::DescribeInstanceTypes, Load, send, |page| Page {
                 items: page.instance_types().iter().filter_map(ec2_types::instance_type).collect(),
                 next: page.next_token,
             })
@@ -109,7 +110,7 @@ impl Describe for Aws {
             .instance_requirements(requirements::to_request(wanted));
         let send = |token| request.clone().set_next_token(token).send();
         self.caller
-            .list("ec2:GetInstanceTypesFromInstanceRequirements", Background, send, |page| Page {
+            .list(Operation::MatchRequirements, Load, send, |page| Page {
                 items: page.instance_types.into_iter().flatten().filter_map(|entry| entry.instance_type).collect(),
                 next: page.next_token,
             })
@@ -117,26 +118,26 @@ impl Describe for Aws {
     }
 
     async fn image(&self, id: &str) -> CloudResult<Image> {
-        const OPERATION: &str = "ec2:DescribeImages";
+        const OPERATION: Operation = Operation::DescribeImages;
         if id.starts_with(SSM_ALIAS) {
             return found(ec2_types::image_from_alias(id), OPERATION, id);
         }
         let request = self.ec2.describe_images().image_ids(id);
-        let answer = self.caller.read(OPERATION, Background, || request.clone().send()).await?;
+        let answer = self.caller.read(OPERATION, Load, || request.clone().send()).await?;
         found(answer.images().first().map(ec2_types::image), OPERATION, id)
     }
 
     async fn zones(&self) -> CloudResult<Vec<Zone>> {
         let send = || self.ec2.describe_availability_zones().send();
-        let answer = self.caller.read("ec2:DescribeAvailabilityZones", Background, send).await?;
+        let answer = self.caller.read(Operation::DescribeZones, Load, send).await?;
         let zones = answer.availability_zones.into_iter().flatten();
         Ok(zones.filter_map(|zone| Some(Zone { name: zone.zone_name?, id: zone.zone_id? })).collect())
     }
 
     async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {
-        const OPERATION: &str = "eks:DescribeNodegroup";
+        const OPERATION: Operation = Operation::DescribeNodegroup;
         let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
-        let answer = self.caller.read(OPERATION, Background, || request.clone().send()).await?;
+        let answer = self.caller.read(OPERATION, Load, || request.clone().send()).await?;
         found(answer.nodegroup.map(|from| ec2_types::nodegroup(from, cluster, name)), OPERATION, name)
     }
 

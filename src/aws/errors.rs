@@ -8,13 +8,15 @@ use aws_sdk_autoscaling::{
     error::{ProvideErrorMetadata, SdkError},
 };
 
-use crate::fleet::cloud::{CloudError, ErrorKind};
+use crate::fleet::{
+    cloud::{CloudError, ErrorKind},
+    operation::Operation,
+};
 
-/// Returns AWS's error code too, if it gave one.
 pub fn classify<E: ProvideErrorMetadata + Error + 'static>(
-    operation: &'static str,
+    operation: Operation,
     error: &SdkError<E, HttpResponse>,
-) -> (CloudError, Option<String>) {
+) -> CloudError {
     let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
     let status = error.raw_response().map(|response| response.status().as_u16());
     let (kind, message) = if let Some(code) = error.code() {
@@ -32,7 +34,7 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static>(
     };
     let from_header = || error.raw_response()?.headers().get("x-amzn-requestid");
     let request_id = error.meta().extra("aws_request_id").or_else(from_header).map(str::to_owned);
-    (CloudError { kind, operation, message, request_id }, error.code().map(str::to_owned))
+    CloudError { kind, operation, message, code: error.code().map(str::to_owned), request_id }
 }
 
 const NO_CREDENTIALS: &str = "no AWS credentials were found";
@@ -48,15 +50,10 @@ fn describe_credentials(error: &CredentialsError) -> String {
 fn kind_of(code: &str, message: &str, status: Option<u16>) -> ErrorKind {
     let says_missing = message.contains("not found") || message.contains("No managed instance found");
     match (code, status) {
-        (
-            "Throttling"
-            | "ThrottlingException"
-            | "RequestLimitExceeded"
-            | "TooManyRequestsException"
-            | "ScalingActivityInProgress",
-            _,
-        )
+        ("Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "TooManyRequestsException", _)
         | (_, Some(429)) => ErrorKind::Throttled,
+        ("ScalingActivityInProgress", _) => ErrorKind::Busy,
+        ("ResourceContention", _) => ErrorKind::Contended,
         (
             "AuthFailure"
             | "InvalidClientTokenId"
@@ -96,7 +93,9 @@ mod tests {
             ("ValidationError", "Instance Id not found - No managed instance found for instance ID", 400, NotFound),
             ("InvalidLaunchTemplateId.NotFound", "", 400, NotFound),
             ("ValidationError", "will violate group's min size constraint", 400, Rejected),
-            ("ResourceContention", "", 500, Unknown),
+            ("ScalingActivityInProgress", "", 400, Busy),
+            ("ResourceContention", "", 500, Contended),
+            ("InternalFailure", "", 500, Unknown),
             ("", "", 408, Unknown),
             ("", "", 502, Unknown),
         ] {

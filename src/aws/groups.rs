@@ -5,15 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use aws_sdk_autoscaling::types as sdk;
+use aws_sdk_autoscaling::{primitives::DateTime, types as sdk};
 use jiff::Timestamp;
 
 use super::{count, requirements};
 use crate::fleet::{
     group::{CapacityUnit, Group, Instance, LaunchSource, Lifecycle, MixedPolicy, Override},
     hardware::{LaunchSpec, Market},
-    launch::{Launch, Outcome},
-    provider_id,
 };
 
 /// Thousands of instances share a few zones, types and images.
@@ -67,8 +65,16 @@ fn group(from: &sdk::AutoScalingGroup, interner: &mut Interner) -> Option<Group>
         mix: from.mixed_instances_policy().map(mixed_policy),
         suspended: from.suspended_processes().iter().filter_map(|process| process.process_name.clone()).collect(),
         deleting: from.status().is_some_and(|status| status.to_ascii_lowercase().contains("delet")),
+        created: from.created_time().and_then(timestamp),
+        operator: from.operator().and_then(|operator| operator.principal.clone()).filter(|name| !name.is_empty()),
+        capacity_rebalance: from.capacity_rebalance.unwrap_or(false),
+        max_lifetime_seconds: count(from.max_instance_lifetime).unwrap_or(0),
         instances,
     })
+}
+
+pub fn timestamp(time: &DateTime) -> Option<Timestamp> {
+    Timestamp::from_nanosecond(time.as_nanos()).ok()
 }
 
 /// The group's two lists are not promised to be in the same order, so they pair up only if each has one entry.
@@ -84,11 +90,13 @@ fn zone_ids(from: &sdk::AutoScalingGroup) -> BTreeMap<String, String> {
 fn instance(from: &sdk::Instance, interner: &mut Interner) -> Option<Instance> {
     let version =
         from.launch_template().and_then(|template| template.version()).filter(|version| !version.starts_with('$'));
+    let state = from.lifecycle_state().map_or("", sdk::LifecycleState::as_str);
     Some(Instance {
         id: from.instance_id()?.into(),
         zone: interner.get(from.availability_zone().unwrap_or_default()),
         instance_type: interner.get(from.instance_type().unwrap_or_default()),
-        state: Lifecycle::from_aws(from.lifecycle_state().map_or("", sdk::LifecycleState::as_str)),
+        state: Lifecycle::from_aws(state),
+        retained: state == "Terminating:Retained",
         weight: from.weighted_capacity().and_then(|weight| weight.parse().ok()),
         protected: from.protected_from_scale_in.unwrap_or(false),
         revision: version
@@ -139,25 +147,4 @@ pub fn launch_configuration(from: &sdk::LaunchConfiguration) -> LaunchSpec {
         bootstrap: crate::user_data::read(from.user_data().unwrap_or_default()),
         ..LaunchSpec::default()
     }
-}
-
-pub fn has_ended(activity: &sdk::Activity) -> bool {
-    matches!(
-        activity.status_code().map(sdk::ScalingActivityStatusCode::as_str),
-        Some("Successful" | "Failed" | "Cancelled")
-    )
-}
-
-/// None for activities of other kinds, and for launches into the warm pool.
-pub fn launch(from: &sdk::Activity) -> Option<Launch> {
-    let description =
-        from.description().filter(|text| text.starts_with("Launching") && !text.contains("into warm pool"))?;
-    let outcome = match from.status_code() {
-        Some(sdk::ScalingActivityStatusCode::Successful) => Outcome::Succeeded,
-        _ if has_ended(from) => Outcome::Failed(from.status_message().unwrap_or(description).into()),
-        _ => Outcome::UnderWay,
-    };
-    let at = Timestamp::from_nanosecond(from.end_time().or(from.start_time())?.as_nanos()).ok()?;
-    let instance = description.split([' ', '.', ':']).find(|word| provider_id::is_instance_id(word)).map(Arc::from);
-    Some(Launch { at, instance, outcome })
 }

@@ -1,5 +1,6 @@
 //! The real AWS, behind [`crate::fleet::cloud`]. The only room with SDK types.
 
+mod activities;
 mod autoscaling;
 mod call;
 pub mod cloud_config;
@@ -7,16 +8,15 @@ mod describe;
 mod ec2_types;
 mod errors;
 mod groups;
-mod limiter;
 mod pricing;
 mod requirements;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
 
 use self::{call::Caller, cloud_config::CloudConfig};
-use crate::telemetry::metrics::Metrics;
+use crate::pacing::{Pacer, metrics::CallMetrics};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -40,7 +40,7 @@ pub enum ConnectError {
 
 impl Aws {
     /// Takes region, credentials and endpoints from the SDK's usual chain. Makes no call yet.
-    pub async fn connect(overrides: &CloudConfig, metrics: Arc<Metrics>) -> Result<Self, ConnectError> {
+    pub async fn connect(overrides: &CloudConfig, metrics: CallMetrics) -> Result<Self, ConnectError> {
         // The SDK panics on a bad value.
         if let Some(text) =
             std::env::var("AWS_MAX_ATTEMPTS").ok().filter(|text| !text.parse::<u32>().is_ok_and(|count| count > 0))
@@ -71,7 +71,7 @@ impl Aws {
             ec2: client!(aws_sdk_ec2, "ec2", region),
             eks: client!(aws_sdk_eks, "eks", region),
             pricing: pricing::endpoint_region(&region).map(|at| client!(aws_sdk_pricing, "pricing", at)),
-            caller: Caller::new(attempts, metrics),
+            caller: Caller::new(Pacer::new(attempts, metrics)),
             region,
         })
     }

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::{Aws, call::Page};
 use crate::fleet::{
-    cloud::{CloudError, CloudResult, ErrorKind, Urgency::Background},
+    cloud::{CloudError, CloudResult, ErrorKind, Urgency::Load},
     hardware::{Product, SpotPrices},
+    operation::Operation,
 };
 
-const GET_PRODUCTS: &str = "pricing:GetProducts";
+const GET_PRODUCTS: Operation = Operation::GetProducts;
 
 /// Where the Pricing API that covers `region` is.
 pub fn endpoint_region(region: &str) -> Option<&'static str> {
@@ -52,7 +53,7 @@ impl Aws {
             next: page.next_token,
         };
         // Of several offers for one Windows type, the dearest includes the licence.
-        let price = self.caller.list(GET_PRODUCTS, Background, send, convert).await?.into_iter().reduce(f64::max);
+        let price = self.caller.list(GET_PRODUCTS, Load, send, convert).await?.into_iter().reduce(f64::max);
         price.ok_or_else(|| {
             CloudError::new(ErrorKind::NotFound, GET_PRODUCTS, format!("no price for {}", product.instance_type))
         })
@@ -74,7 +75,7 @@ impl Aws {
         };
         let mut offers = self
             .caller
-            .list("ec2:DescribeSpotPriceHistory", Background, send, |page| Page {
+            .list(Operation::DescribeSpotPrices, Load, send, |page| Page {
                 items: page.spot_price_history.into_iter().flatten().filter_map(offer).collect(),
                 next: page.next_token,
             })

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use prost::Message;
-use tonic::transport::Channel;
+use tonic::{Request, Status, service::interceptor::InterceptedService, transport::Channel};
 
 use super::{
     fleet_args::SIMULATED_PACE,
@@ -12,31 +12,32 @@ use super::{
     service::{self, Service},
 };
 use crate::{
-    fleet::discovery::Discovery,
+    fleet::{cloud::Cloud, discovery::Discovery},
     grpc::{
         options::Policy,
         wire::{self, cloud_provider_client::CloudProviderClient, instance_status::InstanceState},
     },
     inventory::{self, Inventory},
-    scaler,
     sim::{Sim, fixture::Fixture},
 };
 
 const FLEET: &str = include_str!("../../fixtures/demo.json");
+const AUTOSCALERS_DEADLINE: Duration = Duration::from_secs(5);
 const POLL_EVERY: Duration = Duration::from_millis(100);
 const MAX_POLLS: usize = 200;
 
 pub async fn run() -> anyhow::Result<()> {
     let sim = Sim::new(Fixture::parse(FLEET).map_err(anyhow::Error::msg)?, Some(SIMULATED_PACE));
     let rule = "asg:tag=k8s.io/cluster-autoscaler/enabled".parse().map_err(anyhow::Error::msg)?;
-    let inventory = Inventory::new(inventory::Settings::new(Discovery::from_flags(&[rule], &[])), sim.clone(), sim);
+    let inventory =
+        Inventory::new(inventory::Settings::new(Discovery::from_flags(&[rule], &[])), Cloud::of(sim.clone()));
     let listen = "127.0.0.1:0".parse().map_err(anyhow::Error::msg)?;
-    let settings =
-        service::Settings { listen, tls: None, scaler: scaler::Settings::default(), group_options: Policy::Send };
-    let service = Service::start(inventory, Arc::default(), settings).await?;
+    let settings = service::Settings { listen, tls: None, group_options: Policy::Send };
+    let service = Service::start(inventory, sim.clone(), sim, Arc::default(), settings).await?;
     print(&format!("Serving a simulated fleet on {}, and calling it as cluster-autoscaler would.", service.address))?;
 
-    let mut autoscaler = Autoscaler(CloudProviderClient::connect(format!("http://{}", service.address)).await?);
+    let channel = Channel::from_shared(format!("http://{}", service.address))?.connect().await?;
+    let mut autoscaler = Autoscaler(CloudProviderClient::with_interceptor(channel, with_deadline));
     autoscaler.list_groups().await?;
     let member = autoscaler.instances("web").await?.into_iter().next().context("group web is empty")?.id;
     autoscaler.look_up_nodes(&member).await?;
@@ -46,7 +47,15 @@ pub async fn run() -> anyhow::Result<()> {
     autoscaler.fail_to_launch("gpu-spot").await
 }
 
-struct Autoscaler(CloudProviderClient<Channel>);
+type Interceptor = fn(Request<()>) -> Result<Request<()>, Status>;
+
+struct Autoscaler(CloudProviderClient<InterceptedService<Channel, Interceptor>>);
+
+#[allow(clippy::unnecessary_wraps, reason = "tonic asks for this signature")]
+fn with_deadline(mut request: Request<()>) -> Result<Request<()>, Status> {
+    request.set_timeout(AUTOSCALERS_DEADLINE);
+    Ok(request)
+}
 
 fn section(title: &str, body: &str) -> anyhow::Result<()> {
     let indented: Vec<String> = body.lines().map(|line| format!("  {line}")).collect();

@@ -1,6 +1,6 @@
 //! `asg-provider doctor`
 
-use std::{process::ExitCode, sync::Arc};
+use std::process::ExitCode;
 
 use serde::Serialize;
 
@@ -13,13 +13,11 @@ use super::{
 use crate::{
     fleet::{
         cloud::{CloudError, ErrorKind},
-        finding::{Finding, Severity},
+        finding::{Code, Finding, Severity},
+        operation::Operation,
     },
     grpc::options::{self, Policy},
-    inventory::{
-        Inventory,
-        notices::{Notice, call_failed},
-    },
+    inventory::{Inventory, findings::Notice},
     telemetry::logs::printable,
     template::{Mode, Settings, Template},
 };
@@ -50,34 +48,33 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn examine(args: &Args) -> anyhow::Result<Report> {
     let (mut report, settings) = (Report::default(), args.query.fleet.settings()?);
-    let cloud = match args.query.fleet.connect(Arc::default()).await {
+    let cloud = match args.query.fleet.connect().await {
         Ok(cloud) => cloud,
         Err(error) if error.is::<UsageError>() => return Err(error),
         Err(error) => {
-            report.add(None, Finding::error("AwsSetup", error.to_string(), "correct the environment"));
+            report.add(None, Finding::error(Code::AwsSetup, error.to_string(), "correct the environment"));
             return Ok(report);
         }
     };
     report.checks.push(Check::ok("region", cloud.describe.region()));
 
-    let inventory = Inventory::new(settings, Arc::clone(&cloud.autoscaling), Arc::clone(&cloud.describe));
-    if let Err(error) = inventory.sync_once().await {
+    let inventory = Inventory::new(settings, cloud.clone());
+    if let Err(error) = inventory.lister.sync_once().await {
         report.checks.push(Check::failed(
-            if error.kind == ErrorKind::Credentials { "credentials" } else { error.operation },
+            if error.kind == ErrorKind::Credentials { "credentials" } else { error.operation.action() },
             &error,
         ));
-        report.findings = inventory.notices.current();
+        report.findings = inventory.findings.current();
         return Ok(report);
     }
     report.checks.push(Check::ok("credentials", "accepted"));
-    report.checks.push(Check::ok(
-        "autoscaling:DescribeAutoScalingGroups",
-        format!("{} groups", inventory.present_groups().len()),
-    ));
+    report
+        .checks
+        .push(Check::ok(Operation::DescribeGroups.action(), format!("{} groups", inventory.groups.present().len())));
     args.query.add_learned_sizes(&inventory).await?;
 
-    let ((), probes) = tokio::join!(inventory.judge_shortfalls_once(), permissions::probe_all(&cloud, &inventory));
-    report.findings = inventory.notices.current();
+    let ((), probes) = tokio::join!(inventory.lister.read_launches_once(), permissions::probe_all(&cloud, &inventory));
+    report.findings = inventory.findings.current();
     for probe in probes {
         report.add_probe(probe);
     }
@@ -90,26 +87,27 @@ impl Report {
         self.findings.push(Notice { group: group.map(str::to_owned), finding });
     }
 
-    fn add_probe(&mut self, Probe { action, purpose, failure }: Probe) {
+    fn add_probe(&mut self, Probe { operation, purpose, failure }: Probe) {
+        let action = operation.action();
         let Some(error) = failure else { return self.checks.push(Check::ok(action, purpose)) };
         self.checks.push(Check::failed(action, &error));
         // If this fleet's templates need the call, reading them has reported it already.
         let reported =
             self.findings.extract_if(.., |notice| notice.group.is_none() && notice.finding.subject == action).next();
         let severity = match reported {
-            _ if action == "autoscaling:DescribeScalingActivities" => Severity::Error,
+            _ if operation == Operation::DescribeActivities => Severity::Error,
             Some(notice) => notice.finding.severity,
             None => Severity::Note,
         };
-        let finding = call_failed(&CloudError { operation: action, ..error }, &format!("it is needed for {purpose}"));
+        let finding = Finding::call_failed(&CloudError { operation, ..error }, &format!("it is needed for {purpose}"));
         self.add(None, Finding { severity, ..finding });
     }
 
     async fn add_group_findings(&mut self, inventory: &Inventory, policy: Policy) {
         let builtin = Settings { mode: Mode::Builtin, ..Settings::default() };
-        for view in inventory.present_groups() {
+        for view in inventory.groups.present() {
             let Some(ours) = view.template() else { continue };
-            let theirs = inventory.template_with(view.name(), &builtin).await;
+            let theirs = inventory.templates.template_with(&view, &builtin).await;
             let findings =
                 [options::forecast(&ours.options, policy), theirs.and_then(|theirs| difference(ours, &theirs))];
             findings.into_iter().flatten().for_each(|finding| self.add(Some(view.name()), finding));
@@ -163,6 +161,6 @@ fn difference(ours: &Template, theirs: &Template) -> Option<Finding> {
         .collect();
     (!changes.is_empty()).then(|| {
         let cause = format!("against the built-in provider's template: {}", changes.join(", "));
-        Finding::note("TemplateDiffers", cause, "none is needed; --templates=builtin keeps the old figures")
+        Finding::note(Code::TemplateDiffers, cause, "none is needed; --templates=builtin keeps the old figures")
     })
 }

@@ -33,7 +33,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         ProviderId::Foreign => (None, provider_id::describe_foreign(provider_id).to_owned()),
         ours => {
             let inventory = args.query.load().await?;
-            (inventory.node_group_for_node(provider_id)?.map(|view| view.name().to_owned()), reason(&inventory, ours))
+            (
+                inventory.groups.node_group_for_node(provider_id)?.map(|view| view.name().to_owned()),
+                reason(&inventory, ours),
+            )
         }
     };
     let answer = Answer { provider_id: provider_id.to_owned(), managed: group.is_some(), group, reason };
@@ -49,7 +52,7 @@ fn reason(inventory: &Inventory, id: ProviderId<'_>) -> String {
     let ProviderId::Instance(id) = id else {
         return "it is a placeholder for capacity that a group asked for".to_owned();
     };
-    let groups = inventory.present_groups();
+    let groups = inventory.groups.present();
     match groups.iter().find_map(|view| Some((view, view.group.instance(id)?))) {
         None => format!(
             "none of the {} managed groups has instance {id}; it is another group's, Karpenter's or gone",

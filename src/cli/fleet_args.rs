@@ -13,13 +13,13 @@ use crate::{
     aws::{Aws, cloud_config::CloudConfig},
     cluster::{self, Connection},
     fleet::{
-        cloud::{AutoScaling, Describe},
+        cloud::{Cloud, Writes},
         discovery::{Discovery, NamedGroup, TagRule},
     },
     grpc::options::Policy,
     inventory::{self, Inventory},
+    pacing::metrics::CallMetrics,
     sim::{Sim, fixture::Fixture},
-    telemetry::metrics::Metrics,
     template::{self, Mode, config::Config, syntax},
     text_file,
 };
@@ -117,18 +117,6 @@ pub struct OptionsArgs {
     group_options: OptionsFlag,
 }
 
-/// AWS, real or simulated.
-pub struct Cloud {
-    pub autoscaling: Arc<dyn AutoScaling>,
-    pub describe: Arc<dyn Describe>,
-}
-
-impl Cloud {
-    pub fn of(both: Arc<impl AutoScaling + Describe + 'static>) -> Self {
-        Self { autoscaling: both.clone(), describe: both }
-    }
-}
-
 impl OptionsArgs {
     pub fn policy(&self) -> Policy {
         match self.group_options {
@@ -170,13 +158,20 @@ impl FleetArgs {
         self.startup_taint.iter().find(|key| *key == DEFAULT_STARTUP_TAINT).or(self.startup_taint.first()).cloned()
     }
 
-    pub async fn connect(&self, metrics: Arc<Metrics>) -> anyhow::Result<Cloud> {
+    /// For a command that only looks.
+    pub async fn connect(&self) -> anyhow::Result<Cloud> {
+        Ok(self.connect_to_write(CallMetrics::default()).await?.0)
+    }
+
+    pub async fn connect_to_write(&self, metrics: CallMetrics) -> anyhow::Result<(Cloud, Arc<dyn Writes>)> {
         let overrides = self.cloud_config.as_deref().map(|path| text_file::parse(path, CloudConfig::parse)).transpose();
         let overrides = overrides.map_err(blame("--cloud-config"))?.unwrap_or_default();
-        Ok(match &self.simulate {
-            Some(path) => Cloud::of(Sim::new(Fixture::load(path).map_err(blame("--simulate"))?, Some(SIMULATED_PACE))),
-            None => Cloud::of(Arc::new(Aws::connect(&overrides, metrics).await?)),
-        })
+        if let Some(path) = &self.simulate {
+            let sim = Sim::new(Fixture::load(path).map_err(blame("--simulate"))?, Some(SIMULATED_PACE));
+            return Ok((Cloud::of(sim.clone()), sim));
+        }
+        let aws = Arc::new(Aws::connect(&overrides, metrics).await?);
+        Ok((Cloud::of(aws.clone()), aws))
     }
 }
 
@@ -188,12 +183,12 @@ impl ClusterArgs {
 
 impl QueryArgs {
     /// Reads the fleet once.
-    pub async fn load(&self) -> anyhow::Result<Arc<Inventory>> {
+    pub async fn load(&self) -> anyhow::Result<Inventory> {
         let settings = self.fleet.settings()?;
         let _progress = Progress::start("reading groups and what they launch");
-        let cloud = self.fleet.connect(Arc::default()).await?;
-        let inventory = Inventory::new(settings, cloud.autoscaling, cloud.describe);
-        inventory.sync_once().await.context("the groups cannot be read")?;
+        let cloud = self.fleet.connect().await?;
+        let inventory = Inventory::new(settings, cloud);
+        inventory.lister.sync_once().await.context("the groups cannot be read")?;
         self.add_learned_sizes(&inventory).await?;
         Ok(inventory)
     }

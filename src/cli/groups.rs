@@ -26,11 +26,11 @@ struct Row {
 pub async fn run(args: QueryArgs) -> anyhow::Result<()> {
     let inventory = args.load().await?;
     let progress = Progress::start("reading launches and prices");
-    tokio::join!(inventory.judge_shortfalls_once(), inventory.load_prices());
+    tokio::join!(inventory.lister.read_launches_once(), inventory.prices.load());
     drop(progress);
 
     let mut rows = Vec::new();
-    for view in inventory.present_groups() {
+    for view in inventory.groups.present() {
         rows.push(Row::of(&inventory, &view).await);
     }
     let header = ["GROUP", "MIN", "MAX", "TARGET", "RUNNING", "PENDING", "FAILED", "TYPE", "PRICE/H", "STATE"];
@@ -64,7 +64,7 @@ impl Row {
                 .iter()
                 .map(|variant| variant.instance_type.name.clone())
                 .collect(),
-            hourly_price: inventory.hourly_price(view).await,
+            hourly_price: inventory.prices.hourly_price(view).await,
             state,
         }
     }

@@ -3,12 +3,12 @@
 use futures::FutureExt;
 use serde::Serialize;
 
-use super::fleet_args::Cloud;
 use crate::{
     fleet::{
-        cloud::{CloudError, CloudResult, ErrorKind, Urgency},
+        cloud::{Cloud, CloudError, CloudResult, ErrorKind, Urgency},
         group::LaunchSource,
         hardware::{Arch, Product, Range, Requirements},
+        operation::Operation,
     },
     inventory::Inventory,
     template::declared,
@@ -39,14 +39,14 @@ impl Check {
 }
 
 pub struct Probe {
-    pub action: &'static str,
+    pub operation: Operation,
     /// What stops working without it.
     pub purpose: &'static str,
     pub failure: Option<CloudError>,
 }
 
 pub async fn probe_all(cloud: &Cloud, inventory: &Inventory) -> Vec<Probe> {
-    let (describe, groups) = (&cloud.describe, inventory.present_groups());
+    let (describe, groups) = (&cloud.describe, inventory.groups.present());
     let group = groups.first().map_or(PROBE, |view| view.name());
     let template = LaunchSource::Template { template: PROBE.into(), version: "$Default".into() };
     let (configuration, types) = (LaunchSource::Configuration(PROBE.into()), ["m5.large".to_owned()]);
@@ -58,29 +58,29 @@ pub async fn probe_all(cloud: &Cloud, inventory: &Inventory) -> Vec<Probe> {
 
     let mut probes = vec![
         probe(
-            "autoscaling:DescribeScalingActivities",
+            Operation::DescribeActivities,
             "noticing failed launches",
-            cloud.autoscaling.launches(group, Urgency::Background),
+            cloud.autoscaling.launches(group, Urgency::Load),
         ),
         probe(
-            "autoscaling:DescribeLaunchConfigurations",
+            Operation::DescribeLaunchConfigurations,
             "templates from launch configurations",
             describe.launch_spec(&configuration),
         ),
-        probe("ec2:DescribeLaunchTemplateVersions", "templates from launch templates", describe.launch_spec(&template)),
-        probe("ec2:DescribeImages", "image families and volumes", describe.image("ami-00000000000000000")),
+        probe(Operation::DescribeLaunchTemplates, "templates from launch templates", describe.launch_spec(&template)),
+        probe(Operation::DescribeImages, "image families and volumes", describe.image("ami-00000000000000000")),
         probe(
-            "ec2:GetInstanceTypesFromInstanceRequirements",
+            Operation::MatchRequirements,
             "attribute-based groups",
             describe.types_matching(&requirements, Arch::Amd64),
         ),
-        probe("ec2:DescribeAvailabilityZones", "the zone id label", describe.zones()),
-        probe("ec2:DescribeSpotPriceHistory", "spot prices", describe.spot_prices(&product)),
-        probe("pricing:GetProducts", "on-demand prices", describe.on_demand_price(&product)),
+        probe(Operation::DescribeZones, "the zone id label", describe.zones()),
+        probe(Operation::DescribeSpotPrices, "spot prices", describe.spot_prices(&product)),
+        probe(Operation::GetProducts, "on-demand prices", describe.on_demand_price(&product)),
     ];
     if !inventory.settings.static_instance_list {
         probes.push(probe(
-            "ec2:DescribeInstanceTypes",
+            Operation::DescribeInstanceTypes,
             "types newer than the built-in table",
             describe.instance_types(Some(&types)),
         ));
@@ -88,7 +88,7 @@ pub async fn probe_all(cloud: &Cloud, inventory: &Inventory) -> Vec<Probe> {
     // Policies often allow this one only for the cluster's own node groups.
     if let Some((cluster, name)) = &nodegroup {
         probes.push(probe(
-            "eks:DescribeNodegroup",
+            Operation::DescribeNodegroup,
             "labels and taints of EKS node groups",
             describe.nodegroup(cluster, name),
         ));
@@ -97,10 +97,10 @@ pub async fn probe_all(cloud: &Cloud, inventory: &Inventory) -> Vec<Probe> {
 }
 
 fn probe<'a, T>(
-    action: &'static str,
+    operation: Operation,
     purpose: &'static str,
     call: impl Future<Output = CloudResult<T>> + 'a,
 ) -> futures::future::LocalBoxFuture<'a, Probe> {
-    async move { Probe { action, purpose, failure: call.await.err().filter(|error| !error.is_about_the_request()) } }
+    async move { Probe { operation, purpose, failure: call.await.err().filter(|error| !error.is_about_the_request()) } }
         .boxed_local()
 }

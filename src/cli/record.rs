@@ -10,6 +10,7 @@ use super::{
     output::{Progress, print},
 };
 use crate::{
+    fleet::cloud::Cloud,
     inventory::Inventory,
     sim::{
         fixture,
@@ -37,16 +38,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         return Err(UsageError(format!("--out: {} exists already", path.display())).into());
     }
     let progress = Progress::start("recording");
-    let cloud = args.fleet.connect(Arc::default()).await?;
+    let cloud = args.fleet.connect().await?;
     let recorder = Arc::new(Recorder::new(cloud.describe));
-    let inventory = Inventory::new(settings, cloud.autoscaling, recorder.clone());
-    inventory.sync_once().await.context("the groups cannot be read")?;
-    tokio::join!(inventory.judge_shortfalls_once(), inventory.load_prices());
+    let inventory = Inventory::new(settings, Cloud { describe: recorder.clone(), ..cloud });
+    inventory.lister.sync_once().await.context("the groups cannot be read")?;
+    tokio::join!(inventory.lister.read_launches_once(), inventory.prices.load());
     drop(progress);
 
     let (mut fixture, gaps) = recorder.finish();
     fixture.source = args.source;
-    for view in inventory.present_groups() {
+    for view in inventory.groups.present() {
         fixture
             .launch_failures
             .extend(view.failures().next().map(|failure| (view.name().to_owned(), failure.message.to_string())));

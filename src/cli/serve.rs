@@ -21,7 +21,6 @@ use crate::{
         tls::{Tls, TlsFiles},
     },
     inventory::{self, Inventory},
-    scaler,
     telemetry::{http, logs, metrics::Metrics},
     template::duration,
 };
@@ -113,16 +112,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let initializes = args.initialize_nodes || args.sync_labels;
     let connection = if initializes || args.cluster.watch_nodes { Some(args.cluster.connect().await?) } else { None };
     let metrics = Arc::new(Metrics::default());
-    let cloud = args.fleet.connect(Arc::clone(&metrics)).await?;
+    let (cloud, writes) = args.fleet.connect_to_write(metrics.aws.clone()).await?;
     let region = cloud.describe.region().to_owned();
-    let inventory = Inventory::new(settings, cloud.autoscaling, cloud.describe);
+    let inventory = Inventory::new(settings, cloud.clone());
 
     let probes = TcpListener::bind(args.http_listen)
         .await
         .with_context(|| format!("--http-listen: cannot listen on {}", args.http_listen))?;
-    let scaler = scaler::Settings { dry_run: args.dry_run, protect_instances: args.protect_instances };
-    let settings = service::Settings { listen: args.listen, tls, scaler, group_options: args.options.policy() };
-    let service = Service::start(Arc::clone(&inventory), Arc::clone(&metrics), settings).await?;
+    let settings = service::Settings { listen: args.listen, tls, group_options: args.options.policy() };
+    let service = Service::start(inventory.clone(), cloud.autoscaling, writes, Arc::clone(&metrics), settings).await?;
     let (listen, http_listen) = (service.address.to_string(), probes.local_addr()?.to_string());
     info!(listen, http_listen, region, version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "listening");
 
@@ -133,9 +131,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             sync_labels: args.sync_labels,
             dry_run: args.dry_run,
         };
-        tokio::spawn(cluster::run(Arc::new(connection), settings, Arc::clone(&inventory), Arc::clone(&metrics)));
+        tokio::spawn(cluster::run(Arc::new(connection), settings, inventory.clone(), Arc::clone(&metrics)));
     }
-    tokio::spawn(async move { http::serve(probes, inventory, &metrics).await });
+    tokio::spawn(async move { http::serve(probes, &inventory, &metrics).await });
 
     tokio::select! {
         _ = terminate.recv() => {}
@@ -157,11 +155,17 @@ fn exit_on_panic() {
 
 impl Args {
     fn inventory_settings(&self) -> Result<inventory::Settings, UsageError> {
-        let Self { refresh_interval, max_staleness, .. } = *self;
+        let Self { refresh_interval, max_staleness, dry_run, protect_instances, .. } = *self;
         if max_staleness <= refresh_interval {
             return Err(UsageError("--max-staleness must be longer than --refresh-interval".into()));
         }
-        Ok(inventory::Settings { refresh_interval, max_staleness, ..self.fleet.settings()? })
+        Ok(inventory::Settings {
+            refresh_interval,
+            max_staleness,
+            dry_run,
+            protect_instances,
+            ..self.fleet.settings()?
+        })
     }
 
     fn tls(&self) -> Result<Option<Tls>, UsageError> {

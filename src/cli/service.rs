@@ -6,6 +6,7 @@ use anyhow::Context;
 use tokio::{sync::oneshot, time::timeout};
 
 use crate::{
+    fleet::cloud::{AutoScaling, Writes},
     grpc::{
         address::Address,
         options::Policy,
@@ -15,7 +16,7 @@ use crate::{
         tls::Tls,
     },
     inventory::Inventory,
-    scaler::{self, Scaler},
+    scaler::Scaler,
     telemetry::metrics::Metrics,
 };
 
@@ -25,35 +26,39 @@ const LAST_ANSWERS: Duration = Duration::from_secs(2);
 pub struct Settings {
     pub listen: Address,
     pub tls: Option<Tls>,
-    pub scaler: scaler::Settings,
     pub group_options: Policy,
 }
 
 pub struct Service {
     pub address: Address,
     server: Arc<Server<Router>>,
-    scaler: Scaler,
+    scaler: Arc<Scaler>,
     closed: oneshot::Receiver<()>,
 }
 
 impl Service {
     /// Listens at once. Background work and writes run on the caller's runtime.
-    pub async fn start(inventory: Arc<Inventory>, metrics: Arc<Metrics>, settings: Settings) -> anyhow::Result<Self> {
-        let scaler = Scaler::new(Arc::clone(&inventory), settings.scaler);
+    pub async fn start(
+        inventory: Inventory,
+        reads: Arc<dyn AutoScaling>,
+        writes: Arc<dyn Writes>,
+        metrics: Arc<Metrics>,
+        settings: Settings,
+    ) -> anyhow::Result<Self> {
+        let (scaler, executor) = Scaler::new(&inventory, reads, writes);
         let health = tonic_health::server::HealthReporter::new();
-        let provider = Provider::new(Arc::clone(&inventory), scaler.clone(), settings.group_options, &metrics);
+        let provider = Provider::new(&inventory, scaler.clone(), settings.group_options, &metrics);
         let server = Server::new(Router::new(provider, health.clone(), metrics)?, settings.tls);
 
-        let protector = scaler.clone();
         tokio::spawn(async move {
-            tokio::join!(router::report_health(&inventory, health), inventory.run(), protector.keep_protecting())
+            tokio::join!(router::report_health(&inventory.freshness, health), inventory.run(), executor.run())
         });
         let listening = Arc::clone(&server).run_on_own_thread(settings.listen.clone()).await;
         let (address, closed) = listening.with_context(|| format!("--listen: cannot listen on {}", settings.listen))?;
         Ok(Self { address, server, scaler, closed })
     }
 
-    /// Finishes the writes in flight, and answers them.
+    /// Finishes the requests and guards that are under way, and answers the former.
     pub async fn stop(self) {
         self.server.stop();
         self.scaler.finish().await;

@@ -16,9 +16,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let inventory = args.query.load().await?;
-    let mut notices = inventory.notices.current();
+    let mut notices = inventory.findings.current();
     notices.retain(|notice| notice.group.as_deref() == Some(&args.group));
-    let view = inventory.group(&args.group);
+    let view = inventory.groups.get(&args.group);
     let Some(template) = view.as_ref().and_then(|view| view.template()) else {
         let cause = notices.iter().find(|notice| notice.finding.severity == Severity::Error).or(notices.first());
         bail!(

@@ -1,4 +1,4 @@
-//! Decides which of the service's happenings become Kubernetes Events.
+//! Decides which of the journal's entries become Kubernetes Events.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,23 +6,13 @@ use jiff::Timestamp;
 
 use super::events::{Draft, EventPoster, Object};
 use crate::{
-    fleet::finding::Severity,
-    inventory::{
-        Inventory,
-        notices::{Happening, Notice},
+    fleet::{
+        decision::Decision,
+        finding::{Code, Finding, Severity},
     },
+    inventory::{Attendance, Findings, findings::Notice},
+    journal::{Entry, Reader},
 };
-
-/// The findings that this room raises, or treats apart.
-pub mod code {
-    /// The one finding whose subject is a Node, and whose Event belongs on that Node.
-    pub const NO_PROVIDER_ID: &str = "NodeWithoutProviderID";
-    pub const LAUNCH_FAILED: &str = "LaunchFailed";
-    pub const WATCH_FAILING: &str = "KubernetesFailing";
-    pub const EVENTS_NOT_POSTED: &str = "EventsNotPosted";
-    pub const SIZES_NOT_STORED: &str = "LearnedSizesNotStored";
-    pub const SIZES_UNREADABLE: &str = "LearnedSizesUnreadable";
-}
 
 /// Kubernetes drops an Event after an hour, and the condition may still hold.
 const REPOST_EVERY: Duration = Duration::from_mins(30);
@@ -30,21 +20,22 @@ const REPOST_EVERY: Duration = Duration::from_mins(30);
 const LAUNCH_FAILURE_PERIOD_SECONDS: i64 = 600;
 
 pub struct Announcer {
-    pub inventory: Arc<Inventory>,
+    pub journal: Reader,
+    pub findings: Arc<Findings>,
+    pub attendance: Arc<Attendance>,
     pub poster: Arc<EventPoster>,
 }
 
 impl Announcer {
-    pub async fn run(self) {
-        let mut feed = self.inventory.notices.subscribe();
-        let mut activations = self.inventory.freshness.activations();
+    pub async fn run(mut self) {
+        let mut activations = self.attendance.activations();
         let mut reposts = tokio::time::interval(REPOST_EVERY);
         loop {
             tokio::select! {
-                received = feed.recv() => match received {
-                    Ok(happening) => self.announce(happening),
+                entry = self.journal.next() => match entry {
+                    Some(entry) => self.announce(drafts_of(&entry)),
                     // We fell behind, and then what holds now is what matters.
-                    Err(_) => self.announce_all_that_holds(),
+                    None => self.announce_all_that_holds(),
                 },
                 _ = activations.changed() => self.announce_all_that_holds(),
                 _ = reposts.tick() => self.announce_all_that_holds(),
@@ -53,74 +44,95 @@ impl Announcer {
     }
 
     fn announce_all_that_holds(&self) {
-        for notice in self.inventory.notices.current() {
-            self.announce(Happening::Began(notice));
+        for Notice { group, finding } in self.findings.current() {
+            self.announce(group.and_then(|group| about_finding(group, finding, Timestamp::now())));
         }
     }
 
-    fn announce(&self, happening: Happening) {
-        let Some(draft) = draft_of(happening, Timestamp::now()) else { return };
+    fn announce(&self, drafts: impl IntoIterator<Item = Draft>) {
         // A standby leaves the groups to the replica that the autoscaler uses.
-        if matches!(draft.object, Object::Node(_)) || !self.inventory.freshness.is_standby() {
+        let is_ours = |draft: &Draft| matches!(draft.object, Object::Node(_)) || !self.attendance.is_standby();
+        for draft in drafts.into_iter().filter(is_ours) {
             self.poster.submit(draft);
         }
     }
 }
 
-fn draft_of(happening: Happening, now: Timestamp) -> Option<Draft> {
-    match happening {
-        Happening::Terminated { group, instance } => Some(Draft {
-            object: Object::Group(group),
-            reason: "InstanceTerminated",
-            message: format!("terminated {instance} for the autoscaler"),
-            identity: instance,
-            is_warning: false,
-        }),
-        Happening::Began(Notice { group: Some(group), finding }) if finding.severity != Severity::Note => {
-            let message = format!("{}. Fix: {}", finding.cause.trim_end_matches('.'), finding.fix);
-            let (object, identity) = match finding.code {
-                code::NO_PROVIDER_ID => (Object::Node(finding.subject), finding.cause),
-                code::LAUNCH_FAILED => {
-                    let period = now.as_second() / LAUNCH_FAILURE_PERIOD_SECONDS;
-                    (Object::Group(group), format!("{} {period}", finding.subject))
-                }
-                _ => (Object::Group(group), finding.subject),
-            };
-            Some(Draft { object, reason: finding.code, identity, message, is_warning: true })
-        }
-        Happening::Began(_) => None,
+fn drafts_of(Entry { at, group, decision }: &Entry) -> Vec<Draft> {
+    let Some(group) = group.as_deref() else { return Vec::new() };
+    match decision {
+        Decision::Wrote { write, .. } => write.instances.iter().map(|id| about_termination(group, id)).collect(),
+        Decision::Settled { instance: Some(id), happened: true } => vec![about_termination(group, id)],
+        Decision::Began(finding) => about_finding(group.to_owned(), finding.clone(), *at).into_iter().collect(),
+        _ => Vec::new(),
     }
+}
+
+fn about_termination(group: &str, instance: &str) -> Draft {
+    Draft {
+        object: Object::Group(group.to_owned()),
+        reason: "InstanceTerminated",
+        message: format!("terminated {instance} for the autoscaler"),
+        identity: instance.to_owned(),
+        is_warning: false,
+    }
+}
+
+fn about_finding(group: String, finding: Finding, now: Timestamp) -> Option<Draft> {
+    if finding.severity == Severity::Note {
+        return None;
+    }
+    let message = format!("{}. Fix: {}", finding.cause.trim_end_matches('.'), finding.fix);
+    let (object, identity) = match finding.code {
+        // The one finding whose subject is a Node.
+        Code::NodeWithoutProviderID => (Object::Node(finding.subject), finding.cause),
+        Code::LaunchFailed => {
+            let period = now.as_second() / LAUNCH_FAILURE_PERIOD_SECONDS;
+            (Object::Group(group), format!("{} {period}", finding.subject))
+        }
+        _ => (Object::Group(group), finding.subject),
+    };
+    Some(Draft { object, reason: finding.code.name(), identity, message, is_warning: true })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::finding::Finding;
+    use crate::fleet::write::{Reason, Rpc, Write};
 
-    fn draft_at(second: i64, group: Option<&str>, finding: Finding) -> Option<Draft> {
-        let notice = Notice { group: group.map(str::to_owned), finding };
-        draft_of(Happening::Began(notice), Timestamp::from_second(second).unwrap())
+    fn drafts_at(second: i64, group: Option<&str>, decision: Decision) -> Vec<Draft> {
+        drafts_of(&Entry { at: Timestamp::from_second(second).unwrap(), group: group.map(Into::into), decision })
     }
 
     #[test]
     fn launches_that_keep_failing_are_one_event_in_ten_minutes() {
-        let failed = Finding::warning(code::LAUNCH_FAILED, "no capacity", "wait");
-        let identity_at = |second| draft_at(second, Some("web"), failed.clone()).unwrap().identity;
+        let failed = Decision::Began(Finding::warning(Code::LaunchFailed, "no capacity", "wait"));
+        let identity_at = |second| drafts_at(second, Some("web"), failed.clone()).remove(0).identity;
         assert_eq!(identity_at(600), identity_at(1_199));
         assert_ne!(identity_at(600), identity_at(1_200));
     }
 
     #[test]
     fn notes_and_findings_about_the_whole_service_are_no_events() {
-        assert!(draft_at(0, Some("web"), Finding::note("Advice", "cause", "fix")).is_none());
-        assert!(draft_at(0, None, Finding::warning(code::WATCH_FAILING, "cause", "fix")).is_none());
+        assert!(
+            drafts_at(0, Some("web"), Decision::Began(Finding::note(Code::VolumeAssumed, "cause", "fix"))).is_empty()
+        );
+        assert!(
+            drafts_at(0, None, Decision::Began(Finding::warning(Code::KubernetesFailing, "cause", "fix"))).is_empty()
+        );
     }
 
     #[test]
     fn a_termination_is_a_normal_event_for_each_instance() {
-        let terminated = Happening::Terminated { group: "web".into(), instance: "i-1".into() };
-        let draft = draft_of(terminated, Timestamp::UNIX_EPOCH).unwrap();
-        assert_eq!((draft.reason, draft.identity.as_str(), draft.is_warning), ("InstanceTerminated", "i-1", false));
-        assert_eq!(draft.message, "terminated i-1 for the autoscaler");
+        let instances = vec!["i-1".into(), "i-2".into()];
+        let write = Write { from: 2, to: 0, instances, reason: Reason::NodeDeleted, rpc: Rpc::DeleteNodes };
+        let drafts = drafts_at(0, Some("web"), Decision::Wrote { write, request_id: None });
+        let summaries: Vec<_> = drafts.iter().map(|draft| (draft.reason, &*draft.identity, draft.is_warning)).collect();
+        assert_eq!(summaries, [("InstanceTerminated", "i-1", false), ("InstanceTerminated", "i-2", false)]);
+        assert_eq!(drafts[0].message, "terminated i-1 for the autoscaler");
+
+        let settled =
+            |happened| drafts_at(0, Some("web"), Decision::Settled { instance: Some("i-3".into()), happened });
+        assert_eq!([settled(true).len(), settled(false).len()], [1, 0]);
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube::runtime::watcher;
 
 use super::node::Node;
-use crate::fleet::finding::Finding;
+use crate::fleet::finding::{Code, Finding};
 
 pub const NOT_FOUND: Option<u16> = Some(404);
 pub const CONFLICT: Option<u16> = Some(409);
@@ -46,6 +46,6 @@ pub trait ApiServer: Send + Sync {
 }
 
 /// How a failing API server is put to the operator.
-pub fn api_failing(code: &'static str, cause: String) -> Finding {
+pub fn api_failing(code: Code, cause: String) -> Finding {
     Finding::warning(code, cause, "check the API server and the RBAC rules; no restart is needed")
 }

@@ -16,11 +16,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::info;
 
-use super::{
-    announcer::code,
-    api::{ApiFailure, ApiResult, ApiServer, CONFLICT, api_failing},
+use super::api::{ApiFailure, ApiResult, ApiServer, CONFLICT, api_failing};
+use crate::{
+    fleet::{finding::Code, fingerprint},
+    inventory::Findings,
 };
-use crate::{fleet::fingerprint, inventory::Inventory};
 
 const MAX_WAITING: usize = 1_000;
 
@@ -41,15 +41,15 @@ pub struct Draft {
 
 pub struct EventPoster {
     api: Arc<dyn ApiServer>,
-    inventory: Arc<Inventory>,
+    findings: Arc<Findings>,
     dry_run: bool,
     waiting: Mutex<VecDeque<Draft>>,
     arrived: Notify,
 }
 
 impl EventPoster {
-    pub fn new(api: Arc<dyn ApiServer>, inventory: Arc<Inventory>, dry_run: bool) -> Self {
-        Self { api, inventory, dry_run, waiting: Mutex::default(), arrived: Notify::new() }
+    pub fn new(api: Arc<dyn ApiServer>, findings: Arc<Findings>, dry_run: bool) -> Self {
+        Self { api, findings, dry_run, waiting: Mutex::default(), arrived: Notify::new() }
     }
 
     /// Never waits: when too many are queued, the oldest is dropped.
@@ -67,7 +67,7 @@ impl EventPoster {
             let draft = self.next().await;
             let failure = self.post(draft).await.err();
             let cause = failure.map(|failure| format!("an Event could not be posted: {failure}"));
-            self.inventory.notices.set(None, "events", cause.map(|cause| api_failing(code::EVENTS_NOT_POSTED, cause)));
+            self.findings.set(None, "events", cause.map(|cause| api_failing(Code::EventsNotPosted, cause)));
         }
     }
 

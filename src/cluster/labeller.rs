@@ -13,7 +13,7 @@ use super::{
     patch::{self, ANNOTATION, Basis, Change, Wanted},
     store::Facts,
 };
-use crate::inventory::{Inventory, view::GroupView};
+use crate::inventory::{Freshness, Groups, Inventory, view::GroupView};
 
 const CONCURRENT_PATCHES: usize = 16;
 /// A new Node has many writers, so a conflict is tried again at once, this often, before it counts as a failure.
@@ -38,21 +38,23 @@ pub enum Done {
 pub struct Labeller {
     settings: Settings,
     api: Arc<dyn ApiServer>,
-    inventory: Arc<Inventory>,
+    groups: Arc<Groups>,
+    freshness: Arc<Freshness>,
     places: Semaphore,
     config_fingerprint: String,
     config_read: Timestamp,
 }
 
 impl Labeller {
-    pub fn new(settings: Settings, api: Arc<dyn ApiServer>, inventory: Arc<Inventory>) -> Self {
+    pub fn new(settings: Settings, api: Arc<dyn ApiServer>, inventory: &Inventory) -> Self {
         Self {
             settings,
             api,
             places: Semaphore::new(CONCURRENT_PATCHES),
             config_fingerprint: inventory.settings.templates.config.labels_fingerprint(),
             config_read: Timestamp::now(),
-            inventory,
+            groups: Arc::clone(&inventory.groups),
+            freshness: Arc::clone(&inventory.freshness),
         }
     }
 
@@ -109,7 +111,7 @@ impl Labeller {
 
     /// None too until the group's labels have first been worked out.
     fn group_to_label_for(&self, instance: Option<&str>) -> Option<Arc<GroupView>> {
-        self.inventory
+        self.groups
             .group_of_instance(instance?)
             .filter(|view| view.may_initialize && !view.group.owned_by_cluster_api())
     }
@@ -128,7 +130,7 @@ impl Labeller {
             config: self.config_fingerprint.clone(),
             config_read: Some(self.config_read),
         };
-        let may_sync = self.settings.sync_labels && read.is_some() && self.inventory.freshness.check().is_ok();
+        let may_sync = self.settings.sync_labels && read.is_some() && self.freshness.check().is_ok();
         patch::plan(
             labels,
             annotation,

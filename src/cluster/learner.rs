@@ -9,38 +9,32 @@ use tokio::sync::Notify;
 
 use super::store::{Facts, KnownNode};
 use crate::{
-    inventory::{Inventory, view::GroupView},
+    inventory::{Freshness, Groups, Inventory, Templates, view::GroupView},
     template::learned::{Entry, Kind, Learned},
 };
 
 pub struct Learner {
-    inventory: Arc<Inventory>,
+    lessons: Lessons,
     learned_more: Arc<Notify>,
     /// By a Node's uid: the launch template version that it has taught us about.
     taught: HashMap<Arc<str>, Box<str>>,
 }
 
 impl Learner {
-    pub fn new(inventory: Arc<Inventory>, learned_more: Arc<Notify>) -> Self {
-        Self { inventory, learned_more, taught: HashMap::new() }
+    pub fn new(lessons: Lessons, learned_more: Arc<Notify>) -> Self {
+        Self { lessons, learned_more, taught: HashMap::new() }
     }
 
     /// `nodes` are all that the cluster has.
     pub async fn learn_from(&mut self, nodes: &[Arc<KnownNode>]) {
         self.forget_absent(nodes);
-        let mut lessons = Learned::default();
+        let mut seen = Learned::default();
         for node in nodes.iter().filter(|node| node.facts.ready) {
             if let Some(entry) = self.lesson_of(&node.facts) {
-                lessons.add(entry);
+                seen.add(entry);
             }
         }
-        let launchable = Launchable::now(&self.inventory);
-        let take_in = |learned: &mut Learned| {
-            learned.merge(lessons);
-            launchable.forget_the_rest(learned);
-        };
-        let changed = self.inventory.update_learned(take_in).await;
-        if changed {
+        if self.lessons.update(|learned| learned.merge(seen)).await {
             self.learned_more.notify_one();
         }
     }
@@ -53,7 +47,7 @@ impl Learner {
     /// A node from an earlier launch template version says nothing about the next one.
     fn lesson_of(&mut self, facts: &Facts) -> Option<Entry> {
         let id = facts.instance.as_deref()?;
-        let view = self.inventory.group_of_instance(id)?;
+        let view = self.lessons.groups.group_of_instance(id)?;
         let (member, description) = (view.group.live_instance(id)?, &view.description);
         let (variant, kind) = description.variants.iter().zip(&description.built.kinds).find(|(variant, _)| {
             let revision = variant.spec.revision.as_str();
@@ -74,22 +68,36 @@ impl Learner {
     }
 }
 
-/// The machines that the groups launch at one moment.
-pub struct Launchable {
-    /// None until AWS has been read.
-    groups: Option<Vec<Arc<GroupView>>>,
+/// What has been learned, as far as the groups still launch those machines.
+#[derive(Clone)]
+pub struct Lessons {
+    freshness: Arc<Freshness>,
+    groups: Arc<Groups>,
+    templates: Arc<Templates>,
 }
 
-impl Launchable {
-    pub fn now(inventory: &Inventory) -> Self {
-        Self { groups: inventory.freshness.age().map(|_| inventory.present_groups()) }
+impl Lessons {
+    pub fn of(inventory: &Inventory) -> Self {
+        let Inventory { freshness, groups, templates, .. } = inventory.clone();
+        Self { freshness, groups, templates }
     }
 
-    /// Drops what was learned of groups that are gone, and of machines that a group no longer launches.
-    pub fn forget_the_rest(&self, learned: &mut Learned) {
-        let Some(groups) = &self.groups else { return };
+    pub fn all(&self) -> Arc<Learned> {
+        self.templates.learned()
+    }
+
+    /// Also drops what is known of groups that are gone, and of machines that a group no longer launches.
+    /// Returns whether anything changed.
+    pub async fn update(&self, change: impl FnOnce(&mut Learned)) -> bool {
+        let (groups, is_synced) = (self.groups.present(), self.freshness.age().is_some());
         let by_name: BTreeMap<&str, &GroupView> = groups.iter().map(|view| (view.name(), &**view)).collect();
-        learned.retain(|kind| by_name.get(kind.group.as_str()).is_some_and(|view| may_still_launch(view, kind)));
+        let change_and_prune = |learned: &mut Learned| {
+            change(learned);
+            learned.retain(|kind| {
+                !is_synced || by_name.get(kind.group.as_str()).is_some_and(|view| may_still_launch(view, kind))
+            });
+        };
+        self.templates.update_learned(change_and_prune).await
     }
 }
 

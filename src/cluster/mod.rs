@@ -31,8 +31,17 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use self::{
-    announcer::Announcer, api::ApiServer, events::EventPoster, initializer::Initializer, labeller::Labeller,
-    learner::Learner, shield::Shield, store::Store, stored_sizes::StoredSizes, survey::Survey, watch::NodeWatch,
+    announcer::Announcer,
+    api::ApiServer,
+    events::EventPoster,
+    initializer::Initializer,
+    labeller::Labeller,
+    learner::{Learner, Lessons},
+    shield::Shield,
+    store::Store,
+    stored_sizes::StoredSizes,
+    survey::Survey,
+    watch::NodeWatch,
 };
 pub use self::{connection::Connection, stored_sizes::load_sizes};
 use crate::{inventory::Inventory, telemetry::metrics::Metrics};
@@ -48,12 +57,13 @@ pub struct Settings {
 }
 
 /// Never returns.
-pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Arc<Inventory>, metrics: Arc<Metrics>) {
+pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Inventory, metrics: Arc<Metrics>) {
     let Settings { startup_taint, initialize, sync_labels, dry_run } = settings;
+    let Inventory { groups, findings, attendance, journal, .. } = inventory.clone();
     let store = Arc::new(Store::new(startup_taint.clone(), sync_labels));
-    let poster = Arc::new(EventPoster::new(Arc::clone(&api), Arc::clone(&inventory), dry_run));
+    let poster = Arc::new(EventPoster::new(Arc::clone(&api), Arc::clone(&findings), dry_run));
     let labelling = labeller::Settings { taint_to_remove: startup_taint.filter(|_| initialize), sync_labels, dry_run };
-    let labeller = Labeller::new(labelling, Arc::clone(&api), Arc::clone(&inventory));
+    let labeller = Labeller::new(labelling, Arc::clone(&api), &inventory);
     let initializer =
         Initializer::new(labeller, Arc::clone(&store), Arc::clone(&poster), Arc::clone(&metrics), dry_run);
     let learned_more = Arc::new(Notify::new());
@@ -62,18 +72,19 @@ pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Arc<Inv
         api: Arc::clone(&api),
         store: Arc::clone(&store),
         initializer: Arc::clone(&initializer),
-        inventory: Arc::clone(&inventory),
+        findings: Arc::clone(&findings),
     };
     let survey = Survey {
         store,
         initializer,
-        shield: Shield { inventory: Arc::clone(&inventory) },
-        learner: Learner::new(Arc::clone(&inventory), Arc::clone(&learned_more)),
-        group_changes: inventory.changes(),
+        shield: Shield { groups: Arc::clone(&groups), findings: Arc::clone(&findings) },
+        learner: Learner::new(Lessons::of(&inventory), Arc::clone(&learned_more)),
+        group_changes: groups.changes(),
         metrics,
     };
-    let sizes = StoredSizes { api, inventory: Arc::clone(&inventory), learned_more, dry_run };
-    let announcer = Announcer { inventory, poster: Arc::clone(&poster) };
+    let sizes =
+        StoredSizes { api, lessons: Lessons::of(&inventory), findings: Arc::clone(&findings), learned_more, dry_run };
+    let announcer = Announcer { journal: journal.follow(), findings, attendance, poster: Arc::clone(&poster) };
     // One task, so the store never changes while the initializer looks it over.
     tokio::join!(watch.run(), survey.run(), sizes.run(), announcer.run(), poster.run());
 }

@@ -7,11 +7,15 @@ use std::{
     sync::Arc,
 };
 
-use super::{announcer::code, store::KnownNode};
-use crate::{fleet::finding::Finding, inventory::Inventory};
+use super::store::KnownNode;
+use crate::{
+    fleet::finding::{Code, Finding},
+    inventory::{Findings, Groups},
+};
 
 pub struct Shield {
-    pub inventory: Arc<Inventory>,
+    pub groups: Arc<Groups>,
+    pub findings: Arc<Findings>,
 }
 
 impl Shield {
@@ -25,16 +29,16 @@ impl Shield {
             if identified.contains(&**id) {
                 continue;
             }
-            let Some(view) = self.inventory.group_of_instance(id) else { continue };
+            let Some(view) = self.groups.group_of_instance(id) else { continue };
             findings.entry(view.name().to_owned()).or_default().push(finding(&node.name, id));
             shielded.insert(Arc::clone(id));
         }
-        self.inventory.set_unidentified(shielded);
-        self.inventory.notices.set_for_all("nodes", findings);
+        self.groups.set_shielded(shielded);
+        self.findings.set_for_all("nodes", findings);
     }
 
     pub fn count(&self) -> usize {
-        self.inventory.unidentified_count()
+        self.groups.shielded_count()
     }
 }
 
@@ -43,5 +47,5 @@ fn finding(node: &str, instance: &str) -> Finding {
         "Node {node} is instance {instance}, but has no providerID; it is shielded from the autoscaler, which would terminate it"
     );
     let fix = "run the AWS cloud controller manager, or give the kubelet --provider-id";
-    Finding::warning(code::NO_PROVIDER_ID, cause, fix).about(node)
+    Finding::warning(Code::NodeWithoutProviderID, cause, fix).about(node)
 }

@@ -13,11 +13,14 @@ use tokio::{
 use tracing::info;
 
 use super::{
-    announcer::code,
     api::{ApiFailure, ApiResult, ApiServer, CONFLICT, api_failing},
-    learner::Launchable,
+    learner::Lessons,
 };
-use crate::{fleet::finding::Finding, inventory::Inventory, template::learned::Learned};
+use crate::{
+    fleet::finding::{Code, Finding},
+    inventory::{Findings, Inventory},
+    template::learned::Learned,
+};
 
 const NAME: &str = "asg-provider-learned";
 const KEY: &str = "learned.json";
@@ -38,7 +41,8 @@ enum Unreadable {
 
 pub struct StoredSizes {
     pub api: Arc<dyn ApiServer>,
-    pub inventory: Arc<Inventory>,
+    pub lessons: Lessons,
+    pub findings: Arc<Findings>,
     /// Signals that there is something new to store.
     pub learned_more: Arc<Notify>,
     pub dry_run: bool,
@@ -65,13 +69,13 @@ impl StoredSizes {
     /// Merges what is stored with what we know, in both directions.
     async fn exchange(&self) -> ApiResult<()> {
         let stored = self.api.get_config_map(NAME).await?;
-        let theirs = match open(stored.as_ref(), &self.inventory) {
+        let theirs = match open(stored.as_ref(), &self.findings) {
             Ok(theirs) => theirs,
             Err(Unreadable::Damaged(_)) => Learned::default(),
             Err(Unreadable::Newer(_)) => return Ok(()),
         };
-        take_in(theirs.clone(), &self.inventory).await;
-        let merged = self.inventory.learned();
+        take_in(theirs.clone(), &self.lessons).await;
+        let merged = self.lessons.all();
         if *merged == theirs {
             return Ok(());
         }
@@ -90,38 +94,36 @@ impl StoredSizes {
 
     fn report(&self, failure: Option<&ApiFailure>) {
         let finding =
-            failure.map(|failure| api_failing(code::SIZES_NOT_STORED, format!("ConfigMap {NAME}: {failure}")));
-        self.inventory.notices.set(None, "learned", finding);
+            failure.map(|failure| api_failing(Code::LearnedSizesNotStored, format!("ConfigMap {NAME}: {failure}")));
+        self.findings.set(None, "learned", finding);
     }
 }
 
 /// For a command that only looks: gives `inventory` what a running service has learned.
 pub async fn load_sizes(api: &dyn ApiServer, inventory: &Inventory) -> Result<(), String> {
     let stored = api.get_config_map(NAME).await.map_err(|failure| format!("ConfigMap {NAME}: {failure}"))?;
-    take_in(open(stored.as_ref(), inventory).unwrap_or_default(), inventory).await;
+    take_in(open(stored.as_ref(), &inventory.findings).unwrap_or_default(), &Lessons::of(inventory)).await;
     Ok(())
 }
 
-async fn take_in(stored: Learned, inventory: &Inventory) {
-    let launchable = Launchable::now(inventory);
+async fn take_in(stored: Learned, lessons: &Lessons) {
     let merge = |ours: &mut Learned| {
         // The stored order is kept, or two replicas would rewrite each other's for ever.
         let mut merged = stored;
         merged.merge(ours.clone());
-        launchable.forget_the_rest(&mut merged);
         *ours = merged;
     };
-    inventory.update_learned(merge).await;
+    lessons.update(merge).await;
 }
 
 /// Parses the ConfigMap, if there is one, and tells the operator when that fails.
-fn open(stored: Option<&ConfigMap>, inventory: &Inventory) -> Result<Learned, Unreadable> {
+fn open(stored: Option<&ConfigMap>, findings: &Findings) -> Result<Learned, Unreadable> {
     let parsed = stored.map_or_else(|| Ok(Learned::default()), parse);
     let finding = parsed.as_ref().err().map(|cause| {
         let fix = "delete it; sizes are learned again from Ready nodes";
-        Finding::warning(code::SIZES_UNREADABLE, format!("ConfigMap {NAME} is ignored: {cause}"), fix)
+        Finding::warning(Code::LearnedSizesUnreadable, format!("ConfigMap {NAME} is ignored: {cause}"), fix)
     });
-    inventory.notices.set(None, "learned format", finding);
+    findings.set(None, "learned format", finding);
     parsed
 }
 

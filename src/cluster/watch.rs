@@ -13,13 +13,12 @@ use kube::{
 use tokio::time::sleep;
 
 use super::{
-    announcer::code,
     api::{ApiServer, Watched, api_failing},
     initializer::Initializer,
     node::Node,
     store::Store,
 };
-use crate::inventory::Inventory;
+use crate::{fleet::finding::Code, inventory::Findings};
 
 /// The API server no longer has the changes since our last one.
 const EXPIRED: u16 = 410;
@@ -30,7 +29,7 @@ pub struct NodeWatch {
     pub store: Arc<Store>,
     /// Hears of each Node at once, since a new one takes no pods until it is initialized.
     pub initializer: Arc<Initializer>,
-    pub inventory: Arc<Inventory>,
+    pub findings: Arc<Findings>,
 }
 
 impl NodeWatch {
@@ -93,7 +92,8 @@ impl NodeWatch {
     }
 
     fn report(&self, error: Option<&watcher::Error>) {
-        let finding = error.map(|error| api_failing(code::WATCH_FAILING, format!("Nodes cannot be watched: {error}")));
-        self.inventory.notices.set(None, "watch", finding);
+        let finding =
+            error.map(|error| api_failing(Code::KubernetesFailing, format!("Nodes cannot be watched: {error}")));
+        self.findings.set(None, "watch", finding);
     }
 }

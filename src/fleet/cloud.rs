@@ -1,14 +1,19 @@
 //! The narrow traits that AWS is reached through, and how a call can fail.
 
+use std::{sync::Arc, time::Duration};
+
 use async_trait::async_trait;
-use jiff::Timestamp;
 
 use super::{
     discovery::TagRule,
     group::{Group, GroupName, InstanceId, LaunchSource},
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
-    launch::Launch,
+    launch::Launches,
+    operation::Operation,
 };
+
+/// How far behind a read of AWS may be. AWS promises no bound; this is the one that we are safe within.
+pub const MAX_LAG: Duration = Duration::from_secs(10);
 
 pub type CloudResult<T> = Result<T, CloudError>;
 
@@ -16,15 +21,21 @@ pub type CloudResult<T> = Result<T, CloudError>;
 #[error("{operation}: {message}")]
 pub struct CloudError {
     pub kind: ErrorKind,
-    pub operation: &'static str,
+    pub operation: Operation,
     pub message: String,
+    /// AWS's own name for the error.
+    pub code: Option<String>,
     pub request_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// Throttled or busy. Nothing happened, and trying again may work.
+    /// Over AWS's rate limit. Nothing happened.
     Throttled,
+    /// The instance is still launching, or entering standby.
+    Busy,
+    /// Another update of the group is pending.
+    Contended,
     /// The IAM role lacks the action, or the endpoint does not offer it.
     Denied,
     /// Credentials are missing, expired or wrong.
@@ -37,41 +48,76 @@ pub enum ErrorKind {
 }
 
 impl CloudError {
-    pub fn new(kind: ErrorKind, operation: &'static str, message: impl Into<String>) -> Self {
-        Self { kind, operation, message: message.into(), request_id: None }
+    pub fn new(kind: ErrorKind, operation: Operation, message: impl Into<String>) -> Self {
+        Self { kind, operation, message: message.into(), code: None, request_id: None }
     }
 
     /// Whether the fault lies with the thing asked about, and not with the service or our access to it.
     pub fn is_about_the_request(&self) -> bool {
         matches!(self.kind, ErrorKind::NotFound | ErrorKind::Rejected)
     }
+
+    /// Whether the same call may work in a moment.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.kind, ErrorKind::Throttled | ErrorKind::Busy | ErrorKind::Contended | ErrorKind::Unknown)
+    }
 }
 
-/// Calls made for a write go ahead of background reads at the rate limit.
+/// A call's place at the rate limit, the most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
     Write,
-    Background,
+    /// A call that a write waits for, or that checks one.
+    ForWrite,
+    Listing,
+    Poll,
+    /// As urgent as a poll.
+    Load,
 }
 
-/// AWS's request id for a write.
-pub type RequestId = Option<String>;
+/// AWS's answer to a write that it accepted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub request_id: Option<String>,
+    /// Instances of a batch that the answer does not mention.
+    pub unconfirmed: Vec<InstanceId>,
+}
 
-/// Reads return all pages or an error, never a part. Writes are sent exactly once.
+/// Reads return all pages or an error, never a part.
 #[async_trait]
 pub trait AutoScaling: Send + Sync {
-    /// The clock that launch times are compared with.
-    fn now(&self) -> Timestamp;
     async fn groups_tagged(&self, rule: &TagRule) -> CloudResult<Vec<Group>>;
     /// Unknown names are left out. No names gives no groups.
     async fn groups_named(&self, names: &[GroupName], urgency: Urgency) -> CloudResult<Vec<Group>>;
     /// Every launch under way, and the latest ones that have ended.
-    async fn launches(&self, group: &str, urgency: Urgency) -> CloudResult<Vec<Launch>>;
-    async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<RequestId>;
-    /// Terminates the instance and lowers its group's desired capacity. Not idempotent.
-    async fn terminate(&self, instance: &str) -> CloudResult<RequestId>;
+    async fn launches(&self, group: &str, urgency: Urgency) -> CloudResult<Launches>;
+}
+
+/// The right to change a group. Only the executor holds it.
+#[async_trait]
+pub trait Writes: Send + Sync {
+    /// Waits until the rate limit allows one resize or terminate. Those two then go out at once, and only once.
+    async fn turn(&self);
+    async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt>;
+    /// Terminates up to 100 instances and lowers the desired capacity. Not idempotent.
+    async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt>;
+    /// Whether the endpoint takes several instances in one terminate. Changes nothing.
+    async fn serves_batches(&self, group: &str) -> CloudResult<bool>;
     /// Turns scale-in protection on.
-    async fn protect(&self, group: &str, instances: &[InstanceId]) -> CloudResult<RequestId>;
+    async fn protect(&self, group: &str, instances: &[InstanceId], urgency: Urgency) -> CloudResult<Receipt>;
+}
+
+/// AWS, real or simulated, as far as it is only read.
+#[derive(Clone)]
+pub struct Cloud {
+    pub autoscaling: Arc<dyn AutoScaling>,
+    pub describe: Arc<dyn Describe>,
+}
+
+impl Cloud {
+    pub fn of(both: Arc<impl AutoScaling + Describe + 'static>) -> Self {
+        Self { autoscaling: both.clone(), describe: both }
+    }
 }
 
 /// What templates and prices are made from.

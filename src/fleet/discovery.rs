@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use super::group::{GroupName, Tags};
+use super::group::{Group, GroupName, Tags};
 
 /// Tags that a group must all carry. An empty value asks only for the key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -85,6 +85,11 @@ impl Discovery {
 
     pub fn is_empty(&self) -> bool {
         self.rules.is_empty() && self.named.is_empty()
+    }
+
+    pub fn is_ours(&self, group: &Group) -> bool {
+        let is_found = self.named.contains_key(&group.name) || self.rules.iter().any(|rule| rule.matches(&group.tags));
+        is_found && self.other_owner(&group.name, &group.tags).is_none()
     }
 
     /// The cluster that owns a discovered group, if its tags name only clusters other than ours.

@@ -1,8 +1,10 @@
 //! Small groups for unit tests.
 
+use tokio::time::Instant;
+
 use super::{
     group::{Group, Instance, InstanceId, MixedPolicy, Override, Tags},
-    state::{GroupState, Moment},
+    state::GroupState,
 };
 
 pub fn id(number: usize) -> InstanceId {
@@ -36,5 +38,5 @@ pub fn weighted(desired: u32, running: &[u32], launchable: &[u32]) -> Group {
 }
 
 pub fn state(group: Group) -> GroupState {
-    GroupState::new(group, None, Moment::at(jiff::Timestamp::UNIX_EPOCH))
+    GroupState::new(group, None, 0, Instant::now())
 }

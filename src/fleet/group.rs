@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{hardware::Requirements, is_default};
@@ -37,6 +38,16 @@ pub struct Group {
     pub suspended: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub deleting: bool,
+    /// Tells a group from an earlier one of the same name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub created: Option<Timestamp>,
+    /// The AWS service that alone may change the group.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub operator: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub capacity_rebalance: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_lifetime_seconds: u32,
     #[serde(default)]
     pub instances: Vec<Instance>,
 }
@@ -96,6 +107,9 @@ pub struct Instance {
     pub weight: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub protected: bool,
+    /// In `Terminating:Retained`: out of the group's capacity, and billed until someone terminates it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retained: bool,
     /// The launch template version number or launch configuration that it started from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<Arc<str>>,
@@ -161,8 +175,26 @@ impl Group {
     pub fn growth_blocker(&self) -> Option<&'static str> {
         if self.deleting {
             Some("the group is being deleted")
+        } else if self.operator.is_some() {
+            Some("only the AWS service that operates the group may change it")
         } else if self.has_suspended("Launch") {
             Some("the group's Launch process is suspended")
+        } else {
+            None
+        }
+    }
+
+    /// What scale-in protection would hold up here.
+    pub fn protection_blocker(&self) -> Option<&'static str> {
+        // EKS deletes a node group by first setting all its sizes to zero.
+        if self.deleting || (self.max == 0 && self.live().next().is_some()) {
+            Some("the group's deletion")
+        } else if self.operator.is_some() {
+            Some("the AWS service that operates the group")
+        } else if self.capacity_rebalance {
+            Some("capacity rebalancing")
+        } else if self.max_lifetime_seconds > 0 {
+            Some("the maximum instance lifetime")
         } else {
             None
         }

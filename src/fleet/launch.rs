@@ -3,45 +3,39 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::{
-    group::{Group, InstanceId, Lifecycle},
-    ledger::UNCONFIRMED_FOR,
-};
+use super::group::InstanceId;
+
+/// One read of a group's launches. Every time in it is by AWS's clock.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launches {
+    pub answered: Timestamp,
+    pub list: Vec<Launch>,
+}
 
 /// A scaling activity that launches an instance.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
-    /// When it ended, or when it started if it is still under way.
-    pub at: Timestamp,
-    #[serde(default)]
+    pub id: Arc<str>,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub zone: Option<Arc<str>>,
     pub instance: Option<InstanceId>,
     pub outcome: Outcome,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     UnderWay,
     Succeeded,
-    /// With AWS's message.
-    Failed(Arc<str>),
+    Failed(Failure),
 }
 
 impl Launch {
-    /// Whether it brings an instance that `group` does not count yet.
-    pub fn is_unlisted(&self, group: &Group, now: Timestamp) -> bool {
-        // One that is leaving the warm pool is listed, but not yet counted.
-        let instance = self.instance.as_deref().and_then(|id| group.instance(id));
-        let is_counted = instance.is_some_and(|instance| instance.state != Lifecycle::Outside);
-        // The two reads may lag differently, so the group can lack one that has only just succeeded.
-        let is_recent = now.duration_since(self.at).as_secs_f64() < UNCONFIRMED_FOR.as_secs_f64();
-        match self.outcome {
-            Outcome::UnderWay => !is_counted,
-            Outcome::Succeeded => !is_counted && is_recent && self.instance.is_some(),
-            Outcome::Failed(_) => false,
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.outcome {
+            Outcome::Failed(failure) => Some(failure),
+            Outcome::UnderWay | Outcome::Succeeded => None,
         }
     }
 }
@@ -120,6 +114,11 @@ impl FailureCode {
             Self::Configuration => "configuration",
             Self::Other => "other",
         }
+    }
+
+    /// Whether another zone would fail in the same way.
+    pub fn holds_in_every_zone(self) -> bool {
+        matches!(self, Self::Quota | Self::Configuration)
     }
 
     pub fn is_shortage(self) -> bool {

@@ -1,18 +1,20 @@
-//! Groups, instances and the rules for resizing them. Pure: no I/O, and no
-//! tonic, kube or SDK type.
+//! Groups, instances and the rules for resizing them. Pure: no I/O, no clock,
+//! no randomness, and no tonic, kube or SDK type.
 
 pub mod cloud;
+pub mod decision;
 pub mod discovery;
 pub mod finding;
 pub mod group;
 pub mod hardware;
 pub mod launch;
-pub mod ledger;
-pub mod placeholders;
+pub mod machine;
+pub mod operation;
 pub mod plan;
 pub mod provider_id;
 pub mod sizing;
 pub mod state;
+pub mod write;
 
 /// For `skip_serializing_if`: keeps recordings free of fields that say nothing.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

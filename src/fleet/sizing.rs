@@ -65,6 +65,11 @@ impl Sizing {
         self.live.saturating_add(u64::from(under_way).saturating_mul(self.largest))
     }
 
+    /// As [`Self::committed`], if each launch turns out to be of the smallest type.
+    pub fn committed_at_least(&self, under_way: u32) -> u64 {
+        self.live.saturating_add(u64::from(under_way).saturating_mul(self.step))
+    }
+
     /// Nodes that were asked for and have not launched.
     pub fn missing_nodes(&self) -> u32 {
         nodes(self.desired.saturating_sub(self.live).div_ceil(self.step))

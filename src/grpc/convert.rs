@@ -8,7 +8,7 @@ use prost::Message;
 use super::wire::{self, instance_status::InstanceState, kubernetes};
 use crate::{
     fleet::{group::Lifecycle, launch::Failure, sizing::Size},
-    inventory::{Inventory, view::GroupView},
+    inventory::{Groups, view::GroupView},
     template::{Resources, Template},
 };
 
@@ -27,14 +27,14 @@ pub fn node_group(view: &GroupView, dry_run: bool) -> wire::NodeGroup {
     }
 }
 
-pub fn instances(inventory: &Inventory, view: &GroupView) -> Vec<wire::Instance> {
+pub fn instances(groups: &Groups, view: &GroupView) -> Vec<wire::Instance> {
     let members = view.members().map(|member| {
         let state = match member.state {
             Lifecycle::Pending => InstanceState::InstanceCreating,
             Lifecycle::Terminating => InstanceState::InstanceDeleting,
             Lifecycle::Running | Lifecycle::Outside => InstanceState::InstanceRunning,
         };
-        instance(inventory.provider_id_of(member), state, None)
+        instance(groups.provider_id_of(member), state, None)
     });
     let placeholders = view
         .placeholders

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod codec;
 mod convert;
+mod deadline;
 mod linger;
 pub mod options;
 mod pricing;

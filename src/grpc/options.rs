@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use super::wire::{NodeGroupAutoscalingOptions as Message, OldDuration};
-use crate::{fleet::finding::Finding, template::options::Options};
+use crate::{
+    fleet::finding::{Code, Finding},
+    template::options::Options,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
@@ -26,7 +29,7 @@ pub fn answer(overrides: &Options, defaults: &Message, policy: Policy) -> (Optio
     let (old, new) = (defaults.max_node_provision_time, defaults.max_node_provision_duration);
     let Some(provision) = either(new, old).filter(|time| !time.is_zero()) else {
         let cause = "the group's option tags are ignored: this autoscaler would lose its provision time and delete booting instances";
-        return (None, Some(Finding::warning("OptionsWithheld", cause, "use autoscaler 1.29 or later")));
+        return (None, Some(Finding::warning(Code::OptionsWithheld, cause, "use autoscaler 1.29 or later")));
     };
     if policy == Policy::Withhold {
         return (None, Some(withheld()));
@@ -72,12 +75,12 @@ pub fn forecast(overrides: &Options, policy: Policy) -> Option<Finding> {
 
 fn lossy(loss: &str) -> Finding {
     let cause = format!("the group has option tags, so {loss}");
-    Finding::warning("OptionsLossy", cause, "accept that, remove the tags, or pass --group-options=withhold")
+    Finding::warning(Code::OptionsLossy, cause, "accept that, remove the tags, or pass --group-options=withhold")
 }
 
 fn withheld() -> Finding {
     Finding::warning(
-        "OptionsWithheld",
+        Code::OptionsWithheld,
         "the group's option tags are ignored",
         "remove the tags, or pass --group-options=send",
     )
@@ -136,7 +139,7 @@ mod tests {
     fn nothing_is_sent_to_a_client_without_a_provision_time_or_when_withheld() {
         for (defaults, policy) in [(defaults(false, false), Policy::Send), (defaults(true, true), Policy::Withhold)] {
             let (message, finding) = answer(&overrides(), &defaults, policy);
-            assert_eq!((message, finding.unwrap().code), (None, "OptionsWithheld"));
+            assert_eq!((message, finding.unwrap().code), (None, Code::OptionsWithheld));
         }
     }
 }

@@ -9,21 +9,25 @@ use tonic::Status;
 use super::wire::{self, kubernetes};
 use crate::{
     fleet::hardware::Product,
-    inventory::{Inventory, view::GroupView},
+    inventory::{Groups, Prices, view::GroupView},
     template::{labels, price},
 };
 
 /// A group's name, and the suffixes that the autoscaler adds.
 const MAX_SIMULATED_NAME: usize = 512;
 
-pub async fn node_price(inventory: &Inventory, request: wire::PricingNodePriceRequest) -> Result<f64, Status> {
+pub async fn node_price(
+    groups: &Groups,
+    prices: &Prices,
+    request: wire::PricingNodePriceRequest,
+) -> Result<f64, Status> {
     let hours = hours(request.start_timestamp.or(request.start_time), request.end_timestamp.or(request.end_time))?;
     let node = request.node.unwrap_or_default();
-    let hourly = match (group_of(inventory, &node), node.labels.get(labels::INSTANCE_TYPE)) {
-        (Some(view), _) => inventory.hourly_price(&view).await,
+    let hourly = match (group_of(groups, &node), node.labels.get(labels::INSTANCE_TYPE)) {
+        (Some(view), _) => prices.hourly_price(&view).await,
         (None, Some(instance_type)) => {
             let windows = node.labels.get(labels::OS).is_some_and(|os| os == "windows");
-            inventory.on_demand_price(&Product { instance_type: instance_type.clone(), windows }).await
+            prices.on_demand_price(&Product { instance_type: instance_type.clone(), windows }).await
         }
         (None, None) => None,
     };
@@ -45,20 +49,16 @@ pub fn pod_price(request: wire::PricingPodPriceRequest) -> Result<f64, Status> {
 }
 
 /// The node is our template, a renamed copy of it or of a real Node, or a real Node.
-fn group_of(inventory: &Inventory, node: &wire::ExternalGrpcNode) -> Option<Arc<GroupView>> {
+fn group_of(groups: &Groups, node: &wire::ExternalGrpcNode) -> Option<Arc<GroupView>> {
     let by_simulated_name = || {
         let rest =
             node.name.strip_prefix(wire::SIMULATED_NODE_PREFIX).filter(|rest| rest.len() <= MAX_SIMULATED_NAME)?;
-        rest.rmatch_indices('-').find_map(|(end, _)| inventory.group(rest.get(..end)?))
+        rest.rmatch_indices('-').find_map(|(end, _)| groups.get(rest.get(..end)?))
     };
-    let by_template_name = || {
-        inventory
-            .present_groups()
-            .into_iter()
-            .find(|view| view.template().is_some_and(|template| template.name == node.name))
-    };
+    let by_template_name =
+        || groups.present().into_iter().find(|view| view.template().is_some_and(|template| template.name == node.name));
     by_simulated_name()
-        .or_else(|| inventory.node_group_for_node(&node.provider_id).ok().flatten())
+        .or_else(|| groups.node_group_for_node(&node.provider_id).ok().flatten())
         .or_else(by_template_name)
 }
 

@@ -22,7 +22,7 @@ use super::{
         cloud_provider_server::{CloudProviderServer, SERVICE_NAME},
     },
 };
-use crate::{inventory::Inventory, telemetry::metrics::Metrics};
+use crate::{inventory::Freshness, telemetry::metrics::Metrics};
 
 /// What the autoscaler accepts from us, too.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -85,9 +85,10 @@ impl Handler for Router {
             let Ok(response) = answer.await;
             return response;
         };
-        let began = Instant::now();
+        let mut call = Unanswered { metrics: &self.metrics, method: Some(method), began: Instant::now() };
         let Ok(response) = self.provider.clone().call(request).await;
-        let took = began.elapsed().as_secs_f64();
+        call.method = None;
+        let took = call.began.elapsed().as_secs_f64();
         // A unary call that fails has its status in the headers.
         match response.headers().get("grpc-status").map(|code| Code::from_bytes(code.as_bytes())) {
             None => success.get_or_init(|| self.metrics.rpc(method, "OK")).observe(took),
@@ -97,12 +98,26 @@ impl Handler for Router {
     }
 }
 
+/// Counts a call whose caller hangs up: its future is then dropped with no response.
+struct Unanswered<'a> {
+    metrics: &'a Metrics,
+    method: Option<&'static str>,
+    began: Instant,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(method) = self.method {
+            self.metrics.rpc(method, code_name(Code::Cancelled)).observe(self.began.elapsed().as_secs_f64());
+        }
+    }
+}
+
 /// Keeps gRPC health in step with `/readyz`. Never returns.
-pub async fn report_health(inventory: &Inventory, health: HealthReporter) {
-    let (mut syncs, mut reported) = (inventory.freshness.syncs(), None);
+pub async fn report_health(freshness: &Freshness, health: HealthReporter) {
+    let (mut syncs, mut reported) = (freshness.syncs(), None);
     loop {
-        let status =
-            if inventory.freshness.check().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
+        let status = if freshness.check().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
         if reported.replace(status) != Some(status) {
             for service in ["", SERVICE_NAME] {
                 health.set_service_status(service, status).await;
@@ -115,6 +130,8 @@ pub async fn report_health(inventory: &Inventory, health: HealthReporter) {
 fn code_name(code: Code) -> &'static str {
     match code {
         Code::Ok => "OK",
+        Code::Cancelled => "CANCELLED",
+        Code::DeadlineExceeded => "DEADLINE_EXCEEDED",
         Code::InvalidArgument => "INVALID_ARGUMENT",
         Code::NotFound => "NOT_FOUND",
         Code::PermissionDenied => "PERMISSION_DENIED",

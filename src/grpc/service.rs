@@ -6,11 +6,11 @@ use prometheus_client::metrics::counter::Counter;
 use tonic::{Request, Response, Status};
 use tracing::debug;
 
-use super::{convert, options, pricing, wire};
+use super::{convert, deadline::timeout_of, options, pricing, wire};
 use crate::{
-    fleet::cloud::ErrorKind,
-    inventory::{Inventory, Unavailable, view::GroupView},
-    scaler::{NamedNode, ScaleError, Scaler},
+    fleet::{cloud::ErrorKind, plan::Refusal, write::Unmet},
+    inventory::{Attendance, Findings, Freshness, Groups, Inventory, Prices, Unavailable, view::GroupView},
+    scaler::{Call, NamedNode, Scaler},
     telemetry::metrics::Metrics,
     template::labels,
 };
@@ -21,8 +21,13 @@ const FAKE_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Provider {
-    inventory: Arc<Inventory>,
-    scaler: Scaler,
+    groups: Arc<Groups>,
+    freshness: Arc<Freshness>,
+    attendance: Arc<Attendance>,
+    prices: Arc<Prices>,
+    findings: Arc<Findings>,
+    scaler: Arc<Scaler>,
+    dry_run: bool,
     group_options: options::Policy,
     managed: Counter,
     unmanaged: Counter,
@@ -30,26 +35,39 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub fn new(inventory: Arc<Inventory>, scaler: Scaler, group_options: options::Policy, metrics: &Metrics) -> Self {
+    pub fn new(inventory: &Inventory, scaler: Arc<Scaler>, group_options: options::Policy, metrics: &Metrics) -> Self {
         let [managed, unmanaged, unavailable] =
             ["managed", "unmanaged", "unavailable"].map(|outcome| metrics.lookups(outcome));
-        Self { inventory, scaler, group_options, managed, unmanaged, unavailable }
+        let Inventory { settings, groups, freshness, attendance, prices, findings, .. } = inventory.clone();
+        Self {
+            groups,
+            freshness,
+            attendance,
+            prices,
+            findings,
+            scaler,
+            dry_run: settings.dry_run,
+            group_options,
+            managed,
+            unmanaged,
+            unavailable,
+        }
     }
 
     async fn group(&self, id: &str) -> Result<Arc<GroupView>, Status> {
-        self.inventory.freshness.first_sync().await?;
-        self.inventory.group(id).ok_or_else(|| status(id, &ScaleError::UnknownGroup))
+        self.freshness.first_sync().await?;
+        self.groups.get(id).ok_or_else(|| status(id, &Refusal::UnknownGroup.into()))
     }
 
     fn describe(&self, view: &GroupView) -> wire::NodeGroup {
-        convert::node_group(view, self.scaler.is_dry_run())
+        convert::node_group(view, self.dry_run)
     }
 
     fn look_up(&self, node: &wire::NodeIdentity) -> Result<Option<Arc<GroupView>>, Unavailable> {
         if node.is_real() {
-            self.inventory.node_group_for_real_node(&node.provider_id)
+            self.groups.node_group_for_real_node(&node.provider_id)
         } else {
-            self.inventory.node_group_for_node(&node.provider_id)
+            self.groups.node_group_for_node(&node.provider_id)
         }
     }
 }
@@ -57,7 +75,13 @@ impl Provider {
 #[tonic::async_trait]
 impl wire::cloud_provider_server::CloudProvider for Provider {
     async fn refresh(&self, _: Request<wire::RefreshRequest>) -> Reply<wire::RefreshResponse> {
-        self.inventory.freshness.on_refresh_call().await?;
+        let was_standby = self.attendance.is_standby();
+        self.attendance.note_call();
+        if was_standby {
+            self.freshness.catch_up().await;
+        }
+        self.freshness.first_sync().await?;
+        self.freshness.check()?;
         Ok(Response::new(wire::RefreshResponse {}))
     }
 
@@ -67,8 +91,8 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
     }
 
     async fn node_groups(&self, _: Request<wire::NodeGroupsRequest>) -> Reply<wire::NodeGroupsResponse> {
-        self.inventory.freshness.first_sync().await?;
-        let groups = self.inventory.present_groups();
+        self.freshness.first_sync().await?;
+        let groups = self.groups.present();
         let node_groups = groups.iter().filter(|view| view.is_listed()).map(|view| self.describe(view)).collect();
         Ok(Response::new(wire::NodeGroupsResponse { node_groups }))
     }
@@ -80,7 +104,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         let node = request.into_inner().node.unwrap_or_default();
         let mut found = self.look_up(&node);
         if matches!(found, Err(Unavailable::NotSynced)) {
-            found = Box::pin(self.inventory.freshness.first_sync()).await.and_then(|()| self.look_up(&node));
+            found = Box::pin(self.freshness.first_sync()).await.and_then(|()| self.look_up(&node));
         }
         let node_group = match found {
             Ok(Some(view)) => {
@@ -113,7 +137,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         request: Request<wire::NodeGroupNodesRequest>,
     ) -> Reply<wire::NodeGroupNodesResponse> {
         let view = self.group(&request.get_ref().id).await?;
-        Ok(Response::new(wire::NodeGroupNodesResponse { instances: convert::instances(&self.inventory, &view) }))
+        Ok(Response::new(wire::NodeGroupNodesResponse { instances: convert::instances(&self.groups, &view) }))
     }
 
     async fn node_group_template_node_info(
@@ -122,7 +146,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
     ) -> Reply<wire::NodeGroupTemplateNodeInfoResponse> {
         let view = self.group(&request.get_ref().id).await?;
         // An answer with no Node in it would crash the autoscaler.
-        let node = convert::node(view.template().ok_or_else(|| status(view.name(), &ScaleError::UnknownGroup))?);
+        let node = convert::node(view.template().ok_or_else(|| status(view.name(), &Refusal::UnknownGroup.into()))?);
         Ok(Response::new(wire::NodeGroupTemplateNodeInfoResponse { node_info: node.clone(), node_bytes: node }))
     }
 
@@ -135,7 +159,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         let overrides = view.template().filter(|_| !view.gone).map(|template| template.options).unwrap_or_default();
         let (node_group_autoscaling_options, finding) =
             options::answer(&overrides, &defaults.unwrap_or_default(), self.group_options);
-        self.inventory.notices.set(Some(&id), "options", finding);
+        self.findings.set(Some(&id), "options", finding);
         Ok(Response::new(wire::NodeGroupAutoscalingOptionsResponse { node_group_autoscaling_options }))
     }
 
@@ -143,8 +167,9 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         &self,
         request: Request<wire::NodeGroupIncreaseSizeRequest>,
     ) -> Reply<wire::NodeGroupIncreaseSizeResponse> {
+        let timeout = timeout_of(request.metadata());
         let wire::NodeGroupIncreaseSizeRequest { id, delta } = request.into_inner();
-        self.scaler.increase(&id, delta).await.map_err(|error| status(&id, &error))?;
+        self.scaler.increase(Call { group: &id, timeout }, delta).await.map_err(|error| status(&id, &error))?;
         Ok(Response::new(wire::NodeGroupIncreaseSizeResponse {}))
     }
 
@@ -152,8 +177,9 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         &self,
         request: Request<wire::NodeGroupDecreaseTargetSizeRequest>,
     ) -> Reply<wire::NodeGroupDecreaseTargetSizeResponse> {
+        let timeout = timeout_of(request.metadata());
         let wire::NodeGroupDecreaseTargetSizeRequest { id, delta } = request.into_inner();
-        self.scaler.decrease(&id, delta).await.map_err(|error| status(&id, &error))?;
+        self.scaler.decrease(Call { group: &id, timeout }, delta).await.map_err(|error| status(&id, &error))?;
         Ok(Response::new(wire::NodeGroupDecreaseTargetSizeResponse {}))
     }
 
@@ -161,13 +187,14 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         &self,
         request: Request<wire::NodeGroupDeleteNodesRequest>,
     ) -> Reply<wire::NodeGroupDeleteNodesResponse> {
+        let timeout = timeout_of(request.metadata());
         let wire::NodeGroupDeleteNodesRequest { id, nodes } = request.into_inner();
         let name = |node: wire::ExternalGrpcNode| NamedNode {
             unregistered: node.annotations.contains_key(FAKE_NODE_ANNOTATION),
             provider_id: node.provider_id,
         };
         let nodes: Vec<NamedNode> = nodes.into_iter().map(name).collect();
-        self.scaler.delete(&id, &nodes).await.map_err(|error| status(&id, &error))?;
+        self.scaler.delete(Call { group: &id, timeout }, &nodes).await.map_err(|error| status(&id, &error))?;
         Ok(Response::new(wire::NodeGroupDeleteNodesResponse {}))
     }
 
@@ -187,9 +214,9 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         &self,
         request: Request<wire::PricingNodePriceRequest>,
     ) -> Reply<wire::PricingNodePriceResponse> {
-        self.inventory.freshness.first_sync().await?;
+        self.freshness.first_sync().await?;
         Ok(Response::new(wire::PricingNodePriceResponse {
-            price: pricing::node_price(&self.inventory, request.into_inner()).await?,
+            price: pricing::node_price(&self.groups, &self.prices, request.into_inner()).await?,
         }))
     }
 
@@ -207,19 +234,24 @@ impl From<Unavailable> for Status {
     }
 }
 
-fn status(group: &str, error: &ScaleError) -> Status {
+fn status(group: &str, error: &Unmet) -> Status {
     // The message travels in a header, which has a size limit of its own.
     let message: String = format!("group {group:.255}: {error}").chars().take(1024).collect();
     match error {
-        ScaleError::BadDelta(_) => Status::invalid_argument(message),
-        ScaleError::UnknownGroup => Status::not_found(message),
-        ScaleError::Refused(_) => Status::failed_precondition(message),
-        ScaleError::Unavailable(_) | ScaleError::ShuttingDown => Status::unavailable(message),
-        ScaleError::Aws(error) => match error.kind {
+        Unmet::Refused(Refusal::BadDelta(_)) => Status::invalid_argument(message),
+        Unmet::Refused(Refusal::UnknownGroup) => Status::not_found(message),
+        Unmet::Refused(Refusal::NotReady(_)) => Status::unavailable(message),
+        Unmet::Refused(_) => Status::failed_precondition(message),
+        Unmet::OutOfTime => Status::deadline_exceeded(message),
+        Unmet::Aws(error) | Unmet::NotTerminated { error, .. } => match error.kind {
             ErrorKind::Denied => Status::permission_denied(message),
             ErrorKind::NotFound => Status::not_found(message),
             ErrorKind::Rejected => Status::failed_precondition(message),
-            ErrorKind::Throttled | ErrorKind::Credentials | ErrorKind::Unknown => Status::unavailable(message),
+            ErrorKind::Throttled
+            | ErrorKind::Busy
+            | ErrorKind::Contended
+            | ErrorKind::Credentials
+            | ErrorKind::Unknown => Status::unavailable(message),
         },
     }
 }

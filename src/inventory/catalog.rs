@@ -15,6 +15,7 @@ use crate::{
         cloud::{CloudError, CloudResult, Describe, ErrorKind},
         group::{Group, LaunchSource, Override},
         hardware::{Image, InstanceType, LaunchSpec, Nodegroup, Requirements, Zone},
+        operation::Operation,
     },
     template::declared,
 };
@@ -53,7 +54,7 @@ pub struct Walk<'a> {
     catalog: &'a Catalog,
     loads: bool,
     pub errors: Vec<CloudError>,
-    /// It met something that has not been asked of AWS yet.
+    /// It met something that has not been asked of AWS yet, or that AWS has so far only throttled or failed to answer.
     pub is_early: bool,
 }
 
@@ -101,8 +102,9 @@ impl Catalog {
         let answer = self.describe.instance_types(Some(&due)).await;
         for name in &due {
             let found = answer.as_ref().map_err(Clone::clone).and_then(|types| {
-                let missing =
-                    || CloudError::new(ErrorKind::NotFound, "ec2:DescribeInstanceTypes", format!("no type {name}"));
+                let missing = || {
+                    CloudError::new(ErrorKind::NotFound, Operation::DescribeInstanceTypes, format!("no type {name}"))
+                };
                 types.iter().find(|known| known.name == *name).cloned().ok_or_else(missing)
             });
             self.types.renew(name, ready(found)).await;
@@ -162,7 +164,7 @@ impl Walk<'_> {
         }
         if known.is_none() {
             let cause = format!("neither EC2 nor the built-in table describes the type {name}");
-            self.errors.push(CloudError::new(ErrorKind::NotFound, "ec2:DescribeInstanceTypes", cause));
+            self.errors.push(CloudError::new(ErrorKind::NotFound, Operation::DescribeInstanceTypes, cause));
         }
         known
     }
@@ -182,13 +184,13 @@ impl Walk<'_> {
         let (catalog, id) = (self.catalog, id?);
         let loaded = self.visit(&catalog.images, id, async { catalog.describe.image(id).await }).await;
         // EC2 hides many images that still launch, so a missing one does not mean a broken group.
-        self.errors.pop_if(|error| error.is_about_the_request() && error.operation == "ec2:DescribeImages");
+        self.errors.pop_if(|error| error.is_about_the_request() && error.operation == Operation::DescribeImages);
         loaded?.get()
     }
 
     /// Smallest first, since AWS promises no order.
     async fn types_matching(&mut self, requirements: &Requirements, image: Option<&Image>) -> Vec<String> {
-        const OPERATION: &str = "ec2:GetInstanceTypesFromInstanceRequirements";
+        const OPERATION: Operation = Operation::MatchRequirements;
         let Some(arch) = image.map(|image| image.arch) else {
             let cause = "instance requirements need an image that can be described, for its architecture";
             self.errors.push(CloudError::new(ErrorKind::Rejected, OPERATION, cause));
@@ -216,7 +218,10 @@ impl Walk<'_> {
         load: impl Future<Output = CloudResult<V>>,
     ) -> Option<Arc<Loaded<V>>> {
         let loaded = if self.loads { Some(memo.renew(key, load).await) } else { memo.peek(key).await };
-        self.is_early |= loaded.is_none();
+        let is_unanswered = |loaded: &Arc<Loaded<V>>| {
+            loaded.value.is_none() && loaded.error.as_ref().is_some_and(CloudError::is_passing)
+        };
+        self.is_early |= loaded.as_ref().is_none_or(is_unanswered);
         let loaded = loaded?;
         self.errors.extend(loaded.error.clone());
         Some(loaded)

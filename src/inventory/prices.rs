@@ -2,16 +2,21 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Inventory, memo::Memo, notices::call_failed, view::GroupView};
+use tokio::sync::watch;
+
+use super::{Findings, Groups, Settings, memo::Memo, view::GroupView};
 use crate::fleet::{
-    cloud::{CloudError, CloudResult, Describe},
+    cloud::{CloudError, CloudResult, Describe, ErrorKind},
     finding::{Finding, Severity},
     hardware::{Product, SpotPrices},
 };
 
-/// Both are keyed by type and OS, and serve the last good price when AWS fails.
+/// Both caches are keyed by type and OS, and serve the last good price when AWS fails.
 pub struct Prices {
+    settings: Arc<Settings>,
     describe: Arc<dyn Describe>,
+    groups: Arc<Groups>,
+    findings: Arc<Findings>,
     /// List prices change a few times a year.
     on_demand: Memo<Product, f64>,
     /// Spot prices drift over hours.
@@ -19,45 +24,46 @@ pub struct Prices {
 }
 
 impl Prices {
-    pub fn new(describe: Arc<dyn Describe>) -> Self {
-        Self { describe, on_demand: Memo::new(Duration::from_hours(24)), spot: Memo::new(Duration::from_hours(1)) }
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        describe: Arc<dyn Describe>,
+        groups: Arc<Groups>,
+        findings: Arc<Findings>,
+    ) -> Self {
+        let (on_demand, spot) = (Memo::new(Duration::from_hours(24)), Memo::new(Duration::from_hours(1)));
+        Self { settings, describe, groups, findings, on_demand, spot }
     }
-}
 
-impl Inventory {
-    pub(super) async fn keep_prices_loaded(&self) {
-        let mut rounds = self.template_work.rounds();
+    /// Loads after each round of templates, which says what types are in use.
+    pub(super) async fn run(&self, mut rounds: watch::Receiver<u64>) {
         // The first round may be over already.
         rounds.mark_changed();
         while rounds.changed().await.is_ok() {
-            self.load_prices().await;
+            self.load().await;
         }
     }
 
-    pub async fn load_prices(&self) {
+    pub async fn load(&self) {
         let config = &self.settings.templates.config;
         let (mut on_demand, mut spot) = (BTreeSet::new(), BTreeSet::new());
-        for view in self.present_groups().iter().filter(|view| config.for_group(view.name()).price.is_none()) {
+        for view in self.groups.present().iter().filter(|view| config.for_group(view.name()).price.is_none()) {
             let purchase = &view.description.purchase;
             on_demand.extend(
                 purchase.on_demand.clone().filter(|product| !config.prices.contains_key(&product.instance_type)),
             );
             spot.extend(purchase.spot.iter().cloned());
         }
-        let describe = &self.prices.describe;
-        let failures =
-            tokio::join!(
-                load_each(&self.prices.on_demand, on_demand, |product| async move {
-                    describe.on_demand_price(&product).await
-                }),
-                load_each(&self.prices.spot, spot, |product| async move { describe.spot_prices(&product).await }),
-            );
+        let describe = &self.describe;
+        let failures = tokio::join!(
+            load_each(&self.on_demand, on_demand, |product| async move { describe.on_demand_price(&product).await }),
+            load_each(&self.spot, spot, |product| async move { describe.spot_prices(&product).await }),
+        );
         // Most clusters do not use the price expander, and the built-in provider's policy denies these calls.
         let note = |error: CloudError| Finding {
             severity: Severity::Note,
-            ..call_failed(&error, "the price expander lacks prices")
+            ..Finding::call_failed(&error, "the price expander lacks prices")
         };
-        self.notices.set(None, "prices", [failures.0, failures.1].into_iter().flatten().map(note));
+        self.findings.set(None, "prices", [failures.0, failures.1].into_iter().flatten().map(note));
     }
 
     /// What one more node of the group costs an hour. Never zero.
@@ -72,7 +78,7 @@ impl Inventory {
         };
         let mut spot = Vec::new();
         for product in &purchase.spot {
-            spot.extend(self.prices.spot.peek(product).await.and_then(|loaded| loaded.get()));
+            spot.extend(self.spot.peek(product).await.and_then(|loaded| loaded.get()));
         }
         purchase.hourly(&view.group.zones, on_demand, &spot.iter().map(Arc::as_ref).collect::<Vec<_>>())
     }
@@ -80,7 +86,7 @@ impl Inventory {
     pub async fn on_demand_price(&self, product: &Product) -> Option<f64> {
         match self.settings.templates.config.prices.get(&product.instance_type) {
             Some(price) => Some(price.0),
-            None => self.prices.on_demand.peek(product).await?.get().map(|price| *price),
+            None => self.on_demand.peek(product).await?.get().map(|price| *price),
         }
     }
 }
@@ -95,7 +101,7 @@ async fn load_each<V: Send + Sync + 'static, F: Future<Output = CloudResult<V>>>
     for product in products {
         let attempt = async {
             match &failure {
-                Some(error) if error.kind == crate::fleet::cloud::ErrorKind::Denied => Err(error.clone()),
+                Some(error) if error.kind == ErrorKind::Denied => Err(error.clone()),
                 _ => load(product.clone()).await,
             }
         };

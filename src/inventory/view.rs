@@ -1,15 +1,16 @@
 //! An unchanging snapshot of one group, which is all that a read touches.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use crate::{
     fleet::{
+        cloud::CloudError,
         group::{Group, Instance, InstanceId, Lifecycle},
-        launch::{Failure, FailureCode},
-        placeholders::Placeholder,
+        launch::Failure,
         sizing::Size,
+        state::placeholders::Placeholder,
     },
     template::{Template, Variant, build::Built, price::Purchase},
 };
@@ -20,17 +21,18 @@ pub struct GroupView {
     pub size: Size,
     pub placeholders: Vec<Placeholder>,
     /// Missing nodes that only the group's minimum still asks for.
-    pub hidden: u32,
+    pub written_off: u32,
     /// Members whose Node has no providerID.
-    pub unidentified: Vec<InstanceId>,
+    pub shielded: Vec<InstanceId>,
     pub description: Arc<Description>,
+    /// The group was made anew, and is left out until it has been described.
+    pub is_description_outdated: bool,
     /// False while a new group's labels are still being looked up.
     pub may_initialize: bool,
     /// None while a source of the group's labels cannot be read.
     pub labels_read: Option<LabelsRead>,
-    pub launch_failures: BTreeMap<FailureCode, u64>,
-    /// The last read of it was refused, so it should be read again soon.
-    pub unsettled: bool,
+    pub launches_error: Option<CloudError>,
+    pub protection_error: Option<CloudError>,
     /// AWS no longer has it, or it is no longer ours. It reads as empty.
     pub gone: bool,
 }
@@ -61,13 +63,29 @@ impl GroupView {
 
     /// Up to 1.34, one listed group without a template fails every scale-up in the cluster.
     pub fn is_listed(&self) -> bool {
-        !self.gone && self.template().is_some()
+        !self.gone && !self.is_description_outdated && self.template().is_some()
+    }
+
+    /// Whether it lacks capacity that AWS is trying to launch.
+    pub fn is_short(&self) -> bool {
+        !self.placeholders.is_empty() && self.group.growth_blocker().is_none()
+    }
+
+    /// The two large parts are shared while they do not change, so they are compared by address.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        let flags = |view: &Self| (view.gone, view.is_description_outdated, view.may_initialize, view.labels_read);
+        (Arc::ptr_eq(&self.group, &other.group) || self.gone)
+            && Arc::ptr_eq(&self.description, &other.description)
+            && flags(self) == flags(other)
+            && (self.size, self.written_off) == (other.size, other.written_off)
+            && (&self.placeholders, &self.shielded) == (&other.placeholders, &other.shielded)
+            && (&self.launches_error, &self.protection_error) == (&other.launches_error, &other.protection_error)
     }
 
     /// The instances that the autoscaler is told of.
     pub fn members(&self) -> impl Iterator<Item = &Instance> {
         let is_shown =
-            |instance: &&Instance| instance.state != Lifecycle::Outside && !self.unidentified.contains(&instance.id);
+            |instance: &&Instance| instance.state != Lifecycle::Outside && !self.shielded.contains(&instance.id);
         self.group.instances.iter().filter(is_shown)
     }
 
@@ -85,6 +103,6 @@ impl GroupView {
     }
 
     pub fn failed(&self) -> usize {
-        self.failures().count() + self.hidden as usize
+        self.failures().count() + self.written_off as usize
     }
 }

@@ -1,143 +1,156 @@
-//! Carries out resizes: one at a time per group, groups side by side.
+//! Takes the autoscaler's requests to the groups' machines, and carries out what those decide.
 
-mod protection;
+mod executor;
+mod replies;
 mod request;
-mod turn;
+mod shared_reads;
 
-use std::{sync::Arc, time::Duration};
-
-use tokio::{runtime::Handle, time::Instant};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tracing::warn;
-
-pub use self::request::NamedNode;
-use self::{request::Request, turn::Turn};
-use crate::{
-    fleet::{cloud::CloudError, ledger::READ_LAG, plan::Refusal},
-    inventory::{Inventory, Unavailable},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum ScaleError {
-    #[error("{0}")]
-    BadDelta(String),
-    #[error("no managed group has this name")]
-    UnknownGroup,
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error(transparent)]
-    Unavailable(#[from] Unavailable),
-    #[error(transparent)]
-    Aws(#[from] CloudError),
-    #[error("the service is shutting down")]
-    ShuttingDown,
-}
+use tokio::time::{Instant, sleep};
+use tracing::warn;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Settings {
-    pub dry_run: bool,
-    pub protect_instances: bool,
-}
+use self::replies::Replies;
+pub use self::{executor::Executor, request::NamedNode};
+use crate::{
+    fleet::{
+        cloud::{AutoScaling, Writes},
+        decision::{Decision, Subject},
+        machine::messages::Event,
+        plan::Refusal,
+        write::{Ask, CallId, Request, Rpc, Unmet},
+    },
+    inventory::{Attendance, Freshness, Groups, Inventory, Slot},
+    journal::Journal,
+};
 
-#[derive(Clone)]
+/// For a call with no deadline, or a longer one than this.
+const LONGEST_WAIT: Duration = Duration::from_mins(1);
+/// Nothing is sent in the last fifth of a call's time, up to this, so that AWS's answer still reaches the caller.
+const MOST_KEPT_FOR_THE_ANSWER: Duration = Duration::from_secs(3);
+/// Inside the 30 s that Kubernetes allows a pod to stop.
+const FINISH_WITHIN: Duration = Duration::from_secs(25);
+const NODES_IN_A_LOG_LINE: usize = 20;
+
 pub struct Scaler {
-    inventory: Arc<Inventory>,
-    settings: Settings,
-    /// Writes run here, apart from whoever asked for them.
-    runtime: Handle,
-    writes: TaskTracker,
-    /// Until then, a read may lack a write by the process before us.
-    may_write_at: Instant,
+    groups: Arc<Groups>,
+    freshness: Arc<Freshness>,
+    attendance: Arc<Attendance>,
+    journal: Arc<Journal>,
+    replies: Arc<Replies>,
+    is_closed: AtomicBool,
+}
+
+/// Who asks, for which group, and how long they will wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub group: &'a str,
+    pub timeout: Option<Duration>,
 }
 
 impl Scaler {
-    /// Call this on the runtime that is to do the writing.
-    pub fn new(inventory: Arc<Inventory>, settings: Settings) -> Self {
-        Self {
-            inventory,
-            settings,
-            runtime: Handle::current(),
-            writes: TaskTracker::new(),
-            may_write_at: Instant::now() + READ_LAG,
-        }
+    /// Nothing is written, or polled, unless the executor runs.
+    pub fn new(inventory: &Inventory, reads: Arc<dyn AutoScaling>, writes: Arc<dyn Writes>) -> (Arc<Self>, Executor) {
+        let replies = Arc::new(Replies::default());
+        let executor = Executor::new(inventory, reads, writes, Arc::clone(&replies));
+        let Inventory { groups, freshness, attendance, journal, .. } = inventory.clone();
+        (
+            Arc::new(Self { groups, freshness, attendance, journal, replies, is_closed: AtomicBool::new(false) }),
+            executor,
+        )
     }
 
-    pub fn is_dry_run(&self) -> bool {
-        self.settings.dry_run
+    pub async fn increase(&self, call: Call<'_>, delta: i32) -> Result<(), Unmet> {
+        self.submit(call, Rpc::IncreaseSize, &[], || request::increase(&self.groups, call.group, delta)).await
     }
 
-    pub async fn increase(&self, group: &str, delta: i32) -> Result<(), ScaleError> {
-        self.submit(group, "IncreaseSize", &[], || request::increase(&self.inventory, group, delta)).await
+    pub async fn decrease(&self, call: Call<'_>, delta: i32) -> Result<(), Unmet> {
+        self.submit(call, Rpc::DecreaseTargetSize, &[], || request::decrease(delta)).await
     }
 
-    pub async fn decrease(&self, group: &str, delta: i32) -> Result<(), ScaleError> {
-        self.submit(group, "DecreaseTargetSize", &[], || request::decrease(delta)).await
+    pub async fn delete(&self, call: Call<'_>, nodes: &[NamedNode]) -> Result<(), Unmet> {
+        let validate = || {
+            let (ask, undrained) = request::delete(&self.groups, call.group, nodes)?;
+            for id in undrained {
+                self.record_refusal(call.group, Rpc::DeleteNodes, vec![id], Refusal::Undrained);
+            }
+            Ok(ask)
+        };
+        self.submit(call, Rpc::DeleteNodes, nodes, validate).await
     }
 
-    pub async fn delete(&self, group: &str, nodes: &[NamedNode]) -> Result<(), ScaleError> {
-        self.submit(group, "DeleteNodes", nodes, || request::delete(&self.inventory, group, nodes)).await
-    }
-
-    /// Refuses new writes, and waits for those that have begun.
+    /// Refuses new requests, and waits for the others and for the guards.
     pub async fn finish(&self) {
-        self.writes.close();
-        self.writes.wait().await;
+        self.is_closed.store(true, Ordering::Relaxed);
+        let limit = Instant::now() + FINISH_WITHIN;
+        while !self.groups.busy().is_empty() && Instant::now() < limit {
+            sleep(Duration::from_millis(50)).await;
+        }
+        for group in self.groups.busy() {
+            warn!(group = &*group, "stopping before the group's last write has been checked in full");
+        }
     }
 
     async fn submit(
         &self,
-        group: &str,
-        rpc: &'static str,
+        call: Call<'_>,
+        rpc: Rpc,
         nodes: &[NamedNode],
-        validate: impl FnOnce() -> Result<Request, ScaleError>,
-    ) -> Result<(), ScaleError> {
-        let result = self.carry_out(group, rpc, validate).await;
-        // A write that AWS failed has its own line already.
-        if let Some(error) = result.as_ref().err().filter(|error| !matches!(error, ScaleError::Aws(_))) {
-            let instances: Vec<&str> = nodes.iter().take(20).map(|node| node.provider_id.as_str()).collect();
-            log_refusal(&self.inventory, group, rpc, &instances.join(","), &error.to_string());
+        validate: impl FnOnce() -> Result<Ask, Refusal>,
+    ) -> Result<(), Unmet> {
+        let timeout = call.timeout.map_or(LONGEST_WAIT, |timeout| timeout.min(LONGEST_WAIT));
+        let send_by = Instant::now() + timeout.saturating_sub(MOST_KEPT_FOR_THE_ANSWER.min(timeout / 5));
+        self.attendance.note_call();
+        let (slot, ask) =
+            self.find(call.group).await.and_then(|slot| Ok((slot, validate()?))).inspect_err(|refusal| {
+                let named =
+                    nodes.iter().take(NODES_IN_A_LOG_LINE).map(|node| format!("{:.255}", node.provider_id).into());
+                self.record_refusal(call.group, rpc, named.collect(), refusal.clone());
+            })?;
+
+        let (call, reply) = self.replies.expect();
+        self.groups.apply(&slot, Event::Asked(Request { call, ask, send_by }));
+        let mut caller = Caller { groups: &self.groups, slot, waits_for: Some(call) };
+        let result = reply.await;
+        caller.waits_for = None;
+        result.unwrap_or_else(|_| Err(shutting_down().into()))
+    }
+
+    async fn find(&self, group: &str) -> Result<Arc<Slot>, Refusal> {
+        self.freshness.first_sync().await.map_err(|cause| Refusal::NotReady(cause.to_string()))?;
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Err(shutting_down());
         }
-        result
+        self.groups.get(group).and(self.groups.slot(group)).ok_or(Refusal::UnknownGroup)
     }
 
-    async fn carry_out(
-        &self,
-        group: &str,
-        rpc: &'static str,
-        validate: impl FnOnce() -> Result<Request, ScaleError>,
-    ) -> Result<(), ScaleError> {
-        let caller = Caller { asked: Instant::now(), hung_up: CancellationToken::new() };
-        let _until_it_hangs_up = caller.hung_up.clone().drop_guard();
-        self.inventory.freshness.first_sync().await?;
-        let slot = self.inventory.group(group).and(self.inventory.slot(group)).ok_or(ScaleError::UnknownGroup)?;
-        let request = validate()?;
-        // A caller that hangs up while it queues has changed nothing. It may have put a drained node back to work.
-        let turn = Turn::take(self.clone(), slot, rpc).await;
-        if self.writes.is_closed() {
-            return Err(ScaleError::ShuttingDown);
+    fn record_refusal(&self, group: &str, rpc: Rpc, instances: Vec<Arc<str>>, reason: Refusal) {
+        let about = Subject { rpc, instances, desired: self.groups.get(group).map(|view| view.group.desired) };
+        self.journal.record(Some(format!("{group:.255}").into()), Decision::Refused { about, reason });
+    }
+}
+
+fn shutting_down() -> Refusal {
+    Refusal::NotReady("the service is shutting down".into())
+}
+
+/// A call's future is dropped when its caller hangs up. This tells the machine so, at once.
+struct Caller<'a> {
+    groups: &'a Groups,
+    slot: Arc<Slot>,
+    waits_for: Option<CallId>,
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        if let Some(call) = self.waits_for {
+            self.groups.apply(&self.slot, Event::CallerLeft(call));
         }
-        self.writes
-            .spawn_on(turn.carry_out(request, caller), &self.runtime)
-            .await
-            .unwrap_or(Err(ScaleError::ShuttingDown))
     }
-}
-
-/// Whoever asked for a write.
-struct Caller {
-    asked: Instant,
-    hung_up: CancellationToken,
-}
-
-impl Caller {
-    /// When its call times out, the autoscaler lets pods back onto the node that it had drained.
-    fn has_given_up(&self) -> bool {
-        const NEARLY_ITS_DEADLINE: Duration = Duration::from_millis(4_500);
-        self.hung_up.is_cancelled() && self.asked.elapsed() >= NEARLY_ITS_DEADLINE
-    }
-}
-
-fn log_refusal(inventory: &Inventory, group: &str, rpc: &str, instances: &str, reason: &str) {
-    let desired = inventory.group(group).map(|view| view.group.desired);
-    warn!(group, rpc, instances, desired_before = desired, desired_after = desired, reason, "refused");
 }

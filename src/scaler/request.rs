@@ -1,11 +1,10 @@
 //! Checks a request as far as that needs no call to AWS.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
-use super::{ScaleError, log_refusal};
 use crate::{
-    fleet::{group::InstanceId, plan::Refusal, provider_id::ProviderId},
-    inventory::Inventory,
+    fleet::{group::InstanceId, plan::Refusal, provider_id::ProviderId, write::Ask},
+    inventory::Groups,
 };
 
 /// A node as DeleteNodes names it.
@@ -16,59 +15,48 @@ pub struct NamedNode {
     pub unregistered: bool,
 }
 
-pub enum Request {
-    Increase(u32),
-    Decrease(u32),
-    Delete { instances: Vec<InstanceId>, placeholders: HashSet<Arc<str>> },
-}
-
-pub fn increase(inventory: &Inventory, group: &str, delta: i32) -> Result<Request, ScaleError> {
+pub fn increase(groups: &Groups, group: &str, delta: i32) -> Result<Ask, Refusal> {
     if delta <= 0 {
-        return Err(ScaleError::BadDelta(format!("delta must be positive, not {delta}")));
+        return Err(Refusal::BadDelta(format!("delta must be positive, not {delta}")));
     }
-    let view = inventory.group(group).ok_or(ScaleError::UnknownGroup)?;
+    let view = groups.get(group).ok_or(Refusal::UnknownGroup)?;
     if delta.checked_add_unsigned(view.size.target).is_none() {
-        return Err(ScaleError::BadDelta(format!("delta {delta} overflows the target size")));
+        return Err(Refusal::BadDelta(format!("delta {delta} overflows the target size")));
     }
-    Ok(Request::Increase(delta.unsigned_abs()))
+    Ok(Ask::Increase(delta.unsigned_abs()))
 }
 
-pub fn decrease(delta: i32) -> Result<Request, ScaleError> {
+pub fn decrease(delta: i32) -> Result<Ask, Refusal> {
     match delta.checked_neg() {
-        Some(nodes @ 1..) => Ok(Request::Decrease(nodes.unsigned_abs())),
-        Some(_) => Err(ScaleError::BadDelta(format!("delta must be negative, not {delta}"))),
-        None => Err(ScaleError::BadDelta(format!("delta {delta} overflows"))),
+        Some(nodes @ 1..) => Ok(Ask::Decrease(nodes.unsigned_abs())),
+        Some(_) => Err(Refusal::BadDelta(format!("delta must be negative, not {delta}"))),
+        None => Err(Refusal::BadDelta(format!("delta {delta} overflows"))),
     }
 }
 
-pub fn delete(inventory: &Inventory, group: &str, nodes: &[NamedNode]) -> Result<Request, ScaleError> {
-    let (mut instances, mut placeholders) = (Vec::new(), HashSet::new());
+/// Also returns the instances that are left out because their Node has not been drained.
+pub fn delete(groups: &Groups, group: &str, nodes: &[NamedNode]) -> Result<(Ask, Vec<InstanceId>), Refusal> {
+    let (mut instances, mut placeholders, mut undrained) = (Vec::new(), HashSet::new(), Vec::new());
     for node in nodes {
-        let owner = match ProviderId::parse(&node.provider_id) {
-            ProviderId::Foreign => None,
+        match ProviderId::parse(&node.provider_id) {
+            ProviderId::Foreign => {}
             ProviderId::Placeholder { .. } => {
                 placeholders.insert(node.provider_id.as_str().into());
-                None
             }
             ProviderId::Instance(id) => {
-                if has_an_undrained_node(inventory, id, node) {
-                    let reason = "it has a Node that the autoscaler has not matched to it, and so has not drained";
-                    log_refusal(inventory, group, "DeleteNodes", id, reason);
-                } else {
-                    instances.push(id.into());
+                if let Some(owner) = groups.group_of_instance(id).filter(|owner| owner.name() != group) {
+                    return Err(Refusal::OtherGroup { node: node.provider_id.clone(), owner: owner.name().to_owned() });
                 }
-                inventory.group_of_instance(id)
+                let list = if has_an_undrained_node(groups, id, node) { &mut undrained } else { &mut instances };
+                list.push(id.into());
             }
-        };
-        if let Some(owner) = owner.filter(|owner| owner.name() != group) {
-            return Err(Refusal::OtherGroup { node: node.provider_id.clone(), owner: owner.name().to_owned() }.into());
         }
     }
-    Ok(Request::Delete { instances, placeholders })
+    Ok((Ask::Delete { instances, placeholders }, undrained))
 }
 
 /// The autoscaler's list of instances can be two minutes older than our knowledge of their Nodes.
-fn has_an_undrained_node(inventory: &Inventory, id: &str, node: &NamedNode) -> bool {
-    let is_misspelt = || inventory.seen_spelling(id).is_some_and(|spelling| spelling != node.provider_id);
-    inventory.is_unidentified(id) || (node.unregistered && is_misspelt())
+fn has_an_undrained_node(groups: &Groups, id: &str, node: &NamedNode) -> bool {
+    let is_misspelt = || groups.seen_spelling(id).is_some_and(|spelling| spelling != node.provider_id);
+    groups.is_shielded(id) || (node.unregistered && is_misspelt())
 }

@@ -7,12 +7,13 @@ use crate::fleet::{
     cloud::{CloudResult, Describe, ErrorKind},
     group::LaunchSource,
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+    operation::Operation,
 };
 
 impl Sim {
     async fn find<T>(
         &self,
-        operation: &'static str,
+        operation: Operation,
         what: &str,
         search: impl FnOnce(&Fixture) -> Option<T>,
     ) -> CloudResult<T> {
@@ -31,8 +32,8 @@ impl Describe for Sim {
 
     async fn launch_spec(&self, source: &LaunchSource) -> CloudResult<LaunchSpec> {
         let operation = match source {
-            LaunchSource::Template { .. } => "ec2:DescribeLaunchTemplateVersions",
-            LaunchSource::Configuration(_) => "autoscaling:DescribeLaunchConfigurations",
+            LaunchSource::Template { .. } => Operation::DescribeLaunchTemplates,
+            LaunchSource::Configuration(_) => Operation::DescribeLaunchConfigurations,
         };
         let search = |all: &Fixture| Some(all.launch_specs.iter().find(|entry| entry.source == *source)?.spec.clone());
         self.find(operation, &source.to_string(), search).await
@@ -40,14 +41,14 @@ impl Describe for Sim {
 
     async fn instance_types(&self, names: Option<&[String]>) -> CloudResult<Vec<InstanceType>> {
         let is_wanted = |known: &&InstanceType| names.is_none_or(|names| names.contains(&known.name));
-        self.call("ec2:DescribeInstanceTypes", |_| {
+        self.call(Operation::DescribeInstanceTypes, |_| {
             Ok(self.catalog().instance_types.iter().filter(is_wanted).cloned().collect())
         })
         .await
     }
 
     async fn types_matching(&self, requirements: &Requirements, arch: Arch) -> CloudResult<Vec<String>> {
-        self.call("ec2:GetInstanceTypesFromInstanceRequirements", |_| {
+        self.call(Operation::MatchRequirements, |_| {
             let catalog = self.catalog();
             let entry = catalog.matches.iter().find(|entry| entry.requirements == *requirements && entry.arch == arch);
             Ok(entry.map(|entry| entry.types.clone()).unwrap_or_default())
@@ -56,26 +57,26 @@ impl Describe for Sim {
     }
 
     async fn image(&self, id: &str) -> CloudResult<Image> {
-        self.find("ec2:DescribeImages", id, |all| all.images.get(id).cloned()).await
+        self.find(Operation::DescribeImages, id, |all| all.images.get(id).cloned()).await
     }
 
     async fn zones(&self) -> CloudResult<Vec<Zone>> {
-        self.call("ec2:DescribeAvailabilityZones", |_| Ok(self.catalog().zones.clone())).await
+        self.call(Operation::DescribeZones, |_| Ok(self.catalog().zones.clone())).await
     }
 
     async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {
         let search =
             |all: &Fixture| all.nodegroups.iter().find(|entry| entry.cluster == cluster && entry.name == name).cloned();
-        self.find("eks:DescribeNodegroup", name, search).await
+        self.find(Operation::DescribeNodegroup, name, search).await
     }
 
     async fn on_demand_price(&self, product: &Product) -> CloudResult<f64> {
         let search = |all: &Fixture| all.prices.iter().find(|entry| entry.product == *product)?.on_demand;
-        self.find("pricing:GetProducts", "the price", search).await
+        self.find(Operation::GetProducts, "the price", search).await
     }
 
     async fn spot_prices(&self, product: &Product) -> CloudResult<SpotPrices> {
         let search = |all: &Fixture| Some(all.prices.iter().find(|entry| entry.product == *product)?.spot.clone());
-        self.find("ec2:DescribeSpotPriceHistory", "the price", search).await
+        self.find(Operation::DescribeSpotPrices, "the price", search).await
     }
 }

@@ -16,6 +16,8 @@ pub enum Fault {
     DelayReply(Duration),
     /// A read shows the state of this long ago.
     Lag(Duration),
+    /// A read finds nothing.
+    Empty,
     /// Just before the call, AWS launches whatever is missing.
     LaunchSlipsIn,
 }

@@ -4,36 +4,39 @@
 // Only the tests inject faults and read the logs.
 #![cfg_attr(not(feature = "unstable-testkit"), allow(dead_code))]
 
+pub mod conditions;
 mod describe;
 pub mod faults;
 pub mod fixture;
+pub mod group;
 pub mod recorder;
 pub mod world;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use self::{
+    conditions::{Bucket, up_to},
     faults::{Fault, Faults},
     fixture::Fixture,
-    world::{SimGroup, World},
+    world::World,
 };
 use crate::fleet::{
-    cloud::{AutoScaling, CloudError, CloudResult, ErrorKind, RequestId, Urgency},
+    cloud::{AutoScaling, CloudError, CloudResult, ErrorKind, Receipt, Urgency, Writes},
     discovery::TagRule,
     group::{Group, GroupName, InstanceId},
-    launch::Launch,
+    launch::Launches,
+    operation::Operation,
 };
 
-pub const DESCRIBE_GROUPS: &str = "autoscaling:DescribeAutoScalingGroups";
-pub const DESCRIBE_ACTIVITIES: &str = "autoscaling:DescribeScalingActivities";
-pub const SET_DESIRED: &str = "autoscaling:SetDesiredCapacity";
-pub const TERMINATE: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
-pub const PROTECT: &str = "autoscaling:SetInstanceProtection";
+pub const DESCRIBE_GROUPS: &str = Operation::DescribeGroups.action();
+pub const DESCRIBE_ACTIVITIES: &str = Operation::DescribeActivities.action();
+pub const SET_DESIRED: &str = Operation::SetDesiredCapacity.action();
+pub const TERMINATE: &str = Operation::Terminate.action();
+pub const PROTECT: &str = Operation::Protect.action();
 
 pub struct Sim {
     region: String,
@@ -78,85 +81,144 @@ impl Sim {
         self.calls.lock().clone()
     }
 
-    /// Runs `act` as the next fault for `operation` allows. It gets the moment that a read shows.
+    /// Runs `act` as the conditions and the next fault for `operation` allow. It gets the moments that a read shows.
     async fn call<T>(
         &self,
-        operation: &'static str,
-        act: impl FnOnce(Instant) -> Result<T, (ErrorKind, String)>,
+        operation: Operation,
+        act: impl FnOnce(Shown) -> Result<T, (ErrorKind, String)>,
     ) -> CloudResult<T> {
-        *self.calls.lock().entry(operation).or_default() += 1;
-        let fault = self.faults().take(operation);
-        let injected = |kind| CloudError::new(kind, operation, format!("simulated failure ({kind:?})"));
-        let mut lag = Duration::ZERO;
-        match fault {
-            Some(Fault::Fail(kind)) => return Err(injected(kind)),
-            Some(Fault::Stall(time)) => sleep(time).await,
-            Some(Fault::Lag(time)) => lag = time,
-            Some(Fault::LaunchSlipsIn) => self.world().launch_at_once(),
-            _ => {}
-        }
-        let now = Instant::now();
-        let answer = act(now.checked_sub(lag).unwrap_or(now))
-            .map_err(|(kind, message)| CloudError::new(kind, operation, message));
-        match fault {
-            Some(Fault::LoseReply) => return Err(injected(ErrorKind::Unknown)),
-            Some(Fault::DelayReply(time)) => sleep(time).await,
-            _ => {}
-        }
-        answer
+        *self.calls.lock().entry(operation.action()).or_default() += 1;
+        let fault = self.faults().take(operation.action());
+        let injected = |kind| (kind, format!("simulated failure ({kind:?})"));
+        let (there, back, most_lag) = {
+            let conditions = &self.world().conditions;
+            (conditions.one_way(), conditions.one_way(), conditions.lag)
+        };
+        pause(there + if let Some(Fault::Stall(time)) = fault { time } else { Duration::ZERO }).await;
+
+        let has_a_token = self.world().conditions.bucket.as_mut().is_none_or(Bucket::take);
+        let answer = match fault {
+            _ if !has_a_token => Err((ErrorKind::Throttled, "Rate exceeded".to_owned())),
+            Some(Fault::Fail(kind)) => Err(injected(kind)),
+            Some(Fault::LoseReply) => act(Shown::up_to(most_lag)).and(Err(injected(ErrorKind::Unknown))),
+            Some(Fault::Lag(time)) => act(Shown::behind(time, time)),
+            Some(Fault::LaunchSlipsIn) => {
+                self.world().launch_at_once();
+                act(Shown::up_to(most_lag))
+            }
+            Some(Fault::Empty) => act(Shown { is_empty: true, ..Shown::up_to(most_lag) }),
+            Some(Fault::Stall(_) | Fault::DelayReply(_)) | None => act(Shown::up_to(most_lag)),
+        };
+        pause(back + if let Some(Fault::DelayReply(time)) = fault { time } else { Duration::ZERO }).await;
+        answer.map_err(|(kind, message)| CloudError::new(kind, operation, message))
     }
 
     async fn write(
         &self,
-        operation: &'static str,
+        operation: Operation,
         act: impl FnOnce(&mut World) -> Result<(), (ErrorKind, String)>,
-    ) -> CloudResult<RequestId> {
+    ) -> CloudResult<Receipt> {
         self.call(operation, |_| act(&mut self.world())).await?;
-        Ok(Some(format!("simulated-{:08x}", fastrand::u32(..))))
+        Ok(Receipt { request_id: Some(format!("simulated-{:08x}", fastrand::u32(..))), unconfirmed: Vec::new() })
+    }
+
+    fn read_groups(&self, names: &[GroupName], shown: Shown) -> Vec<Group> {
+        let mut world = self.world();
+        let read = |name: &GroupName| {
+            let found = world.current(name).filter(|_| !shown.is_empty)?;
+            let mut group = found.as_of(shown.instances).group.clone();
+            group.desired = found.as_of(shown.size).group.desired;
+            Some(group)
+        };
+        names.iter().filter_map(read).collect()
+    }
+
+    /// A terminate in its batch form, however many instances it names. It stops at the first that fails.
+    pub async fn terminate_batch(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
+        self.write(Operation::Terminate, |world| {
+            if !world.conditions.serves_batches {
+                return Err((ErrorKind::Unknown, "internal error".into()));
+            }
+            instances.iter().try_for_each(|id| world.terminate(group, id))
+        })
+        .await
+    }
+}
+
+/// The moments that a read shows. AWS changes an instance's state after the size, so the two can differ.
+#[derive(Clone, Copy)]
+struct Shown {
+    size: Instant,
+    instances: Instant,
+    is_empty: bool,
+}
+
+impl Shown {
+    fn up_to(most: Duration) -> Self {
+        let lag = up_to(most);
+        Self::behind(if fastrand::u8(..4) == 0 { up_to(lag) } else { lag }, lag)
+    }
+
+    fn behind(size: Duration, instances: Duration) -> Self {
+        let now = Instant::now();
+        let [size, instances] = [size, instances].map(|lag| now.checked_sub(lag).unwrap_or(now));
+        Self { size, instances, is_empty: false }
+    }
+}
+
+/// A call that takes no time does not yield.
+async fn pause(time: Duration) {
+    if !time.is_zero() {
+        sleep(time).await;
     }
 }
 
 #[async_trait]
 impl AutoScaling for Sim {
-    fn now(&self) -> Timestamp {
-        self.world().now()
-    }
-
     async fn groups_tagged(&self, rule: &TagRule) -> CloudResult<Vec<Group>> {
-        self.call(DESCRIBE_GROUPS, |at| {
-            let mut world = self.world();
-            let groups =
-                world.names().into_iter().filter_map(|name| Some(world.current(&name)?.as_of(at).group.clone()));
-            Ok(groups.filter(|group| rule.matches(&group.tags)).collect())
+        self.call(Operation::DescribeGroups, |shown| {
+            let names = self.world().names();
+            Ok(self.read_groups(&names, shown).into_iter().filter(|group| rule.matches(&group.tags)).collect())
         })
         .await
     }
 
     async fn groups_named(&self, names: &[GroupName], _: Urgency) -> CloudResult<Vec<Group>> {
-        self.call(DESCRIBE_GROUPS, |at| {
+        self.call(Operation::DescribeGroups, |shown| Ok(self.read_groups(names, shown))).await
+    }
+
+    async fn launches(&self, group: &str, _: Urgency) -> CloudResult<Launches> {
+        self.call(Operation::DescribeActivities, |shown| {
             let mut world = self.world();
-            Ok(names.iter().filter_map(|name| Some(world.current(name)?.as_of(at).group.clone())).collect())
+            let found = world.current(group).filter(|_| !shown.is_empty);
+            let list = found.map(|found| found.as_of(shown.instances).launches.clone()).unwrap_or_default();
+            Ok(Launches { answered: world.clock_at(Instant::now()), list })
         })
         .await
     }
+}
 
-    async fn launches(&self, group: &str, _: Urgency) -> CloudResult<Vec<Launch>> {
-        let launches = |found: &SimGroup, at| found.as_of(at).launches.clone();
-        self.call(DESCRIBE_ACTIVITIES, |at| {
-            Ok(self.world().current(group).map(|found| launches(found, at)).unwrap_or_default())
-        })
-        .await
+#[async_trait]
+impl Writes for Sim {
+    /// The rate limit is the real client's. A recording answers as fast as it is asked.
+    async fn turn(&self) {}
+
+    async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt> {
+        self.write(Operation::SetDesiredCapacity, |world| world.set_desired(group, desired)).await
     }
 
-    async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<RequestId> {
-        self.write(SET_DESIRED, |world| world.set_desired(group, desired)).await
+    async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
+        match instances {
+            [only] => self.write(Operation::Terminate, |world| world.terminate(group, only)).await,
+            _ => self.terminate_batch(group, instances).await,
+        }
     }
 
-    async fn terminate(&self, instance: &str) -> CloudResult<RequestId> {
-        self.write(TERMINATE, |world| world.terminate(instance)).await
+    async fn serves_batches(&self, group: &str) -> CloudResult<bool> {
+        self.terminate_batch(group, &[]).await.map(|_| true)
     }
 
-    async fn protect(&self, group: &str, instances: &[InstanceId]) -> CloudResult<RequestId> {
-        self.write(PROTECT, |world| world.protect(group, instances)).await
+    async fn protect(&self, group: &str, instances: &[InstanceId], _: Urgency) -> CloudResult<Receipt> {
+        self.write(Operation::Protect, |world| world.protect(group, instances)).await
     }
 }

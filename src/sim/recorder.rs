@@ -34,7 +34,7 @@ impl Recorder {
         match &answer {
             Ok(value) => keep(&mut self.fixture.lock(), value.clone()),
             Err(error) if error.kind == ErrorKind::Denied => {
-                self.fixture.lock().denied.extend([error.operation.to_owned()]);
+                self.fixture.lock().denied.extend([error.operation.to_string()]);
             }
             Err(error) if error.is_about_the_request() => {}
             Err(error) => self.gaps.lock().push(error.clone()),

@@ -1,4 +1,4 @@
-//! The simulated groups, and what Auto Scaling does with them by itself.
+//! The simulated groups, their clock, and what our writes do to them.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -9,29 +9,29 @@ use std::{
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::{
+    conditions::Conditions,
+    group::{Fact, SimGroup, Tick},
+};
 use crate::fleet::{
     cloud::ErrorKind,
     group::{Group, GroupName, Instance, InstanceId, Lifecycle},
-    launch::{Launch, Outcome},
-    ledger::UNCONFIRMED_FOR,
-    sizing::{KnownTypes, weight},
 };
 
-/// A launch takes this many steps from being wanted to running.
-const STEPS_TO_SETTLE: u32 = 4;
-const MAX_LAUNCHES_PER_STEP: u64 = 500;
-const KEPT_ENDED_LAUNCHES: usize = 50;
+/// A group that nobody has looked at for longer than this many steps takes only the last of them.
+const MAX_STEPS_AT_ONCE: u32 = 240;
 const KEPT_RECORDS: usize = 1_000;
 
 type Answer = Result<(), (ErrorKind, String)>;
 
 pub struct World {
+    pub conditions: Conditions,
+    /// The latest of our writes and of AWS's own terminations, for tests to judge.
+    pub log: VecDeque<Record>,
     groups: BTreeMap<GroupName, SimGroup>,
     pace: Option<Duration>,
     epoch: (Instant, Timestamp),
     launched: u64,
-    /// The latest of what has happened, for tests to judge.
-    pub log: VecDeque<Record>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,163 +40,33 @@ pub enum Record {
         group: GroupName,
         from: u32,
         to: u32,
-        /// Units that were running or launching at that moment.
-        committed: u64,
-        quiet_for: Duration,
     },
     Terminated(InstanceId),
     /// AWS chose this instance itself, because the desired capacity was too low for it.
     ScaledIn(GroupName, Instance),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Snapshot {
-    pub group: Group,
-    pub launches: Vec<Launch>,
-}
-
-pub struct SimGroup {
-    pub now: Snapshot,
-    /// Every launch fails with this message.
-    pub failure: Option<Arc<str>>,
-    /// Earlier states, each with the time at which it ended.
-    past: VecDeque<(Instant, Snapshot)>,
-    stepped: Instant,
-    disturbed: Option<Instant>,
-}
-
-impl SimGroup {
-    pub fn as_of(&self, at: Instant) -> &Snapshot {
-        self.past.iter().find(|(ended, _)| at < *ended).map_or(&self.now, |(_, snapshot)| snapshot)
-    }
-
-    /// How long ago a launch began or someone else changed the group.
-    pub fn quiet_for(&self) -> Duration {
-        self.disturbed.map_or(Duration::MAX, |at| at.elapsed())
-    }
-
-    pub fn live_units(&self) -> u64 {
-        self.now.group.live().map(|instance| self.weight(instance)).sum()
-    }
-
-    /// What is running, and what is launching and not listed yet.
-    pub fn committed_units(&self) -> u64 {
-        let unlisted =
-            self.now.launches.iter().filter(|launch| launch.outcome == Outcome::UnderWay && launch.instance.is_none());
-        self.live_units() + unlisted.count() as u64 * u64::from(self.next_instance(0).weight.unwrap_or(1))
-    }
-
-    fn weight(&self, instance: &Instance) -> u64 {
-        weight(&self.now.group, instance, &KnownTypes::default())
-    }
-
-    fn edit<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
-        let (before, now) = (self.now.clone(), Instant::now());
-        let result = change(self);
-        self.past.retain(|(ended, _)| now - *ended < UNCONFIRMED_FOR);
-        if before != self.now {
-            self.past.push_back((now, before));
-        }
-        result
-    }
-
-    fn next_instance(&self, number: u64) -> Instance {
-        let group = &self.now.group;
-        let first = group.overrides().first();
-        let like_a_member = group.instances.first().map(|member| Arc::clone(&member.instance_type));
-        Instance {
-            id: format!("i-0f{number:015x}").into(),
-            zone: group
-                .zones
-                .iter()
-                .cycle()
-                .nth(number as usize % group.zones.len().max(1))
-                .map_or("", String::as_str)
-                .into(),
-            instance_type: first
-                .and_then(|entry| entry.instance_type.as_deref())
-                .map(Arc::from)
-                .or(like_a_member)
-                .unwrap_or_default(),
-            state: Lifecycle::Pending,
-            weight: first.and_then(|entry| entry.weight),
-            ..Instance::default()
-        }
-    }
-
-    fn finish_transitions(&mut self, now: Timestamp, serial: &mut u64) {
-        self.now.group.instances.retain(|instance| instance.state != Lifecycle::Terminating);
-        for instance in self.now.group.instances.iter_mut().filter(|instance| instance.state == Lifecycle::Pending) {
-            instance.state = Lifecycle::Running;
-        }
-        let mut launches = std::mem::take(&mut self.now.launches);
-        for launch in launches.iter_mut().filter(|launch| launch.outcome == Outcome::UnderWay) {
-            if launch.instance.is_some() {
-                (launch.outcome, launch.at) = (Outcome::Succeeded, now);
-            } else {
-                *serial += 1;
-                let instance = self.next_instance(*serial);
-                launch.instance = Some(instance.id.clone());
-                self.now.group.instances.push(instance);
-            }
-        }
-        launches.sort_by_key(|launch| (launch.outcome != Outcome::UnderWay, std::cmp::Reverse(launch.at)));
-        launches.truncate(
-            launches.iter().filter(|launch| launch.outcome == Outcome::UnderWay).count() + KEPT_ENDED_LAUNCHES,
-        );
-        self.now.launches = launches;
-    }
-
-    fn begin_launches(&mut self, now: Timestamp) {
-        let lacking = u64::from(self.now.group.desired).saturating_sub(self.committed_units());
-        if lacking == 0 || self.now.group.growth_blocker().is_some() {
-            return;
-        }
-        let (outcome, count) = if let Some(message) = &self.failure {
-            (Outcome::Failed(Arc::clone(message)), 1)
-        } else {
-            self.disturbed = Some(Instant::now());
-            (Outcome::UnderWay, lacking.div_ceil(self.next_instance(0).weight.unwrap_or(1).max(1).into()))
-        };
-        let launch = Launch { at: now, instance: None, outcome };
-        self.now.launches.splice(0..0, std::iter::repeat_n(launch, count.min(MAX_LAUNCHES_PER_STEP) as usize));
-    }
-
-    /// Takes the oldest first, as AWS's default policy roughly does.
-    fn scale_in(&mut self) -> Vec<Instance> {
-        let mut surplus = self.live_units().saturating_sub(self.now.group.desired.into());
-        let mut victims = Vec::new();
-        for instance in self.now.group.live().filter(|instance| !instance.protected) {
-            if let Some(rest) = surplus.checked_sub(self.weight(instance)) {
-                surplus = rest;
-                victims.push(instance.clone());
-            }
-        }
-        for instance in self.now.group.instances.iter_mut().filter(|instance| victims.contains(instance)) {
-            instance.state = Lifecycle::Terminating;
-        }
-        victims
-    }
-}
-
 impl World {
     pub fn new(groups: Vec<Group>, failures: &BTreeMap<String, String>, pace: Option<Duration>) -> Self {
-        let epoch = (Instant::now(), Timestamp::now());
-        let mut world = Self { groups: BTreeMap::new(), pace, epoch, launched: 0, log: VecDeque::new() };
+        let (epoch, conditions) = ((Instant::now(), Timestamp::now()), Conditions::default());
+        let mut world = Self { conditions, log: VecDeque::new(), groups: BTreeMap::new(), pace, epoch, launched: 0 };
         for group in groups {
-            let failure = failures.get(&*group.name).map(|message| Arc::from(message.as_str()));
-            let added = world.add(group);
-            added.failure = failure;
-            if added.failure.is_some() {
-                added.begin_launches(epoch.1);
+            let name = group.name.clone();
+            let failure = failures.get(&*name).map(|message| Arc::from(message.as_str()));
+            let tries = if failure.is_some() { group.zones.len().max(1) } else { 0 };
+            world.add(group).failure = failure;
+            // A fixture's failing group has been failing for a while, in each of its zones.
+            for _ in 0..tries {
+                world.on_tick(&name, epoch.0, SimGroup::begin_launches);
             }
         }
         world
     }
 
-    /// Follows tokio's clock, so that it stands still when that is paused.
-    pub fn now(&self) -> Timestamp {
-        self.epoch.1.checked_add(self.epoch.0.elapsed()).unwrap_or(Timestamp::MAX)
+    /// AWS's clock. It follows tokio's, so that it stands still when that is paused.
+    pub fn clock_at(&self, at: Instant) -> Timestamp {
+        let ours = self.epoch.1.checked_add(at - self.epoch.0);
+        ours.and_then(|time| time.checked_add(self.conditions.skew)).unwrap_or(Timestamp::MAX)
     }
 
     pub fn names(&self) -> Vec<GroupName> {
@@ -204,16 +74,8 @@ impl World {
     }
 
     pub fn add(&mut self, group: Group) -> &mut SimGroup {
-        let name = group.name.clone();
-        let now = Snapshot { group, launches: Vec::new() };
-        self.groups.remove(&name);
-        self.groups.entry(name).or_insert(SimGroup {
-            now,
-            failure: None,
-            past: VecDeque::new(),
-            stepped: Instant::now(),
-            disturbed: None,
-        })
+        self.groups.remove(&group.name);
+        self.groups.entry(group.name.clone()).or_insert(SimGroup::new(group))
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -222,84 +84,126 @@ impl World {
 
     /// The group, after the steps that have come due.
     pub fn current(&mut self, name: &str) -> Option<&SimGroup> {
-        let idle = self.groups.get(name)?.stepped.elapsed();
-        let due = self.pace.map_or(0, |pace| idle.div_duration_f64(pace) as u32);
-        for _ in 0..due.min(STEPS_TO_SETTLE) {
-            self.step(name);
+        if let Some(pace) = self.pace {
+            let stepped = self.groups.get(name)?.stepped;
+            let due = stepped.elapsed().div_duration_f64(pace) as u32;
+            for number in due.saturating_sub(MAX_STEPS_AT_ONCE)..due {
+                if self.groups.get(name)?.is_at_rest() {
+                    break;
+                }
+                self.step_at(name, stepped + pace * (number + 1));
+            }
+            self.groups.get_mut(name)?.stepped = stepped + pace * due;
         }
         self.groups.get(name)
     }
 
     /// A change by someone other than us.
     pub fn disturb(&mut self, name: &str, change: impl FnOnce(&mut SimGroup)) {
-        if let Some(group) = self.groups.get_mut(name) {
-            group.edit(change);
-            group.disturbed = Some(Instant::now());
+        if let Ok(group) = self.current_mut(name) {
+            group.edit(Instant::now(), change);
         }
     }
 
+    /// Each instance of the group that is booting fails, and goes.
+    pub fn fail_booting(&mut self, name: &str, message: &str) {
+        let clock = self.clock_at(Instant::now());
+        self.disturb(name, |group| group.fail_booting(message, clock));
+    }
+
+    /// AWS takes no step of its own in the group for that long.
+    pub fn hold_still(&mut self, name: &str, time: Duration) {
+        if let Ok(group) = self.current_mut(name) {
+            group.stepped += time;
+        }
+    }
+
+    /// What has happened in the group since the last call, if it is traced.
+    pub fn take_trace(&mut self, name: &str) -> Vec<(Instant, Fact)> {
+        self.current_mut(name).ok().and_then(|group| group.trace.as_mut().map(std::mem::take)).unwrap_or_default()
+    }
+
     pub fn step(&mut self, name: &str) {
-        let now = self.now();
-        let Some(group) = self.groups.get_mut(name) else { return };
-        group.stepped = Instant::now();
-        let victims = group.edit(|group| {
-            group.finish_transitions(now, &mut self.launched);
-            group.begin_launches(now);
-            group.scale_in()
-        });
-        for victim in victims {
+        self.step_at(name, Instant::now());
+    }
+
+    fn step_at(&mut self, name: &str, at: Instant) {
+        for victim in self.on_tick(name, at, SimGroup::step).unwrap_or_default() {
             self.record(Record::ScaledIn(name.into(), victim));
         }
     }
 
+    fn on_tick<T>(
+        &mut self,
+        name: &str,
+        at: Instant,
+        act: impl FnOnce(&mut SimGroup, &mut Tick<'_>) -> T,
+    ) -> Option<T> {
+        let mut tick = Tick { at, clock: self.clock_at(at), conditions: &self.conditions, serial: &mut self.launched };
+        Some(self.groups.get_mut(name)?.edit(at, |group| act(group, &mut tick)))
+    }
+
     pub(super) fn launch_at_once(&mut self) {
-        let now = self.now();
-        for group in self.groups.values_mut() {
-            group.edit(|group| {
-                group.begin_launches(now);
-                group.finish_transitions(now, &mut self.launched);
+        for name in self.names() {
+            self.current(&name);
+            self.on_tick(&name, Instant::now(), |group, tick| {
+                group.begin_launches(tick);
+                group.finish_transitions(tick);
             });
         }
     }
 
     pub(super) fn set_desired(&mut self, name: &str, to: u32) -> Answer {
-        let group = self.group_mut(name)?;
+        let (group, now) = (self.current_mut(name)?, Instant::now());
         let Group { min, max, desired: from, .. } = group.now.group;
         if !(min..=max).contains(&to) {
             return Err((ErrorKind::Rejected, format!("New SetDesiredCapacity value {to} is outside {min}..{max}")));
         }
-        let quiet_for = group.quiet_for();
-        let record = Record::Resized { group: name.into(), from, to, committed: group.committed_units(), quiet_for };
-        group.edit(|group| group.now.group.desired = to);
-        self.record(record);
+        group.edit(now, |group| group.now.group.desired = to);
+        group.note(now, Fact::Resized(to));
+        self.record(Record::Resized { group: name.into(), from, to });
         Ok(())
+    }
+
+    /// The group that lists the instance, if any does.
+    pub fn group_of(&self, id: &str) -> Option<GroupName> {
+        self.groups.iter().find(|(_, group)| group.now.group.instance(id).is_some()).map(|(name, _)| name.clone())
     }
 
     /// Counts down again for an instance that is already terminating.
-    pub(super) fn terminate(&mut self, id: &str) -> Answer {
-        let found =
-            self.groups.values_mut().find_map(|group| Some((group.weight(group.now.group.instance(id)?), group)));
-        let (units, group) =
-            found.ok_or_else(|| (ErrorKind::NotFound, format!("No managed instance found for instance ID: {id}")))?;
-        let desired = u64::from(group.now.group.desired).saturating_sub(units) as u32;
-        if desired < group.now.group.min {
-            return Err((
-                ErrorKind::Rejected,
-                "Terminating instance without replacement will violate group's min size constraint".into(),
-            ));
+    pub(super) fn terminate(&mut self, name: &str, id: &InstanceId) -> Answer {
+        let missing = || (ErrorKind::NotFound, format!("No managed instance found for instance ID: {id}"));
+        let (group, now) = (self.current_mut(name).map_err(|_| missing())?, Instant::now());
+        let instance = group.now.group.instance(id).ok_or_else(missing)?;
+        if instance.state == Lifecycle::Pending || group.busy.contains(id) {
+            return Err((ErrorKind::Busy, "Scaling activity is in progress and blocks this action".into()));
         }
-        group.edit(|group| {
+        let desired = group.now.group.desired.saturating_sub(group.weight(instance));
+        if desired < group.now.group.min {
+            let message = "Terminating instance without replacement will violate group's min size constraint";
+            return Err((ErrorKind::Rejected, message.into()));
+        }
+        group.edit(now, |group| {
             group.now.group.desired = desired;
-            for instance in group.now.group.instances.iter_mut().filter(|instance| &*instance.id == id) {
+            for instance in group.now.group.instances.iter_mut().filter(|instance| instance.id == *id) {
                 instance.state = Lifecycle::Terminating;
             }
         });
-        self.record(Record::Terminated(id.into()));
+        group.note(now, Fact::Terminated(id.clone()));
+        self.record(Record::Terminated(id.clone()));
         Ok(())
     }
 
+    /// One instance that is not in service fails the whole call.
     pub(super) fn protect(&mut self, name: &str, ids: &[InstanceId]) -> Answer {
-        self.group_mut(name)?.edit(|group| {
+        let group = self.current_mut(name)?;
+        let is_in_service = |id: &&InstanceId| {
+            group.now.group.instance(id).is_some_and(|instance| instance.state == Lifecycle::Running)
+        };
+        if let Some(id) = ids.iter().find(|id| !is_in_service(id)) {
+            return Err((ErrorKind::Rejected, format!("The instance {id} is not in InService")));
+        }
+        group.edit(Instant::now(), |group| {
             for instance in group.now.group.instances.iter_mut().filter(|instance| ids.contains(&instance.id)) {
                 instance.protected = true;
             }
@@ -307,7 +211,8 @@ impl World {
         Ok(())
     }
 
-    fn group_mut(&mut self, name: &str) -> Result<&mut SimGroup, (ErrorKind, String)> {
+    fn current_mut(&mut self, name: &str) -> Result<&mut SimGroup, (ErrorKind, String)> {
+        self.current(name);
         self.groups.get_mut(name).ok_or_else(|| (ErrorKind::NotFound, "AutoScalingGroup name not found".into()))
     }
 

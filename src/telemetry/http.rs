@@ -23,7 +23,7 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Never returns. It shares a thread with the background work, so `/healthz` stops answering if that hangs.
-pub async fn serve(listener: TcpListener, inventory: Arc<Inventory>, metrics: &Metrics) {
+pub async fn serve(listener: TcpListener, inventory: &Inventory, metrics: &Metrics) {
     let service = TowerToHyperService::new(routes(inventory, metrics));
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
@@ -43,9 +43,10 @@ pub async fn serve(listener: TcpListener, inventory: Arc<Inventory>, metrics: &M
     }
 }
 
-fn routes(inventory: Arc<Inventory>, metrics: &Metrics) -> Router {
-    let registry = Arc::new(metrics.registry(Arc::clone(&inventory)));
-    let ready = async move || match inventory.freshness.check() {
+fn routes(inventory: &Inventory, metrics: &Metrics) -> Router {
+    let registry = Arc::new(metrics.registry(inventory));
+    let freshness = Arc::clone(&inventory.freshness);
+    let ready = async move || match freshness.check() {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
     };

@@ -1,5 +1,6 @@
 //! Logs, metrics and health checks.
 
+mod collector;
 pub mod http;
 pub mod logs;
 pub mod metrics;

@@ -4,17 +4,20 @@ use super::{
     Source, Template, Variant, labels,
     resources::{PODS, STORAGE},
 };
-use crate::fleet::{finding::Finding, group::Group};
+use crate::fleet::{
+    finding::{Code, Finding},
+    group::Group,
+};
 
 pub fn on_group(group: &Group) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let [first, _, ..] = group.zones.as_slice() {
         let cause = format!("it spans {} zones, and its template can name only one ({first})", group.zones.len());
         findings.push(if group.has_suspended("AZRebalance") {
-            Finding::warning("SeveralZones", cause, "use one group per zone for pods that need a zone or a volume")
+            Finding::warning(Code::SeveralZones, cause, "use one group per zone for pods that need a zone or a volume")
         } else {
             Finding::warning(
-                "ZoneRebalancing",
+                Code::ZoneRebalancing,
                 format!("{cause}; AZRebalance is on, so AWS may terminate a node undrained after a scale-down"),
                 "use one group per zone, or suspend the AZRebalance process",
             )
@@ -29,17 +32,35 @@ pub fn on_group(group: &Group) -> Vec<Finding> {
         if group.has_suspended(process) {
             let fix = format!("unless that is meant: aws autoscaling resume-processes --scaling-processes {process}");
             let cause = format!("the {process} process is suspended, so {effect}");
-            findings.push(Finding::warning("ProcessSuspended", cause, fix).about(process));
+            findings.push(Finding::warning(Code::ProcessSuspended, cause, fix).about(process));
         }
     }
     if group.deleting {
         findings.push(Finding::warning(
-            "GroupDeleting",
+            Code::GroupDeleting,
             "the group is being deleted, so it cannot grow",
             "none is needed",
         ));
     }
+    if let Some(operator) = &group.operator {
+        let cause = format!("only {operator} may change the group, so it neither grows nor shrinks");
+        findings.push(Finding::warning(Code::GroupOperated, cause, "leave the group out of discovery"));
+    }
+    findings.extend(on_retained(group));
     findings
+}
+
+fn on_retained(group: &Group) -> Option<Finding> {
+    let retained: Vec<&str> =
+        group.instances.iter().filter(|instance| instance.retained).map(|instance| &*instance.id).collect();
+    let first = retained.first()?;
+    let cause = format!(
+        "{} of its instances, such as {first}, are in Terminating:Retained, and are billed until someone terminates them",
+        retained.len()
+    );
+    let fix =
+        "see why their lifecycle hook was abandoned; then aws autoscaling terminate-instance-in-auto-scaling-group";
+    Some(Finding::warning(Code::InstanceRetained, cause, fix))
 }
 
 pub fn on_variants(variants: &[Variant]) -> Option<Finding> {
@@ -48,7 +69,7 @@ pub fn on_variants(variants: &[Variant]) -> Option<Finding> {
     let other = types
         .find(|other| (other.vcpus, other.memory_mib, other.arch) != (first.vcpus, first.memory_mib, first.arch))?;
     Some(Finding::warning(
-        "MixedSizes",
+        Code::MixedSizes,
         format!("{} and {} differ in size or architecture, and one template stands for both", first.name, other.name),
         "keep types of one size and architecture in a group; until then it promises the least of each resource",
     ))
@@ -57,12 +78,12 @@ pub fn on_variants(variants: &[Variant]) -> Option<Finding> {
 pub fn on_gpus(has_gpu: bool, has_label: bool) -> Option<Finding> {
     match (has_gpu, has_label) {
         (true, false) => Some(Finding::warning(
-            "GpuLabelMissing",
+            Code::GpuLabelMissing,
             format!("its nodes have GPUs but no {} label, so one GPU pod may start several nodes", labels::GPU),
             format!("give real nodes the label, and declare it in a label tag (such as {})", labels::GPU_TYPES[3]),
         )),
         (false, true) => Some(Finding::error(
-            "GpuLabelWithoutGpu",
+            Code::GpuLabelWithoutGpu,
             format!("the {} label is ignored: without a GPU it can stop all scaling", labels::GPU),
             "remove the label, or declare the GPU in a resources tag",
         )),
@@ -74,14 +95,14 @@ pub fn on_assumptions(template: &Template) -> impl Iterator<Item = Finding> {
     let assumed = |name| template.allocatable.get(name).filter(|figure| figure.source == Source::Assumed);
     let pods = assumed(PODS).map(|pods| {
         Finding::note(
-            "PodLimitAssumed",
+            Code::PodLimitAssumed,
             format!("the limit of {} pods is assumed: prefix delegation and other CNIs do not show in AWS", pods.value),
             "set podDensity in the config file, tag resources/pods, or learn it with --watch-nodes",
         )
     });
     let storage = assumed(STORAGE).map(|_| {
         Finding::note(
-            "VolumeAssumed",
+            Code::VolumeAssumed,
             "neither the launch template nor the image gives the volume's size, so the usual one is assumed",
             "state the volume in the launch template, or tag resources/ephemeral-storage",
         )

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Labels, Resources, Source, Sourced, config::GroupConfig, options::Options, syntax, taint::Taint};
 use crate::fleet::{
-    finding::Finding,
+    finding::{Code, Finding},
     group::Tags,
     hardware::{Bootstrap, Nodegroup},
 };
@@ -146,7 +146,7 @@ impl Declared {
 
     fn report(&mut self, tag: &str, result: Result<(), String>, fix: &str) {
         if let Err(cause) = result {
-            self.findings.push(Finding::error("BadTag", format!("{tag:?} is ignored: {cause}"), fix).about(tag));
+            self.findings.push(Finding::error(Code::BadTag, format!("{tag:?} is ignored: {cause}"), fix).about(tag));
         }
     }
 }

@@ -85,7 +85,7 @@ impl Case {
             .findings
             .iter()
             .filter(|finding| finding.severity != Severity::Note)
-            .map(|finding| finding.code)
+            .map(|finding| finding.code.name())
             .collect()
     }
 }

@@ -32,19 +32,19 @@ async fn reads_outlast_an_outage_until_they_are_stale_and_then_recover() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_throttled_write_is_planned_again_and_lands_once() {
-    let service = Harness::of([group("web", 1, 1)]).await;
+async fn a_throttled_write_lands_once_and_costs_no_more_reads() {
+    let service = Harness::settled([group("web", 1, 1)]).await;
     for _ in 0..2 {
         service.sim.faults().once(SET_DESIRED, Fault::Fail(ErrorKind::Throttled));
     }
     let reads = service.calls(DESCRIBE_GROUPS);
     service.increase("web", 1).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, service.calls(DESCRIBE_GROUPS) - reads), (2, 3));
+    assert_eq!((service.in_aws("web").desired, service.calls(DESCRIBE_GROUPS) - reads), (2, 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_standby_reads_once_a_minute_and_catches_up_at_its_first_refresh() {
-    let service = Harness::of([group("web", 2, 1)]).await;
+    let service = Harness::unsynced(&Sim::new(fixture([group("web", 2, 1)]), None));
     sleep(seconds(70)).await;
     let before = [DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES].map(|operation| service.calls(operation));
     sleep(seconds(600)).await;
@@ -61,7 +61,7 @@ async fn a_standby_reads_once_a_minute_and_catches_up_at_its_first_refresh() {
 
 #[tokio::test(start_paused = true)]
 async fn a_standby_stays_ready_under_a_short_staleness_limit() {
-    let service = Harness::with(fixture([]), Settings { max_staleness: seconds(40), ..settings() }).await;
+    let service = Harness::start(&Sim::new(fixture([]), None), Settings { max_staleness: seconds(40), ..settings() });
     for _ in 0..300 {
         sleep(seconds(1)).await;
         assert_eq!(service.inventory.freshness.check(), Ok(()));

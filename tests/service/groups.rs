@@ -53,7 +53,7 @@ async fn discovery_leaves_other_clusters_alone_and_warns_of_a_false_tag() {
 async fn a_group_that_has_gone_reads_as_empty_for_some_minutes_and_is_never_written_to() {
     let service = Harness::of([group("web", 2, 2)]).await;
     service.change_in_aws("web", |group| group.tags.clear());
-    service.pass(16).await;
+    service.pass(18).await;
     assert_eq!((service.names().await, service.target("web").await, service.ids("web").await), (vec![], Ok(0), vec![]));
     assert!(service.template("web").await.is_ok());
     assert_eq!(service.look_up(&provider_id("web", 0)).await.unwrap(), "");
@@ -160,9 +160,9 @@ async fn while_eks_is_slow_no_half_template_is_served_and_nodes_wait_a_bounded_t
     let service = Harness::unsynced(&sim);
     service.pass(30).await;
     assert_eq!((service.names().await, logged("WARN")), (vec!["running".into()], vec![]));
-    assert!(!service.inventory.group("running").unwrap().may_initialize);
+    assert!(!service.inventory.groups.get("running").unwrap().may_initialize);
     service.pass(80).await;
-    assert!(service.inventory.group("running").unwrap().may_initialize);
+    assert!(service.inventory.groups.get("running").unwrap().may_initialize);
 }
 
 #[tokio::test(start_paused = true)]
@@ -172,10 +172,10 @@ async fn eks_labels_survive_an_eks_outage_but_are_then_not_fit_to_sync() {
     let labels = [("role".into(), "ci".into())].into();
     fleet.nodegroups.push(Nodegroup { cluster: "prod".into(), name: "ci".into(), labels, ..Nodegroup::default() });
     let service = Harness::with(fleet, settings()).await;
-    assert!(service.inventory.group("web").unwrap().labels_read.is_some());
+    assert!(service.inventory.groups.get("web").unwrap().labels_read.is_some());
 
     service.sim.faults().always("eks:DescribeNodegroup", Fault::Fail(ErrorKind::Denied));
     service.pass(400).await;
     assert_eq!((service.label("web", "role").await.unwrap(), logged("eks:DescribeNodegroup").len()), ("ci".into(), 1));
-    assert!(service.inventory.group("web").unwrap().labels_read.is_none());
+    assert!(service.inventory.groups.get("web").unwrap().labels_read.is_none());
 }

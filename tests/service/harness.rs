@@ -3,28 +3,33 @@
 use std::{cell::RefCell, io, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::{cloud::AutoScaling, discovery::Discovery, group::Group},
+    fleet::{cloud::Cloud, discovery::Discovery, group::Group},
     grpc::{
         options::Policy,
         service::Provider,
         wire::{self, cloud_provider_server::CloudProvider, instance_status::InstanceState},
     },
     inventory::{Inventory, Settings},
-    scaler::{self, Scaler},
-    sim::{Sim, fixture::Fixture, world::Record},
+    scaler::Scaler,
+    sim::{Sim, conditions::Conditions, fixture::Fixture, world::Record},
     telemetry::metrics::Metrics,
 };
 use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Request, Response, Status};
 
-use crate::support::fleet::{ENABLED, fixture};
+use crate::{
+    caller::Caller,
+    link::Link,
+    support::fleet::{ENABLED, fixture},
+};
 
 pub struct Harness {
     pub sim: Arc<Sim>,
-    pub inventory: Arc<Inventory>,
-    pub provider: Provider,
-    _background: AbortOnDropHandle<()>,
+    pub inventory: Inventory,
+    pub provider: Arc<Provider>,
+    pub scaler: Arc<Scaler>,
+    background: AbortOnDropHandle<()>,
 }
 
 pub fn settings() -> Settings {
@@ -45,27 +50,52 @@ impl Harness {
     }
 
     pub async fn with(fixture: Fixture, settings: Settings) -> Self {
-        Self::start(&Sim::new(fixture, None), settings, scaler::Settings::default()).synced().await
+        Self::start(&Sim::new(fixture, None), settings).synced().await
+    }
+
+    /// Old enough that no read can lack an earlier process's writes, and under `conditions` from then on.
+    pub async fn under(conditions: Conditions, groups: impl IntoIterator<Item = Group>) -> Self {
+        let service = Self::of(groups).await;
+        service.pass(16).await;
+        service.sim.world().conditions = conditions;
+        service
+    }
+
+    pub async fn settled(groups: impl IntoIterator<Item = Group>) -> Self {
+        Self::under(Conditions::default(), groups).await
     }
 
     pub fn unsynced(sim: &Arc<Sim>) -> Self {
-        Self::start(sim, settings(), scaler::Settings::default())
+        Self::start(sim, settings())
     }
 
-    pub fn start(sim: &Arc<Sim>, settings: Settings, scaler: scaler::Settings) -> Self {
+    pub fn start(sim: &Arc<Sim>, settings: Settings) -> Self {
         capture_logs();
-        Self::through(sim.clone(), sim, settings, scaler)
+        Self::through(Link::new(sim), settings)
     }
 
-    pub fn through(cloud: Arc<dyn AutoScaling>, sim: &Arc<Sim>, settings: Settings, scaler: scaler::Settings) -> Self {
-        let inventory = Inventory::new(settings, cloud, sim.clone());
-        let scaler = Scaler::new(Arc::clone(&inventory), scaler);
-        let provider = Provider::new(Arc::clone(&inventory), scaler.clone(), Policy::Send, &Metrics::default());
-        let running = Arc::clone(&inventory);
+    pub fn through(link: Link, settings: Settings) -> Self {
+        let (sim, link) = (Arc::clone(&link.sim), Arc::new(link));
+        let inventory = Inventory::new(settings, Cloud::of(link.clone()));
+        let (scaler, executor) = Scaler::new(&inventory, link.clone(), link);
+        let provider = Arc::new(Provider::new(&inventory, scaler.clone(), Policy::Send, &Metrics::default()));
+        let running = inventory.clone();
         let background = tokio::spawn(async move {
-            tokio::join!(running.run(), scaler.keep_protecting());
+            tokio::join!(biased; running.run(), executor.run());
         });
-        Self { sim: Arc::clone(sim), inventory, provider, _background: AbortOnDropHandle::new(background) }
+        Self { sim, inventory, provider, scaler, background: AbortOnDropHandle::new(background) }
+    }
+
+    /// A new process over the same AWS.
+    pub async fn restarted(mut self) -> Self {
+        self.crash().await;
+        Self::unsynced(&self.sim).synced().await
+    }
+
+    /// Its calls to AWS end where they are.
+    pub async fn crash(&mut self) {
+        self.background.abort();
+        let _ = (&mut self.background).await;
     }
 
     pub async fn synced(self) -> Self {
@@ -147,24 +177,21 @@ impl Harness {
         self.template(group).await.unwrap().metadata.unwrap().labels.remove(key)
     }
 
+    /// An autoscaler with this `grpc_timeout`.
+    pub fn within(&self, deadline_seconds: u64) -> Caller {
+        Caller { provider: Arc::clone(&self.provider), deadline: seconds(deadline_seconds) }
+    }
+
     pub async fn increase(&self, group: &str, delta: i32) -> Result<(), Code> {
-        let request = Request::new(wire::NodeGroupIncreaseSizeRequest { id: group.into(), delta });
-        unwrapped(self.provider.node_group_increase_size(request).await).map(drop)
+        self.within(30).increase(group, delta).await
     }
 
     pub async fn decrease(&self, group: &str, delta: i32) -> Result<(), Code> {
-        let request = Request::new(wire::NodeGroupDecreaseTargetSizeRequest { id: group.into(), delta });
-        unwrapped(self.provider.node_group_decrease_target_size(request).await).map(drop)
+        self.within(30).decrease(group, delta).await
     }
 
     pub async fn delete(&self, group: &str, provider_ids: &[String]) -> Result<(), Code> {
-        let node = |id: &String| wire::ExternalGrpcNode { provider_id: id.clone(), ..Default::default() };
-        self.delete_nodes(group, provider_ids.iter().map(node).collect()).await
-    }
-
-    pub async fn delete_nodes(&self, group: &str, nodes: Vec<wire::ExternalGrpcNode>) -> Result<(), Code> {
-        let request = Request::new(wire::NodeGroupDeleteNodesRequest { id: group.into(), nodes });
-        unwrapped(self.provider.node_group_delete_nodes(request).await).map(drop)
+        self.within(30).delete(group, provider_ids).await
     }
 
     pub fn in_aws(&self, group: &str) -> Group {
@@ -182,6 +209,19 @@ impl Harness {
     /// Our writes, and the instances that AWS terminated by itself.
     pub fn effects(&self) -> Vec<Record> {
         self.sim.world().log.iter().cloned().collect()
+    }
+
+    /// The instances that AWS terminates by itself, now that it gets the time to.
+    pub fn victims(&self, group: &str) -> Vec<String> {
+        self.aws_steps(group, 4);
+        let victim =
+            |record| if let Record::ScaledIn(_, instance) = record { Some(instance.id.to_string()) } else { None };
+        self.effects().into_iter().filter_map(victim).collect()
+    }
+
+    /// From the journal: how often a write or a request has had this outcome.
+    pub fn counted(&self, outcome: &str) -> u64 {
+        self.inventory.journal.tally().writes.iter().filter(|(key, _)| key.0 == outcome).map(|(_, count)| count).sum()
     }
 
     pub fn calls(&self, operation: &str) -> u64 {

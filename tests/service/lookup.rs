@@ -55,7 +55,7 @@ async fn an_instance_is_listed_as_its_real_node_spells_it() {
     let annotations = [("k8s.io/cluster-autoscaler/fake-node-reason".into(), "unregistered".into())].into();
     let stand_in =
         wire::ExternalGrpcNode { provider_id: canonical.clone(), name: canonical, annotations, ..Default::default() };
-    service.delete_nodes("web", vec![stand_in]).await.unwrap();
+    service.within(30).delete_nodes("web", vec![stand_in]).await.unwrap();
     assert_eq!(service.effects(), [], "its Node was never drained");
 }
 

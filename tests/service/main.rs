@@ -5,13 +5,19 @@ mod support;
 
 // On paused time, over the in-memory AWS.
 mod bad_days;
+mod caller;
 mod failover;
 mod groups;
 mod harness;
+mod lagging;
+mod link;
 mod lookup;
+mod lowering;
 mod model;
 mod prices;
 mod resize;
+mod slow_aws;
+mod throttling;
 
 // The real binary, over loopback.
 mod commands;

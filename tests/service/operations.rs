@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     fleet::cloud::ErrorKind,
+    grpc::wire,
     sim::{DESCRIBE_GROUPS, SET_DESIRED, faults::Fault},
 };
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
@@ -102,9 +103,11 @@ async fn sigterm_finishes_the_write_in_flight_answers_it_and_exits_0() {
     aws.sim.faults().once(SET_DESIRED, Fault::Stall(Duration::from_secs(3)));
     let mut service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
     let mut client = service.client().await;
-    let (answer, exit) = tokio::join!(increase(&mut client, "web"), async {
+    // With no deadline the new process waits for its reads to be sure, so no guard follows the write.
+    let request = wire::NodeGroupIncreaseSizeRequest { id: "web".into(), delta: 1 };
+    let (answer, exit) = tokio::join!(client.node_group_increase_size(request), async {
         eventually("the write begins", async || aws.requests("SetDesiredCapacity") == 1).await;
         service.terminate().await
     });
-    assert_eq!((answer, exit.code(), aws.sim.world().log.len()), (Ok(()), Some(0), 1));
+    assert_eq!((answer.is_ok(), exit.code(), aws.sim.world().log.len()), (true, Some(0), 1));
 }

@@ -6,8 +6,8 @@ use asg_provider::testkit::{
         group::{Group, Lifecycle},
     },
     grpc::wire::instance_status::InstanceState::{InstanceCreating, InstanceDeleting, InstanceRunning},
-    scaler,
-    sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, Sim, TERMINATE, faults::Fault, world::Record},
+    inventory::Settings,
+    sim::{DESCRIBE_GROUPS, PROTECT, SET_DESIRED, TERMINATE, faults::Fault, world::Record},
 };
 use tokio::time::{Instant, timeout};
 use tonic::Code;
@@ -19,16 +19,6 @@ use crate::{
 
 fn node(number: u32) -> String {
     provider_id("web", number)
-}
-
-fn victims(service: &Harness) -> Vec<String> {
-    service.aws_steps("web", 4);
-    let victim = |record| if let Record::ScaledIn(_, instance) = record { Some(instance.id.to_string()) } else { None };
-    service.effects().into_iter().filter_map(victim).collect()
-}
-
-async fn with_scaler(group: Group, scaler: scaler::Settings) -> Harness {
-    Harness::start(&Sim::new(fixture([group]), None), settings(), scaler).synced().await
 }
 
 #[tokio::test(start_paused = true)]
@@ -97,7 +87,7 @@ async fn a_lost_reply_is_resolved_by_reading_and_never_by_sending_again() {
     assert_eq!((service.calls(TERMINATE), service.calls(SET_DESIRED), service.target("web").await), (1, 1, Ok(3)));
 
     service.sim.faults().once(TERMINATE, Fault::Fail(ErrorKind::Unknown));
-    assert_eq!(service.delete("web", &[node(1)]).await, Err(Code::Unavailable));
+    assert_eq!(service.within(5).delete("web", &[node(1)]).await, Err(Code::Unavailable));
     assert_eq!(service.delete("web", &[node(1)]).await, Ok(()));
     assert_eq!(service.in_aws("web").desired, 2);
 }
@@ -127,7 +117,7 @@ async fn a_refresh_that_began_before_a_write_does_not_undo_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_write_finishes_without_its_caller_and_holds_up_nothing_else() {
-    let service = Harness::of([group("web", 0, 0), group("other", 0, 0)]).await;
+    let service = Harness::settled([group("web", 0, 0), group("other", 0, 0)]).await;
     service.sim.faults().once(SET_DESIRED, Fault::Stall(seconds(8)));
     assert!(timeout(seconds(5), service.increase("web", 1)).await.is_err());
     assert!(timeout(seconds(1), service.increase("web", 5)).await.is_err(), "this one never gets its turn");
@@ -142,94 +132,12 @@ async fn a_slow_write_finishes_without_its_caller_and_holds_up_nothing_else() {
 #[tokio::test(start_paused = true)]
 async fn a_node_is_not_terminated_after_the_autoscaler_has_put_it_back_to_work() {
     for (slow_call, terminations) in [(DESCRIBE_GROUPS, 0), (TERMINATE, 1)] {
-        let service = Harness::of([group("web", 1, 1)]).await;
+        let service = Harness::settled([group("web", 1, 1)]).await;
         service.sim.faults().once(slow_call, Fault::Stall(seconds(8)));
-        assert!(timeout(seconds(5), service.delete("web", &[node(0)])).await.is_err());
+        assert!(service.within(5).delete("web", &[node(0)]).await.is_err());
         service.pass(10).await;
         assert_eq!(service.effects().len(), terminations, "only a write that has begun is finished");
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn deleting_placeholders_leaves_room_for_launches_under_way() {
-    let service = Harness::of([group("web", 93, 62)]).await;
-    service.aws_steps("web", 1);
-    service.change_in_aws("web", |group| (group.desired, group.max) = (94, 100));
-    service.pass(3).await;
-    let placeholders = service.placeholders("web").await;
-    assert_eq!(placeholders.len(), 32);
-    service.delete("web", &placeholders).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, victims(&service)), (93, vec![]));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_launch_that_lands_between_the_two_reads_is_counted_once() {
-    let service = Harness::of([group("web", 1, 0)]).await;
-    service.aws_steps("web", 1);
-    service.change_in_aws("web", |group| group.desired = 2);
-    service.sim.world().disturb("web", |group| group.failure = Some("no more".into()));
-    service.pass(3).await;
-    service.sim.faults().once(DESCRIBE_ACTIVITIES, Fault::DelayReply(seconds(2)));
-    let (result, ()) = tokio::join!(service.decrease("web", -1), async {
-        service.pass(1).await;
-        service.aws_steps("web", 1);
-    });
-    assert_eq!((result, service.in_aws("web").desired), (Ok(()), 1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn deleting_placeholders_lowers_by_just_those() {
-    let service = Harness::of([group("web", 4, 1)]).await;
-    let placeholders = service.placeholders("web").await;
-    for _ in 0..2 {
-        service.delete("web", &placeholders[1..2]).await.unwrap();
-    }
-    assert_eq!(service.in_aws("web").desired, 3);
-    assert_eq!(service.placeholders("web").await, [placeholders[0].as_str(), &placeholders[2]]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_launch_that_slips_in_gets_its_room_back_at_once() {
-    let service = Harness::of([group("web", 7, 6)]).await;
-    service.sim.faults().once(SET_DESIRED, Fault::LaunchSlipsIn);
-    service.delete("web", &service.placeholders("web").await).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, service.target("web").await, victims(&service)), (7, Ok(7), vec![]));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_poll_that_sees_our_write_before_its_answer_does_not_stop_the_restore() {
-    let service = Harness::of([group("web", 7, 6)]).await;
-    service.pass(3).await;
-    service.aws_steps("web", 1);
-    service.sim.faults().once(DESCRIBE_ACTIVITIES, Fault::Lag(seconds(1)));
-    service.sim.faults().once(SET_DESIRED, Fault::DelayReply(seconds(3)));
-    service.decrease("web", -1).await.unwrap();
-    assert_eq!((service.calls(SET_DESIRED), service.in_aws("web").desired), (2, 7));
-}
-
-#[tokio::test(start_paused = true)]
-async fn with_protection_a_failed_restore_costs_only_the_newcomer() {
-    for (protect_instances, expected) in [(false, instance_id("web", 0)), (true, "i-0f000000000000001".into())] {
-        let service = with_scaler(group("web", 7, 6), scaler::Settings { protect_instances, dry_run: false }).await;
-        service.sim.faults().once(SET_DESIRED, Fault::LaunchSlipsIn);
-        service.sim.faults().always(SET_DESIRED, Fault::Fail(ErrorKind::Throttled));
-        service.delete("web", &service.placeholders("web").await).await.unwrap();
-        assert_eq!(victims(&service), [expected]);
-        assert_eq!(logged("could not check").len(), 1);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn denied_optional_calls_turn_off_only_their_own_feature() {
-    let service = with_scaler(group("web", 5, 1), scaler::Settings { protect_instances: true, dry_run: false }).await;
-    service.change_in_aws("web", |group| group.instances[0].protected = false);
-    for operation in [PROTECT, DESCRIBE_ACTIVITIES] {
-        service.sim.faults().always(operation, Fault::Fail(ErrorKind::Denied));
-    }
-    service.pass(120).await;
-    assert_eq!(service.calls(DESCRIBE_ACTIVITIES), 1);
-    service.decrease("web", -9).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, logged("AwsDenied").len()), (1, 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -253,23 +161,32 @@ async fn a_weighted_group_is_resized_in_nodes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_instance_whose_node_has_no_provider_id_is_hidden_and_spared() {
+async fn an_instance_whose_node_has_no_provider_id_is_shielded() {
     let service = Harness::of([group("web", 3, 3)]).await;
-    service.inventory.set_unidentified([instance_id("web", 0).into()].into());
+    service.inventory.groups.set_shielded([instance_id("web", 0).into()].into());
     assert_eq!((service.target("web").await, service.ids("web").await), (Ok(2), vec![node(1), node(2)]));
     service.delete("web", &[node(0), node(1)]).await.unwrap();
     assert_eq!(service.effects(), [Record::Terminated(instance_id("web", 1).into())]);
-    service.inventory.set_unidentified([].into());
+    service.inventory.groups.set_shielded([].into());
     assert_eq!(service.target("web").await, Ok(2));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_dry_run_logs_each_write_makes_none_and_offers_no_node_to_drain() {
-    let service = with_scaler(group("web", 3, 2), scaler::Settings { protect_instances: true, dry_run: true }).await;
+    let service =
+        Harness::with(fixture([group("web", 3, 2)]), Settings { protect_instances: true, dry_run: true, ..settings() })
+            .await;
     service.increase("web", 1).await.unwrap();
     service.decrease("web", -1).await.unwrap();
     service.delete("web", &[node(0), node(1)]).await.unwrap();
     service.pass(20).await;
     assert_eq!([SET_DESIRED, TERMINATE, PROTECT].map(|operation| service.calls(operation)), [0; 3]);
     assert_eq!((service.size("web").await, logged("would write").len()), ((3, 3, 10), 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_another_service_operates_is_blocked_both_ways() {
+    let service = Harness::of([Group { operator: Some("eks.amazonaws.com".into()), ..group("web", 2, 2) }]).await;
+    assert_eq!((service.size("web").await, logged("GroupOperated").len()), ((2, 2, 2), 1));
+    assert_eq!((service.increase("web", 1).await, service.effects()), (Err(Code::FailedPrecondition), vec![]));
 }

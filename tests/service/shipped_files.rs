@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Write, time::Duration};
 
-use asg_provider::testkit::{cli::Cli, telemetry::metrics::Metrics, template::options};
+use asg_provider::testkit::{cli::Cli, fleet::operation::Operation, telemetry::metrics::Metrics, template::options};
 use clap::CommandFactory;
 use serde_json::Value;
 
@@ -47,11 +47,11 @@ fn the_iam_policy_allows_exactly_the_calls_that_the_code_makes() {
 
 async fn metrics_table() -> String {
     let (service, metrics) = (Harness::of([group("web", 0, 0)]).await, Metrics::default());
-    metrics.aws_call("", "", Duration::ZERO);
+    metrics.aws.observe(Operation::DescribeGroups, "", Duration::ZERO, 0.0);
     let _ = (metrics.rpc("", ""), metrics.lookups(""));
     let _ = (metrics.tracked.get_or_create(&[("", "")]).get(), metrics.node_patches.get_or_create(&[("", "")]).get());
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &metrics.registry(service.inventory.clone())).unwrap();
+    prometheus_client::encoding::text::encode(&mut text, &metrics.registry(&service.inventory)).unwrap();
 
     let described = |prefix| text.lines().filter_map(move |line| line.strip_prefix(prefix)?.split_once(' '));
     let mut table = "| Metric | Type | Meaning |\n|---|---|---|\n".to_owned();

@@ -1,34 +1,47 @@
 //! The real binary and the real SDK, against AWS's wire protocols on loopback.
 
+use std::time::Duration;
+
 use asg_provider::testkit::{
     fleet::{
         cloud::ErrorKind,
-        group::{Group, LaunchSource, MixedPolicy, Override},
+        group::{Group, LaunchSource, Lifecycle, MixedPolicy, Override},
         hardware::{Arch, Nodegroup, Product, Range, Requirements},
     },
     grpc::wire::{self, cloud_provider_client::CloudProviderClient},
     inventory::static_types,
     sim::{
-        SET_DESIRED, TERMINATE,
+        DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
         faults::Fault,
         fixture::{LaunchEntry, MatchEntry, PriceEntry},
     },
 };
 use serde_json::{Value, json};
-use tonic::{Code, transport::Channel};
+use tonic::{Code, Request, transport::Channel};
 
+use crate::caller::nodes;
 use crate::support::{
     aws_mock::{AwsMock, REQUEST_ID},
     eventually,
-    fleet::{DISCOVER, NO_CAPACITY, ZONE, fixture, group, launch_entry, mixed, provider_id, tagged},
+    fleet::{DISCOVER, NO_CAPACITY, ZONE, fixture, group, instance_id, launch_entry, mixed, provider_id, tagged},
     process::{NO_AWS, Served, run, serve_command},
 };
 
 const GROUPS: &str = "DescribeAutoScalingGroups";
 
+/// Under a deadline of 10 s, a new process writes at once.
+fn within<T>(seconds: u64, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.set_timeout(Duration::from_secs(seconds));
+    request
+}
+
 pub async fn increase(client: &mut CloudProviderClient<Channel>, group: &str) -> Result<(), Code> {
-    let request = wire::NodeGroupIncreaseSizeRequest { id: group.into(), delta: 1 };
-    client.node_group_increase_size(request).await.map(drop).map_err(|status| status.code())
+    client
+        .node_group_increase_size(within(10, wire::NodeGroupIncreaseSizeRequest { id: group.into(), delta: 1 }))
+        .await
+        .map(drop)
+        .map_err(|status| status.code())
 }
 
 async fn group_count(service: &Served) -> usize {
@@ -99,7 +112,10 @@ async fn after_a_lost_reply_the_sdk_sends_no_write_twice() {
         let nodes = vec![wire::ExternalGrpcNode { provider_id: provider_id("web", number), ..Default::default() }];
         for _ in 0..2 {
             client
-                .node_group_delete_nodes(wire::NodeGroupDeleteNodesRequest { id: "web".into(), nodes: nodes.clone() })
+                .node_group_delete_nodes(within(
+                    10,
+                    wire::NodeGroupDeleteNodesRequest { id: "web".into(), nodes: nodes.clone() },
+                ))
                 .await
                 .unwrap();
         }
@@ -114,6 +130,101 @@ async fn after_a_lost_reply_the_sdk_sends_no_write_twice() {
     aws.sim.faults().once(SET_DESIRED, Fault::Fail(ErrorKind::Denied));
     assert_eq!(increase(&mut client, "web").await, Err(Code::PermissionDenied));
     service.logged(REQUEST_ID).await;
+}
+
+#[tokio::test]
+async fn many_nodes_go_in_a_batch_where_that_is_served_and_singly_where_not() {
+    let scale_down = async |serves_batches| {
+        let aws = AwsMock::start(fixture([group("web", 30, 30)]), None).await;
+        aws.knobs().delay = Duration::from_millis(100);
+        aws.sim.world().conditions.serves_batches = serves_batches;
+        let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
+        let ids: Vec<String> = (0..30).map(|number| provider_id("web", number)).collect();
+        let request = wire::NodeGroupDeleteNodesRequest { id: "web".into(), nodes: nodes(&ids) };
+        service.client().await.node_group_delete_nodes(within(60, request)).await.unwrap();
+        assert_eq!((desired(&aws, "web"), aws.sim.world().log.len()), (0, 30));
+        assert!(!service.log().concat().contains("WARN"), "{:?}", service.log());
+        aws.requests("TerminateInstanceInAutoScalingGroup")
+    };
+    let (batched, single) = tokio::join!(scale_down(true), scale_down(false));
+    assert!(batched < 20 && single == 31, "{batched} and {single} calls, the probe among them");
+}
+
+#[tokio::test]
+async fn contention_is_tried_again_and_a_busy_instance_is_named() {
+    let aws = AwsMock::start(fixture([group("web", 3, 3)]), None).await;
+    aws.sim.faults().once(SET_DESIRED, Fault::Fail(ErrorKind::Contended));
+    aws.sim.world().disturb("web", |group| group.busy.push(instance_id("web", 0).into()));
+    let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
+    let mut client = service.client().await;
+    increase(&mut client, "web").await.unwrap();
+    let request = wire::NodeGroupDeleteNodesRequest {
+        id: "web".into(),
+        nodes: nodes(&[0, 1, 2].map(|number| provider_id("web", number))),
+    };
+    let status = client.node_group_delete_nodes(within(10, request)).await.unwrap_err();
+    assert!(status.message().contains(&format!("{} was not terminated", instance_id("web", 0))), "{status}");
+    assert!(status.message().contains("ScalingActivityInProgress") && desired(&aws, "web") == 2);
+}
+
+#[tokio::test]
+async fn a_call_whose_client_hangs_up_is_dropped_logged_and_counted() {
+    let aws = AwsMock::start(fixture([group("web", 1, 1)]), None).await;
+    let service = Served::start(&aws.url, &[DISCOVER, "--refresh-interval=1m"]).await.ready().await;
+    let (mut client, reads) = (service.client().await, aws.requests(GROUPS));
+    aws.sim.faults().always(DESCRIBE_GROUPS, Fault::Stall(Duration::from_secs(9)));
+    tokio::select! {
+        answer = increase(&mut client, "web") => panic!("{answer:?}"),
+        () = eventually("the read begins", async || aws.requests(GROUPS) > reads) => {}
+    }
+    service.logged("the caller hung up").await;
+    for series in [
+        r#"asg_provider_writes_total{rpc="IncreaseSize",outcome="dropped"}"#,
+        r#"asg_provider_rpc_duration_seconds_count{method="NodeGroupIncreaseSize",code="CANCELLED"}"#,
+    ] {
+        eventually(series, async || service.metric(series).await == Some(1.0)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_failures_age_is_taken_by_awss_own_clock() {
+    let mut fleet = fixture([group("web", 1, 0)]);
+    fleet.launch_failures.insert("web".into(), NO_CAPACITY.into());
+    // The failure is from before the clock is set forward, and so that much older by it.
+    for (skew_minutes, age_minutes, failed) in [(-60, 0, 1), (60, 5, 0)] {
+        let aws = AwsMock::start(fleet.clone(), None).await;
+        let minutes = jiff::SignedDuration::from_mins;
+        aws.sim.world().disturb("web", |group| group.now.launches.clear());
+        aws.sim.world().conditions.skew = minutes(skew_minutes);
+        aws.sim.world().step("web");
+        aws.sim.world().conditions.skew = minutes(skew_minutes + age_minutes);
+        assert_eq!(json(&aws, &["groups", DISCOVER]).await[0]["failed"], failed, "{skew_minutes}");
+    }
+}
+
+#[tokio::test]
+async fn an_operator_a_retained_instance_and_what_protection_would_block_cross_the_wire() {
+    let mut retaining = group("retaining", 1, 2);
+    retaining.instances[1].state = Lifecycle::Terminating;
+    retaining.instances[1].retained = true;
+    let aws = AwsMock::start(
+        fixture([
+            Group { operator: Some("ecs.amazonaws.com".into()), ..group("operated", 1, 1) },
+            Group { capacity_rebalance: true, ..group("rebalancing", 1, 1) },
+            Group { max_lifetime_seconds: 86_400, ..group("renewing", 1, 1) },
+            retaining,
+        ]),
+        None,
+    )
+    .await;
+    assert_eq!(json(&aws, &["groups", DISCOVER]).await[0]["state"], "blocked");
+    let service = Served::start(&aws.url, &[DISCOVER, "--protect-instances"]).await.ready().await;
+    for expected in
+        ["GroupOperated", "InstanceRetained", "capacity rebalancing", "maximum instance lifetime", "protected from"]
+    {
+        service.logged(expected).await;
+    }
+    assert_eq!(aws.requests("SetInstanceProtection"), 1);
 }
 
 #[tokio::test]

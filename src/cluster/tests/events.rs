@@ -26,7 +26,7 @@ async fn a_finding_is_one_event_across_a_restart_and_is_posted_again_once_it_has
 async fn a_standby_posts_about_nodes_and_about_groups_only_once_it_takes_over() {
     let mut rig = Rig::new().await;
     rig.tag("taint/x", Some("Never")).await;
-    pass(300).await;
+    pass(3_600).await;
     rig.api.add_node(node(&instance(0), "", &[]));
     rig.start(watching()).await;
 

@@ -12,6 +12,7 @@ use super::fake::FakeApi;
 use crate::{
     cluster::{self, Settings},
     fleet::{
+        cloud::Cloud,
         discovery::{Discovery, TagRule},
         group::{Group, LaunchSource},
     },
@@ -27,7 +28,7 @@ pub const ANNOTATION: &str = "asg-provider/labels";
 type ChangeGroup = Box<dyn Fn(&dyn Fn(&mut Group))>;
 
 /// A running inventory of the group `web`, with three members and the label `team=web`, and a way to change it.
-fn simulated_fleet() -> (Arc<Inventory>, ChangeGroup) {
+fn simulated_fleet() -> (Inventory, ChangeGroup) {
     let member = |number| json!({"id": instance(number), "zone": "us-east-1a", "instanceType": "m5.large"});
     let spec = |version| json!({"source": launch(version), "spec": {"revision": version, "instanceType": "m5.large"}});
     let web = json!({
@@ -38,8 +39,8 @@ fn simulated_fleet() -> (Arc<Inventory>, ChangeGroup) {
     let fixture = json!({"version": 1, "region": "us-east-1", "groups": [web], "launchSpecs": [spec("1"), spec("2")]});
     let sim = Sim::new(Fixture::parse(&fixture.to_string()).unwrap(), None);
     let settings = inventory::Settings::new(Discovery { rules: vec![TagRule::default()], ..Discovery::default() });
-    let inventory = Inventory::new(settings, sim.clone(), sim.clone());
-    let running = Arc::clone(&inventory);
+    let inventory = Inventory::new(settings, Cloud::of(sim.clone()));
+    let running = inventory.clone();
     tokio::spawn(async move { running.run().await });
     (inventory, Box::new(move |change| sim.world().disturb("web", |web| change(&mut web.now.group))))
 }
@@ -89,7 +90,7 @@ pub async fn pass(seconds: u64) {
 
 pub struct Rig {
     pub api: Arc<FakeApi>,
-    pub inventory: Arc<Inventory>,
+    pub inventory: Inventory,
     change_group: ChangeGroup,
     metrics: Arc<Metrics>,
     room: Option<AbortOnDropHandle<()>>,
@@ -128,7 +129,7 @@ impl Rig {
 
     /// Replaces the room that runs, if any.
     pub async fn start(&mut self, settings: Settings) {
-        let room = cluster::run(self.api.clone(), settings, Arc::clone(&self.inventory), Arc::clone(&self.metrics));
+        let room = cluster::run(self.api.clone(), settings, self.inventory.clone(), Arc::clone(&self.metrics));
         self.room = Some(AbortOnDropHandle::new(tokio::spawn(room)));
         pass(3).await;
     }
@@ -151,13 +152,13 @@ impl Rig {
 
     pub async fn autoscaler_runs_for(&self, seconds: u64) {
         for _ in 0..seconds.div_ceil(10) {
-            self.inventory.freshness.on_refresh_call().await.unwrap();
+            self.inventory.attendance.note_call();
             pass(10).await;
         }
     }
 
     pub fn web(&self) -> Arc<GroupView> {
-        self.inventory.present_groups().remove(0)
+        self.inventory.groups.present().remove(0)
     }
 
     pub fn is_initialized(&self, name: &str) -> bool {

@@ -1,129 +1,162 @@
-//! What can happen, in what order.
+//! What can happen, in what order, and under which AWS.
 
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, ledger::READ_LAG},
-    sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, TERMINATE, faults::Fault},
+    fleet::cloud::ErrorKind,
+    sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, TERMINATE, faults::Fault},
 };
-use proptest::{collection::vec, option, prelude::*, sample::select};
-
-pub const PLAIN: &str = "plain";
-pub const WEIGHTED: &str = "weighted";
+use proptest::{bool::weighted, collection::vec, option, prelude::*, sample::select};
 
 #[derive(Clone, Debug)]
 pub struct History {
+    /// For all that the simulator leaves to chance.
+    pub seed: u64,
+    pub kind: Kind,
     pub min: u32,
     pub running: u32,
     pub missing: u32,
-    pub launches_large_first: bool,
     pub protects: bool,
+    pub aws: Aws,
     pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Plain,
+    /// Weights of 2 and 4.
+    Weighted,
+    ThreeZones,
+}
+
+#[derive(Clone, Debug)]
+pub struct Aws {
+    pub lag: Duration,
+    pub late: Duration,
+    pub skew_seconds: i64,
+    pub calls_a_second: Option<u32>,
+    pub serves_batches: bool,
+    pub denies_launches: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    Call { rpc: Rpc, fault: Option<(&'static str, Fault)>, company: Option<Company> },
+    /// The next step follows at once, unless the call is `awaited`.
+    Call {
+        rpc: Rpc,
+        deadline_seconds: u64,
+        hangs_up: Option<Duration>,
+        awaited: bool,
+    },
     Outside(Event),
     Inject(&'static str, Fault),
     Wait(Duration),
     Restart,
 }
 
-/// What else goes on during a call.
-#[derive(Clone, Debug)]
-pub enum Company {
-    Repeat,
-    Another(Rpc),
-    Event(Duration, Event),
-    HangUp(Duration),
-}
-
 #[derive(Clone, Debug)]
 pub enum Rpc {
-    Increase(&'static str, i32),
-    Decrease(&'static str, i32),
-    /// Picks from every id that has ever been listed, newest first. `stray` adds one of the other group.
+    Increase(u32),
+    Decrease(u32),
+    /// Picks from every id that has ever been listed, newest first. `stray` adds one of another group.
     Delete {
-        group: &'static str,
         picks: Vec<usize>,
         stray: bool,
     },
+    DeletePlaceholders,
 }
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    AwsSteps(&'static str),
-    LaunchesFail(&'static str, bool),
-    SpotReclaim(&'static str, usize),
-    OtherWriter(&'static str, u32),
-    SuspendLaunch(&'static str, bool),
+    LaunchesFail(bool),
+    OneZoneFails,
+    BootsFail,
+    SpotReclaim(usize),
+    Busy(usize),
+    OtherWriter(u32),
+    SuspendLaunch(bool),
 }
 
-fn group() -> impl Strategy<Value = &'static str> {
-    select(&[PLAIN, PLAIN, WEIGHTED][..])
+fn up_to(seconds: u64) -> impl Strategy<Value = Duration> {
+    (1..seconds * 1_000).prop_map(Duration::from_millis)
 }
 
-fn up_to(limit: Duration) -> impl Strategy<Value = Duration> {
-    (1..limit.as_millis() as u64).prop_map(Duration::from_millis)
+fn one_of(seconds: &'static [u64]) -> impl Strategy<Value = Duration> {
+    select(seconds).prop_map(Duration::from_secs)
+}
+
+fn aws() -> impl Strategy<Value = Aws> {
+    let bucket = option::weighted(0.25, 2..6_u32);
+    (one_of(&[0, 2, 5, 10]), one_of(&[0, 3, 10, 20]), -60..=60_i64, bucket, weighted(0.8), weighted(0.1)).prop_map(
+        |(lag, late, skew_seconds, calls_a_second, serves_batches, denies_launches)| Aws {
+            lag,
+            late,
+            skew_seconds,
+            calls_a_second,
+            serves_batches,
+            denies_launches,
+        },
+    )
 }
 
 fn rpc() -> impl Strategy<Value = Rpc> {
     prop_oneof![
-        3 => (group(), 1..4).prop_map(|(group, delta)| Rpc::Increase(group, delta)),
-        2 => (group(), -4..0).prop_map(|(group, delta)| Rpc::Decrease(group, delta)),
-        5 => (group(), vec(0..8_usize, 1..4), proptest::bool::weighted(0.05)).prop_map(|(group, picks, stray)| Rpc::Delete { group, picks, stray }),
+        8 => (1..4_u32).prop_map(Rpc::Increase),
+        3 => (1..5_u32).prop_map(Rpc::Decrease),
+        3 => Just(Rpc::DeletePlaceholders),
+        7 => (vec(0..12_usize, 1..4), weighted(0.05)).prop_map(|(picks, stray)| Rpc::Delete { picks, stray }),
+        1 => Just(Rpc::Delete { picks: (0..14).collect(), stray: false }),
     ]
 }
 
 fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
-        8 => group().prop_map(Event::AwsSteps),
-        2 => (group(), proptest::bool::ANY).prop_map(|(group, fail)| Event::LaunchesFail(group, fail)),
-        2 => (group(), 0..8_usize).prop_map(|(group, pick)| Event::SpotReclaim(group, pick)),
-        2 => (group(), 0..12_u32).prop_map(|(group, desired)| Event::OtherWriter(group, desired)),
-        1 => (group(), proptest::bool::ANY).prop_map(|(group, suspend)| Event::SuspendLaunch(group, suspend)),
+        3 => weighted(0.5).prop_map(Event::LaunchesFail),
+        2 => Just(Event::OneZoneFails),
+        1 => Just(Event::BootsFail),
+        3 => (0..8_usize).prop_map(Event::SpotReclaim),
+        1 => (0..8_usize).prop_map(Event::Busy),
+        2 => (0..12_u32).prop_map(Event::OtherWriter),
+        1 => weighted(0.5).prop_map(Event::SuspendLaunch),
     ]
 }
 
 fn fault() -> impl Strategy<Value = (&'static str, Fault)> {
-    let reads = || select(&[DESCRIBE_GROUPS, DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES][..]);
-    let any_call = || select(&[DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES, SET_DESIRED, TERMINATE][..]);
+    let any_call = || select(&[DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES, SET_DESIRED, TERMINATE, PROTECT][..]);
+    let failure = select(&[ErrorKind::Throttled, ErrorKind::Unknown, ErrorKind::Contended][..]);
     prop_oneof![
-        3 => (any_call(), select(&[ErrorKind::Throttled, ErrorKind::Unknown][..]).prop_map(Fault::Fail)),
-        3 => (select(&[SET_DESIRED, TERMINATE][..]), Just(Fault::LoseReply)),
-        4 => (reads(), up_to(READ_LAG).prop_map(Fault::Lag)),
-        1 => (any_call(), up_to(Duration::from_secs(8)).prop_map(Fault::Stall)),
-        1 => (any_call(), up_to(Duration::from_secs(8)).prop_map(Fault::DelayReply)),
-        2 => Just((SET_DESIRED, Fault::LaunchSlipsIn)),
+        4 => (any_call(), failure.prop_map(Fault::Fail)),
+        4 => (select(&[SET_DESIRED, TERMINATE][..]), Just(Fault::LoseReply)),
+        1 => (any_call(), up_to(8).prop_map(Fault::Stall)),
+        1 => (any_call(), up_to(8).prop_map(Fault::DelayReply)),
+        1 => Just((DESCRIBE_GROUPS, Fault::Empty)),
     ]
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let company = prop_oneof![
-        Just(Company::Repeat),
-        rpc().prop_map(Company::Another),
-        (up_to(Duration::from_secs(3)), event()).prop_map(|(after, event)| Company::Event(after, event)),
-        up_to(Duration::from_secs(1)).prop_map(Company::HangUp),
-    ];
+    let call = (rpc(), select(&[2, 5, 5, 30, 30][..]), option::weighted(0.05, up_to(2)), weighted(0.6));
     prop_oneof![
-        9 => (rpc(), option::weighted(0.3, fault()), option::weighted(0.3, company)).prop_map(|(rpc, fault, company)| Step::Call { rpc, fault, company }),
-        7 => event().prop_map(Step::Outside),
-        2 => fault().prop_map(|(operation, fault)| Step::Inject(operation, fault)),
-        2 => up_to(Duration::from_secs(16)).prop_map(Step::Wait),
+        20 => call.prop_map(|(rpc, deadline_seconds, hangs_up, awaited)| Step::Call { rpc, deadline_seconds, hangs_up, awaited }),
+        6 => event().prop_map(Step::Outside),
+        5 => fault().prop_map(|(operation, fault)| Step::Inject(operation, fault)),
+        6 => up_to(3).prop_map(Step::Wait),
+        4 => up_to(30).prop_map(Step::Wait),
         1 => Just(Step::Restart),
     ]
 }
 
-pub fn any() -> impl Strategy<Value = History> {
-    (0..3_u32, 0..5_u32, 0..3_u32, proptest::bool::ANY, proptest::bool::weighted(0.2), vec(step(), 1..24)).prop_map(
-        |(min, running, missing, launches_large_first, protects, steps)| History {
+pub fn any(protects: impl Strategy<Value = bool>) -> impl Strategy<Value = History> {
+    let kind = select(&[Kind::Plain, Kind::Weighted, Kind::ThreeZones][..]);
+    let running = prop_oneof![4 => 0..6_u32, 1 => 12..15_u32];
+    (proptest::num::u64::ANY.no_shrink(), kind, 0..3_u32, running, 0..3_u32, protects, aws(), vec(step(), 1..20))
+        .prop_map(|(seed, kind, min, running, missing, protects, aws, steps)| History {
+            seed,
+            kind,
             min,
             running,
             missing,
-            launches_large_first,
             protects,
+            aws,
             steps,
-        },
-    )
+        })
 }

@@ -1,28 +1,48 @@
-//! Random histories against the in-memory AWS, with the invariants checked after each step.
+//! Random histories against an AWS that is slow, lags, throttles and acts late, judged by what happened inside it.
 //!
 //! `MODEL_HISTORIES` and `MODEL_SEED` choose how many and which.
 
+mod diary;
 mod history;
+mod oracle;
 mod run;
-mod wire_tap;
+mod truth;
 
-use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
+use std::cell::RefCell;
 
-use self::wire_tap::Defect;
+use proptest::{
+    bool::weighted,
+    prelude::{Just, Strategy},
+    test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner},
+};
 
-fn explore(defect: Option<Defect>, histories: u32, seed: u64) -> Result<(), String> {
-    let max_shrink_iters = if defect.is_some() { 0 } else { 2_000 };
+use self::{
+    oracle::{Judgement, Kills},
+    run::Defect,
+};
+
+fn setting(name: &str, default: u32) -> u32 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+/// Plays the histories, and stops at the first whose judgement `check` refuses.
+fn explore(
+    protects: impl Strategy<Value = bool>,
+    defect: Option<Defect>,
+    (histories, seed): (u32, u32),
+    check: impl Fn(Judgement) -> Result<(), String>,
+) -> Result<(), String> {
     let config = Config {
         cases: histories,
-        rng_seed: RngSeed::Fixed(seed),
+        rng_seed: RngSeed::Fixed(seed.into()),
         failure_persistence: None,
-        max_shrink_iters,
+        max_shrink_iters: if defect.is_some() { 0 } else { 1_000 },
         ..Config::default()
     };
-    let result = TestRunner::new(config).run(&history::any(), |history| {
-        fastrand::seed(seed);
+    let result = TestRunner::new(config).run(&history::any(protects), |history| {
+        fastrand::seed(history.seed);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        runtime.block_on(run::check(&history, defect)).map_err(proptest::test_runner::TestCaseError::fail)
+        check(runtime.block_on(run::play(&history, defect))).map_err(TestCaseError::fail)
     });
     result.map_err(|error| match error {
         TestError::Fail(reason, history) => format!("{reason}\n{history:?}"),
@@ -30,22 +50,54 @@ fn explore(defect: Option<Defect>, histories: u32, seed: u64) -> Result<(), Stri
     })
 }
 
+fn no_violation(judgement: Judgement) -> Result<(), String> {
+    judgement.violation.map_or(Ok(()), Err)
+}
+
+fn chosen() -> (u32, u32) {
+    (setting("MODEL_HISTORIES", 300), setting("MODEL_SEED", 1))
+}
+
 #[test]
 fn no_history_breaks_an_invariant() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    if let Err(violation) = explore(None, setting("MODEL_HISTORIES", 500), setting("MODEL_SEED", 1).into()) {
+    if let Err(violation) = explore(weighted(0.3), None, chosen(), no_violation) {
         panic!("{violation}");
     }
 }
 
 #[test]
-fn the_model_catches_a_blind_cut_to_the_instance_count() {
-    let violation = explore(Some(Defect::BlindCut), 2_000, 1).unwrap_err();
-    assert!(violation.starts_with("cut below its members and launches"), "{violation}");
+fn the_model_catches_each_planted_defect() {
+    for (defect, expected) in [
+        (Defect::BlindCut, "cut below its members and launches"),
+        (Defect::RetriedTerminate, "counted down twice"),
+        (Defect::BlindCut, "no room was made in time"),
+        (Defect::UnseenDeadline, "sent for nobody"),
+    ] {
+        let only_that = |judgement| {
+            no_violation(judgement).or_else(|found| if found.starts_with(expected) { Err(found) } else { Ok(()) })
+        };
+        assert!(explore(Just(false), Some(defect), (3_000, 1), only_that).is_err(), "{defect:?} went unnoticed");
+    }
 }
 
+/// The figures in docs/scaling.md. `MODEL_RULE` is `ours`, `protected` or `blind`.
 #[test]
-fn the_model_catches_a_retried_terminate() {
-    let violation = explore(Some(Defect::RetriedTerminate), 2_000, 1).unwrap_err();
-    assert!(violation.starts_with("counted down twice"), "{violation}");
+#[ignore = "a measurement, which takes an optimized build"]
+fn count_kills() {
+    let rule = std::env::var("MODEL_RULE").unwrap();
+    let (protects, defect) = match rule.as_str() {
+        "ours" => (false, None),
+        "protected" => (true, None),
+        "blind" => (false, Some(Defect::BlindCut)),
+        other => panic!("no rule is called {other}"),
+    };
+    let total = RefCell::new(Kills::default());
+    let count = |judgement: Judgement| {
+        *total.borrow_mut() += &judgement.kills;
+        if defect.is_some() { Ok(()) } else { no_violation(judgement) }
+    };
+    if let Err(violation) = explore(Just(protects), defect, chosen(), count) {
+        panic!("{violation}");
+    }
+    println!("{rule}, {:?} histories and seed: {:?}", chosen(), total.borrow());
 }

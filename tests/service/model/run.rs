@@ -1,333 +1,360 @@
-//! Plays one history, and judges it by what happened inside AWS.
-//!
-//! AWS has no conditional write. So a write may be wrong, but only about
-//! something that happened in the *window*: after the state that our last read
-//! showed. With no slow or lagging call, the window has no length at all.
+//! Plays one history. It checks the service's answers as it goes, and leaves what happened inside AWS to the oracle.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
     fleet::{
-        group::{Group, Lifecycle},
-        ledger::UNCONFIRMED_FOR,
+        cloud::{AutoScaling, ErrorKind, Urgency, Writes},
+        group::{Group, InstanceId, Lifecycle},
     },
-    scaler,
-    sim::{SET_DESIRED, Sim, faults::Fault, world::Record},
+    inventory::Settings,
+    sim::{
+        DESCRIBE_ACTIVITIES, Sim,
+        conditions::{Bucket, Conditions},
+        faults::Fault,
+        group::SimGroup,
+    },
 };
-use tokio::time::{Instant, sleep, timeout};
-use tonic::Code;
+use futures::{FutureExt, future::BoxFuture};
+use jiff::SignedDuration;
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use super::{
-    history::{Company, Event, History, PLAIN, Rpc, Step, WEIGHTED},
-    wire_tap::{Defect, WireTap},
+    diary::{Call, Diary, Entry, GROUP},
+    history::{Event, History, Kind, Rpc, Step},
+    oracle::{self, Judgement},
 };
 use crate::{
     harness::{Harness, seconds, settings},
-    support::fleet::{NO_CAPACITY, fixture, group, mixed},
+    link::{Link, Traffic},
+    support::fleet::{NO_CAPACITY, fixture, group, mixed, provider_id},
 };
 
-/// Fewer than a restore has tries.
 const MAX_QUEUED_FAULTS: usize = 3;
-const LONGER_THAN_ANY_CALL: Duration = Duration::from_secs(45);
+/// For a launch that shows late, a lagging read of it, a scale-in that is late too, and the listing after that.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(90);
 
-type Verdict = Result<(), String>;
-
-macro_rules! require {
-    ($holds:expr, $($message:tt)*) => {
-        if !$holds {
-            return Err(format!($($message)*));
-        }
-    };
+/// What the model must catch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Defect {
+    /// Gives capacity back by cutting to the instances that one read lists, and never looks again.
+    BlindCut,
+    RetriedTerminate,
+    /// The service is told neither a call's deadline nor that the caller has hung up.
+    UnseenDeadline,
 }
 
-struct Run {
-    service: Harness,
-    tap: Arc<WireTap>,
+struct Run<'a> {
+    history: &'a History,
     defect: Option<Defect>,
-    scaler: scaler::Settings,
-    window: Duration,
-    /// By group: every id that it has listed, oldest first.
-    listed: BTreeMap<&'static str, Vec<String>>,
+    service: Harness,
+    diary: Diary,
+    calls: JoinSet<()>,
+    calls_made: usize,
+    /// Every id that has been listed, oldest first.
+    listed: Vec<String>,
     vanished_placeholders: BTreeSet<String>,
-    named: BTreeSet<String>,
-    terminated: BTreeSet<String>,
-    /// By group: when someone else last changed its size or took an instance.
-    meddled: BTreeMap<&'static str, Instant>,
-    /// AWS has a reason of its own to terminate an instance of the plain group.
-    scale_in_is_excused: bool,
-    a_resize_may_have_failed: bool,
+    /// Something has happened after which AWS may fail to fill the group.
+    may_fail: bool,
+    has_had_an_empty_read: bool,
 }
 
-pub async fn check(history: &History, defect: Option<Defect>) -> Verdict {
-    let mut types = [("m5.large", Some(2)), ("m5.xlarge", Some(4))];
-    types.rotate_left(history.launches_large_first.into());
-    let nodes = (history.running + history.missing).max(history.min);
-    let plain = Group { min: history.min, max: 12, ..group(PLAIN, nodes, history.running) };
-    let weighted =
-        mixed(Group { min: history.min, max: 24, ..group(WEIGHTED, nodes * 2, history.running) }, &types, 100);
-    let sim = Sim::new(fixture([plain, weighted]), None);
-    let (tap, scaler) =
-        (WireTap::new(&sim, defect), scaler::Settings { protect_instances: history.protects, dry_run: false });
+pub async fn play(history: &History, defect: Option<Defect>) -> Judgement {
+    let at_first = first_group(history);
+    let sim = Sim::new(fixture([at_first.clone(), group("other", 1, 1)]), Some(seconds(1)));
+    let diary = Diary::of(&sim);
     let mut run = Run {
-        service: Harness::through(tap.clone(), &sim, settings(), scaler).synced().await,
-        tap,
+        history,
         defect,
-        scaler,
-        window: Duration::ZERO,
-        listed: BTreeMap::new(),
+        service: start(history, defect, &sim, &diary).await,
+        diary,
+        calls: JoinSet::new(),
+        calls_made: 0,
+        listed: Vec::new(),
         vanished_placeholders: BTreeSet::new(),
-        named: BTreeSet::new(),
-        terminated: BTreeSet::new(),
-        meddled: BTreeMap::new(),
-        scale_in_is_excused: false,
-        a_resize_may_have_failed: false,
+        may_fail: false,
+        has_had_an_empty_read: false,
     };
-    run.check_answers().await?;
-    for step in &history.steps {
-        // Keeps one step's events out of the next step's window.
-        sleep(Duration::from_millis(10)).await;
-        let played = run.play(step).await;
-        run.check_effects().await.and(played)?;
-        run.check_answers().await?;
-    }
-    run.check_convergence().await
+    let answers = run.play_all().await;
+    let mut judgement = oracle::judge(history, &at_first, run.diary.close());
+    judgement.violation = judgement.violation.or(answers.err());
+    judgement
 }
 
-impl Run {
-    async fn play(&mut self, step: &Step) -> Verdict {
+fn first_group(history: &History) -> Group {
+    let nodes = (history.running + history.missing).max(history.min);
+    let plain = Group { min: history.min, max: 20, ..group(GROUP, nodes, history.running) };
+    match history.kind {
+        Kind::Plain => plain,
+        Kind::ThreeZones => {
+            Group { zones: ["a", "b", "c"].map(|letter| format!("us-east-1{letter}")).to_vec(), ..plain }
+        }
+        Kind::Weighted => {
+            let mut weighted = mixed(
+                Group { desired: nodes * 2, max: 40, ..plain },
+                &[("m5.large", Some(2)), ("m5.xlarge", Some(4))],
+                100,
+            );
+            weighted.instances.iter_mut().for_each(|instance| instance.weight = Some(2));
+            weighted
+        }
+    }
+}
+
+async fn start(history: &History, defect: Option<Defect>, sim: &Arc<Sim>, diary: &Diary) -> Harness {
+    let (mut link, diary) = (Link::new(sim), diary.clone());
+    link.observer = Box::new(move |traffic| diary.note(Entry::Wire(traffic)));
+    link.retries_terminates = defect == Some(Defect::RetriedTerminate);
+    let service = Harness::through(link, Settings { protect_instances: history.protects, ..settings() });
+    while service.refresh().await.is_err() || service.target(GROUP).await.is_err() {
+        sleep(seconds(1)).await;
+    }
+    service
+}
+
+impl Run<'_> {
+    async fn play_all(&mut self) -> Result<(), String> {
+        // The first step meets a process that is no longer new, and a group in which AWS has yet to launch.
+        self.service.sim.world().hold_still(GROUP, seconds(10));
+        sleep(seconds(10)).await;
+        self.set_conditions();
+
+        for step in &self.history.steps {
+            self.check_answers().await?;
+            self.play(step).await;
+        }
+        while self.calls.join_next().await.is_some() {}
+        self.check_answers().await?;
+        self.check_convergence().await
+    }
+
+    fn set_conditions(&self) {
+        let aws = &self.history.aws;
+        self.service.sim.world().conditions = Conditions {
+            latency: Duration::from_millis(80)..=Duration::from_millis(400),
+            lag: aws.lag,
+            late: aws.late,
+            skew: SignedDuration::from_secs(aws.skew_seconds),
+            bucket: aws.calls_a_second.map(|rate| Bucket::new(rate.into(), (rate * 2).into())),
+            serves_batches: aws.serves_batches,
+            mixes_types: true,
+        };
+        if aws.denies_launches {
+            self.service.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Fail(ErrorKind::Denied));
+        }
+    }
+
+    async fn play(&mut self, step: &Step) {
         match step {
-            Step::Call { rpc, fault, company } => {
-                if let Some((operation, fault)) = fault {
-                    self.inject(operation, *fault);
-                }
-                match company {
-                    None => return self.call_alone(rpc).await,
-                    Some(company) => self.call_with(rpc, company).await,
+            Step::Call { rpc, deadline_seconds, hangs_up, awaited } => {
+                let call = self.call(rpc, *deadline_seconds, *hangs_up).await;
+                if *awaited {
+                    call.await;
+                } else {
+                    self.calls.spawn(call);
+                    tokio::task::yield_now().await;
                 }
             }
-            Step::Outside(event) => {
-                self.note(event, false);
-                happen(&self.service, event);
-            }
+            Step::Outside(event) => self.happen(event),
             Step::Inject(operation, fault) => self.inject(operation, *fault),
             Step::Wait(time) => sleep(*time).await,
-            Step::Restart => self.restart().await,
+            Step::Restart => {
+                self.calls.shutdown().await;
+                self.service.crash().await;
+                self.diary.note(Entry::Restart);
+                self.service = start(self.history, self.defect, &Arc::clone(&self.service.sim), &self.diary).await;
+            }
         }
-        Ok(())
     }
 
     fn inject(&mut self, operation: &'static str, fault: Fault) {
+        // Two empty reads that agree are a group that has gone.
+        let is_one_too_many = fault == Fault::Empty && self.has_had_an_empty_read;
         let mut faults = self.service.sim.faults();
-        if faults.queued() < MAX_QUEUED_FAULTS {
+        if faults.queued() < MAX_QUEUED_FAULTS && !is_one_too_many {
+            self.has_had_an_empty_read |= fault == Fault::Empty;
             faults.once(operation, fault);
-            self.a_resize_may_have_failed |= operation == SET_DESIRED && matches!(fault, Fault::Fail(_));
-            if let Fault::Lag(time) | Fault::Stall(time) | Fault::DelayReply(time) = fault {
-                self.window += time;
+        }
+    }
+
+    async fn call(&mut self, rpc: &Rpc, deadline_seconds: u64, hangs_up: Option<Duration>) -> BoxFuture<'static, ()> {
+        let ids = self.ids_for(rpc).await;
+        let (placeholders, instances): (Vec<&String>, _) = ids.iter().partition(|id| id.contains("placeholder"));
+        let call = Call {
+            adds: if let Rpc::Increase(nodes) = rpc { *nodes } else { 0 },
+            gives_back: if let Rpc::Decrease(nodes) = rpc { *nodes } else { placeholders.len() as u32 },
+            instances: instances.iter().map(|id| id.rsplit('/').next().unwrap().into()).collect(),
+            deadline_seconds,
+        };
+        let work = self.work_for(rpc.clone(), ids, &call);
+        let (diary, number) = (self.diary.clone(), self.calls_made);
+        self.calls_made += 1;
+        async move {
+            diary.note(Entry::Opened(number, call));
+            let patience = hangs_up.unwrap_or(seconds(deadline_seconds));
+            let succeeded = timeout(patience, work).await.unwrap_or(false);
+            diary.note(Entry::Closed { call: number, succeeded });
+        }
+        .boxed()
+    }
+
+    async fn ids_for(&self, rpc: &Rpc) -> Vec<String> {
+        match rpc {
+            Rpc::Delete { picks, stray } => {
+                let picked = picks.iter().filter_map(|pick| self.listed.iter().rev().cycle().nth(*pick).cloned());
+                picked.chain(stray.then(|| provider_id("other", 0))).collect()
             }
+            Rpc::DeletePlaceholders => self.service.placeholders(GROUP).await,
+            Rpc::Increase(_) | Rpc::Decrease(_) => Vec::new(),
         }
     }
 
-    fn note(&mut self, event: &Event, during_a_call: bool) {
-        if let Event::OtherWriter(group, _) | Event::SpotReclaim(group, _) = event {
-            self.meddled.insert(group, Instant::now());
-            let unseen = during_a_call || !self.window.is_zero() || self.service.sim.faults().queued() > 0;
-            self.scale_in_is_excused |= *group == PLAIN && (unseen || matches!(event, Event::OtherWriter(..)));
+    /// Gives whether the call succeeded.
+    fn work_for(&self, rpc: Rpc, mut ids: Vec<String>, call: &Call) -> BoxFuture<'static, bool> {
+        let (defect, sim, diary) = (self.defect, Arc::clone(&self.service.sim), self.diary.clone());
+        let caller =
+            self.service.within(if defect == Some(Defect::UnseenDeadline) { 60 } else { call.deadline_seconds });
+        let (gives_back, nodes) =
+            (call.gives_back > 0, call.gives_back * if self.history.kind == Kind::Weighted { 2 } else { 1 });
+        let work = async move {
+            if gives_back && defect == Some(Defect::BlindCut) {
+                ids.retain(|id| !id.contains("placeholder"));
+                let is_cut = cut_blindly(&sim, &diary, nodes).await.is_some();
+                return is_cut && caller.delete(GROUP, &ids).await.is_ok();
+            }
+            match rpc {
+                Rpc::Increase(nodes) => caller.increase(GROUP, nodes as i32).await.is_ok(),
+                Rpc::Decrease(nodes) => caller.decrease(GROUP, -(nodes as i32)).await.is_ok(),
+                Rpc::Delete { .. } | Rpc::DeletePlaceholders => caller.delete(GROUP, &ids).await.is_ok(),
+            }
+        };
+        if defect == Some(Defect::UnseenDeadline) {
+            tokio::spawn(work).map(Result::unwrap).boxed()
+        } else {
+            work.boxed()
         }
     }
 
-    async fn restart(&mut self) {
-        self.tap.crash();
-        let sim = Arc::clone(&self.service.sim);
-        self.tap = WireTap::new(&sim, self.defect);
-        self.service = Harness::through(self.tap.clone(), &sim, settings(), self.scaler);
-        while self.service.refresh().await.is_err() {}
-    }
-
-    fn ids_for(&mut self, rpc: &Rpc) -> Vec<String> {
-        let Rpc::Delete { group, picks, stray } = rpc else { return Vec::new() };
-        let known = &self.listed[group];
-        let mut ids: Vec<String> =
-            picks.iter().filter_map(|pick| known.iter().rev().cycle().nth(*pick).cloned()).collect();
-        self.named.extend(ids.iter().map(|id| instance_in(id).to_owned()));
-        let other = if *group == PLAIN { WEIGHTED } else { PLAIN };
-        ids.extend(self.listed[other].first().filter(|_| *stray).cloned());
-        ids
-    }
-
-    async fn call_with(&mut self, rpc: &Rpc, company: &Company) {
-        let second = if let Company::Another(other) = company { other } else { rpc };
-        let (ids, second_ids) = (self.ids_for(rpc), self.ids_for(second));
-        let call = send(&self.service, rpc, &ids);
-        match company {
-            Company::Repeat | Company::Another(_) => drop(tokio::join!(call, send(&self.service, second, &second_ids))),
-            Company::Event(after, event) => {
-                let _ = tokio::join!(call, async {
-                    sleep(*after).await;
-                    happen(&self.service, event);
+    fn happen(&mut self, event: &Event) {
+        let before = self.service.in_aws(GROUP);
+        let running =
+            |pick: usize| before.instances.iter().filter(|instance| instance.state == Lifecycle::Running).nth(pick);
+        let disturb = |change: &dyn Fn(&mut SimGroup)| self.service.sim.world().disturb(GROUP, change);
+        let mut lost: Vec<InstanceId> = Vec::new();
+        match *event {
+            Event::LaunchesFail(fail) => {
+                self.may_fail |= fail;
+                disturb(&|found| (found.failure, found.failing_zones) = (fail.then(|| NO_CAPACITY.into()), Vec::new()));
+            }
+            Event::OneZoneFails => {
+                self.may_fail |= self.history.kind != Kind::ThreeZones;
+                disturb(&|found| {
+                    (found.failure, found.failing_zones) = (Some(NO_CAPACITY.into()), vec!["us-east-1a".into()])
                 });
-                self.note(event, true);
             }
-            Company::HangUp(after) => {
-                if timeout(*after, call).await.is_err() {
-                    sleep(LONGER_THAN_ANY_CALL).await;
-                }
-            }
-        }
-    }
-
-    /// With nothing else going on, a call must do exactly what it says.
-    async fn call_alone(&mut self, rpc: &Rpc) -> Verdict {
-        let (Rpc::Increase(group, _) | Rpc::Decrease(group, _) | Rpc::Delete { group, .. }) = *rpc;
-        let (ids, before, began) = (self.ids_for(rpc), self.service.in_aws(group), Instant::now());
-        let result = send(&self.service, rpc, &ids).await;
-        let after = self.service.in_aws(group);
-        let quiet_for = self.service.sim.world().current(group).unwrap().quiet_for();
-        // Another writer who sets the very size that we failed to set cannot be told from us, and may get a restore.
-        let may_be_mistaken_for_us = self.a_resize_may_have_failed
-            && self.meddled.get(group).is_some_and(|at| began.saturating_duration_since(*at) < UNCONFIRMED_FOR);
-        if group != PLAIN || may_be_mistaken_for_us || quiet_for <= began.elapsed() + self.window {
-            return Ok(());
-        }
-        match (rpc, result) {
-            (_, Err(Code::FailedPrecondition)) => {
-                require!(after.desired == before.desired, "refused, yet changed: {rpc:?}");
-            }
-            (Rpc::Increase(_, delta), Ok(())) => {
-                require!(
-                    after.desired == before.desired + *delta as u32,
-                    "a write was undone: {} + {delta} gave {}",
-                    before.desired,
-                    after.desired
+            Event::BootsFail => {
+                self.may_fail = true;
+                lost.extend(
+                    before
+                        .live()
+                        .filter(|instance| instance.state == Lifecycle::Pending)
+                        .map(|instance| instance.id.clone()),
                 );
-                require!(self.service.target(group).await == Ok(after.desired as i32), "the increase does not show");
+                self.service.sim.world().fail_booting(GROUP, "Client.InternalError");
             }
-            (Rpc::Decrease(_, delta), Ok(())) => {
-                require!(
-                    after.desired < before.desired && before.desired - after.desired <= delta.unsigned_abs(),
-                    "wrong decrease"
-                );
+            Event::SpotReclaim(pick) => {
+                lost.extend(running(pick).map(|instance| instance.id.clone()));
+                self.service.change_in_aws(GROUP, |group| {
+                    let reclaimed = group.instances.iter_mut().filter(|instance| lost.contains(&instance.id));
+                    reclaimed.for_each(|instance| instance.state = Lifecycle::Terminating);
+                });
             }
-            (Rpc::Delete { .. }, Ok(())) => {
-                let distinct: BTreeSet<&str> = ids.iter().map(|id| instance_in(id)).collect();
-                require!(distinct.iter().all(|id| after.live_instance(id).is_none()), "a deleted node lives on");
-                require!(before.desired <= after.desired + distinct.len() as u32, "lowered by more than was named");
+            Event::Busy(pick) => disturb(&|found| found.busy.extend(running(pick).map(|instance| instance.id.clone()))),
+            Event::OtherWriter(desired) => {
+                self.diary.note(Entry::OtherWriter(desired.max(before.min)));
+                self.service.change_in_aws(GROUP, |group| group.desired = desired.max(group.min));
             }
-            _ => {}
+            Event::SuspendLaunch(suspend) => {
+                self.may_fail |= suspend;
+                self.service
+                    .change_in_aws(GROUP, |group| group.suspended = Vec::from_iter(suspend.then(|| "Launch".into())));
+            }
         }
-        Ok(())
+        for id in lost {
+            self.diary.note(Entry::Lost(id));
+        }
     }
 
-    async fn check_effects(&mut self) -> Verdict {
-        let mut to_restore = Vec::new();
-        let records = std::mem::take(&mut self.service.sim.world().log);
-        for record in records {
-            match record {
-                Record::Terminated(id) => {
-                    require!(self.named.contains(&*id), "terminated {id}, which nobody named");
-                    require!(self.terminated.insert(id.to_string()), "counted down twice: {id}");
-                    to_restore.clear();
-                }
-                Record::Resized { group, from, to, committed, quiet_for } if to < from && u64::from(to) < committed => {
-                    require!(
-                        quiet_for <= self.window,
-                        "cut below its members and launches: {group} {from} -> {to} < {committed}"
-                    );
-                    self.scale_in_is_excused |= &*group == PLAIN;
-                    to_restore.push((group, committed.min(from.into())));
-                }
-                Record::Resized { .. } => {}
-                Record::ScaledIn(group, victim) => {
-                    // In a weighted group, AWS also replaces small instances with large ones by itself.
-                    require!(
-                        &*group == WEIGHTED || self.scale_in_is_excused,
-                        "AWS had to pick a victim: {}",
-                        victim.id
-                    );
-                    to_restore.clear();
-                }
+    async fn check_answers(&mut self) -> Result<(), String> {
+        let ((min, target, max), ids) = (self.service.size(GROUP).await, self.service.ids(GROUP).await);
+        require(0 <= min && min <= target && target <= max, "the target is outside its limits")?;
+        for id in &ids {
+            require(self.service.look_up(id).await.as_deref() == Ok(GROUP), "a listed id does not resolve")?;
+            require(!self.vanished_placeholders.contains(id), "a placeholder's id was used again")?;
+            if !self.listed.contains(id) {
+                self.listed.push(id.clone());
             }
         }
-        // What we cut in the window, we must put back, unless someone else's write was what we missed.
-        for (group, needed) in to_restore.into_iter().filter(|(group, _)| !self.meddled.contains_key(&**group)) {
-            sleep(LONGER_THAN_ANY_CALL).await;
-            let desired = self.service.in_aws(&group).desired;
-            require!(u64::from(desired) >= needed, "a launch slipped in and {group} stayed at {desired}, not {needed}");
-        }
-        Ok(())
+        let vanished = self.listed.iter().filter(|id| id.contains("placeholder") && !ids.contains(id));
+        self.vanished_placeholders.extend(vanished.cloned());
+        require(
+            self.may_fail || self.service.errors(GROUP).await.is_empty(),
+            "capacity was condemned that AWS was filling",
+        )
     }
 
-    async fn check_answers(&mut self) -> Verdict {
-        let _ = self.service.refresh().await;
-        for group in [PLAIN, WEIGHTED] {
-            let ((min, target, max), ids) = (self.service.size(group).await, self.service.ids(group).await);
-            require!(0 <= min && min <= target && target <= max, "{group} reports {min} <= {target} <= {max}");
-            let known = self.listed.entry(group).or_default();
-            for id in &ids {
-                require!(
-                    self.service.look_up(id).await.as_deref() == Ok(group),
-                    "{id} is listed, and does not resolve"
-                );
-                require!(!self.vanished_placeholders.contains(id), "{id} was used again");
-                if !known.contains(id) {
-                    known.push(id.clone());
-                }
-            }
-            self.vanished_placeholders
-                .extend(known.iter().filter(|id| id.contains("placeholder") && !ids.contains(id)).cloned());
-        }
-        Ok(())
-    }
-
-    async fn check_convergence(&mut self) -> Verdict {
+    async fn check_convergence(&mut self) -> Result<(), String> {
         self.service.sim.faults().clear();
-        sleep(seconds(40)).await;
-        self.check_effects().await?;
-        let (view, truth) = (self.service.inventory.group(PLAIN).unwrap(), self.service.in_aws(PLAIN));
-        require!(
-            view.size.target + view.hidden == truth.desired,
-            "the target is {} and AWS has {}",
-            view.size.target,
-            truth.desired
-        );
-        require!(view.group.live().count() == truth.live().count(), "the members differ from AWS's");
-        Ok(())
-    }
-}
-
-fn instance_in(provider_id: &str) -> &str {
-    if provider_id.contains("placeholder") { provider_id } else { provider_id.rsplit('/').next().unwrap() }
-}
-
-async fn send(service: &Harness, rpc: &Rpc, ids: &[String]) -> Result<(), Code> {
-    match rpc {
-        Rpc::Increase(group, delta) => service.increase(group, *delta).await,
-        Rpc::Decrease(group, delta) => service.decrease(group, *delta).await,
-        Rpc::Delete { group, .. } => service.delete(group, ids).await,
-    }
-}
-
-fn happen(service: &Harness, event: &Event) {
-    match *event {
-        Event::AwsSteps(group) => service.aws_steps(group, 1),
-        Event::LaunchesFail(group, fail) => {
-            service.sim.world().disturb(group, |found| found.failure = fail.then(|| NO_CAPACITY.into()));
-        }
-        Event::SpotReclaim(group, pick) => service.change_in_aws(group, |group| {
-            if let Some(instance) = group.instances.get_mut(pick) {
-                instance.state = Lifecycle::Terminating;
+        let mut last = self.service.in_aws(GROUP);
+        sleep(TIME_TO_SETTLE).await;
+        // Each write that makes room, and each of AWS's own terminations, can set off more.
+        for _ in 0..10 {
+            let truth = self.service.in_aws(GROUP);
+            if (last.desired, last.live().count()) == (truth.desired, truth.live().count()) && self.agrees_with(&truth)
+            {
+                let is_stuck =
+                    self.service.sim.world().current(GROUP).unwrap().failure.is_some() && truth.suspended.is_empty();
+                let view = self.service.inventory.groups.get(GROUP).unwrap();
+                if !is_stuck
+                    || self.history.aws.denies_launches
+                    || view.placeholders.iter().all(|entry| entry.failure.is_some())
+                {
+                    return Ok(());
+                }
             }
-        }),
-        Event::OtherWriter(group, desired) => {
-            service.change_in_aws(group, |group| group.desired = desired.max(group.min));
+            last = truth;
+            sleep(seconds(20)).await;
         }
-        Event::SuspendLaunch(group, suspend) => {
-            service.change_in_aws(group, |group| {
-                group.suspended = suspend.then(|| "Launch".to_owned()).into_iter().collect();
-            });
-        }
+        Err("the service never came to agree with AWS".into())
     }
+
+    fn agrees_with(&self, truth: &Group) -> bool {
+        let view = self.service.inventory.groups.get(GROUP).unwrap();
+        let members = |group: &Group| group.live().map(|instance| instance.id.clone()).collect::<BTreeSet<_>>();
+        let live: u32 = truth.live().map(|instance| instance.weight.unwrap_or(1)).sum();
+        let missing = truth.desired.saturating_sub(live).div_ceil(if truth.mix.is_some() { 2 } else { 1 });
+        let has_surplus = live > truth.desired;
+        (view.group.desired, members(&view.group)) == (truth.desired, members(truth))
+            && view.placeholders.len() as u32 + view.written_off == missing
+            && (has_surplus || view.size.target + view.written_off == members(truth).len() as u32 + missing)
+    }
+}
+
+fn require(holds: bool, what: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(what.to_owned()) }
+}
+
+/// Lowers the group by up to `units`, as far as the instances that one read lists, and does not look again.
+async fn cut_blindly(sim: &Sim, diary: &Diary, units: u32) -> Option<()> {
+    let read = sim.groups_named(&[GROUP.into()], Urgency::ForWrite).await.ok()?.pop()?;
+    let listed: u32 = read.live().map(|instance| instance.weight.unwrap_or(1)).sum();
+    let to = listed.max(read.min).max(read.desired.saturating_sub(units));
+    if to < read.desired {
+        diary.note(Entry::Wire(Traffic::ResizeSent));
+        sim.set_desired(GROUP, to).await.ok()?;
+    }
+    Some(())
 }

@@ -2,10 +2,11 @@
 
 use asg_provider::testkit::{
     fleet::{
-        cloud::{AutoScaling, CloudError, CloudResult, Describe, ErrorKind, Urgency::Background},
+        cloud::{AutoScaling, CloudError, CloudResult, Describe, ErrorKind, Urgency::Load, Writes},
         discovery::TagRule,
-        group::{Group, Instance, LaunchSource, Lifecycle, MixedPolicy, Override},
+        group::{Group, Instance, InstanceId, LaunchSource, Lifecycle, MixedPolicy, Override},
         launch::{Launch, Outcome},
+        operation::Operation,
     },
     sim::Sim,
 };
@@ -16,34 +17,45 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
     let group = form.get("AutoScalingGroupName").unwrap_or_default();
     let result = match action {
         "DescribeAutoScalingGroups" => groups(sim, form).await?,
-        "DescribeScalingActivities" => list("Activities", "member", sim.launches(group, Background).await?, activity),
+        "DescribeScalingActivities" => list("Activities", "member", sim.launches(group, Load).await?.list, activity),
         "DescribeLaunchConfigurations" => configurations(sim, form.list("LaunchConfigurationNames.member")).await?,
-        write => {
-            match write {
-                "SetDesiredCapacity" => {
-                    sim.set_desired(group, form.get("DesiredCapacity").unwrap().parse().unwrap()).await?
-                }
-                "TerminateInstanceInAutoScalingGroup" => {
-                    assert_eq!(form.get("ShouldDecrementDesiredCapacity"), Some("true"));
-                    sim.terminate(form.get("InstanceId").unwrap()).await?
-                }
-                "SetInstanceProtection" => {
-                    sim.protect(group, &form.list("InstanceIds.member").into_iter().map(Into::into).collect::<Vec<_>>())
-                        .await?
-                }
-                other => panic!("the mock has no {other}"),
-            };
+        "SetDesiredCapacity" => {
+            sim.set_desired(group, form.get("DesiredCapacity").unwrap().parse().unwrap()).await?;
             String::new()
         }
+        "TerminateInstanceInAutoScalingGroup" => terminate(sim, group, form).await?,
+        "SetInstanceProtection" => {
+            sim.protect(group, &instance_ids(form), Load).await?;
+            String::new()
+        }
+        other => panic!("the mock has no {other}"),
     };
     Ok(element(&format!("{action}Response"), element(&format!("{action}Result"), result)))
+}
+
+fn instance_ids(form: &Form) -> Vec<InstanceId> {
+    form.list("InstanceIds.member").into_iter().map(Into::into).collect()
+}
+
+async fn terminate(sim: &Sim, group: &str, form: &Form) -> CloudResult<String> {
+    let (batch, decrements) = (instance_ids(form), form.get("ShouldDecrementDesiredCapacity") == Some("true"));
+    if let Some(id) = form.get("InstanceId") {
+        let group = sim.world().group_of(id).unwrap_or_default();
+        sim.terminate(&group, &[id.into()]).await?;
+    } else {
+        sim.terminate_batch(group, &batch).await?;
+    }
+    assert!(decrements, "a real instance was terminated without lowering its group");
+    Ok(list("Activities", "member", batch, |id| {
+        text("Description", format!("Terminating EC2 instance: {id}")) + &text("StatusCode", "InProgress")
+    }))
 }
 
 async fn groups(sim: &Sim, form: &Form) -> CloudResult<String> {
     let names: Vec<_> = form.list("AutoScalingGroupNames.member").into_iter().map(Into::into).collect();
     let page_size: usize = form.get("MaxRecords").map_or(50, |count| count.parse().unwrap());
     if page_size > 100 || names.len() > page_size {
-        return Err(CloudError::new(ErrorKind::Rejected, "", "too many names or records"));
+        return Err(CloudError::new(ErrorKind::Rejected, Operation::DescribeGroups, "too many names or records"));
     }
     let filters = (1..50).map_while(|number| {
         let name = form.get(&format!("Filters.member.{number}.Name"))?;
@@ -51,8 +63,7 @@ async fn groups(sim: &Sim, form: &Form) -> CloudResult<String> {
         Some(name.strip_prefix("tag:").map_or((value.clone(), String::new()), |key| (key.to_owned(), value)))
     });
     let rule = TagRule(filters.collect());
-    let all =
-        if names.is_empty() { sim.groups_tagged(&rule).await? } else { sim.groups_named(&names, Background).await? };
+    let all = if names.is_empty() { sim.groups_tagged(&rule).await? } else { sim.groups_named(&names, Load).await? };
     let start: usize = form.get("NextToken").map_or(0, |token| token.parse().unwrap());
     let next = Some(start + page_size).filter(|next| *next < all.len());
     Ok(list("AutoScalingGroups", "member", all.iter().skip(start).take(page_size), group)
@@ -84,7 +95,10 @@ fn group(group: &Group) -> String {
         text("DesiredCapacity", group.desired),
         text("DefaultCooldown", 300),
         text("HealthCheckType", "EC2"),
-        text("CreatedTime", "2026-01-01T00:00:00Z"),
+        text("CreatedTime", group.created.unwrap_or_default()),
+        optional("CapacityRebalance", group.capacity_rebalance.then_some(true)),
+        optional("MaxInstanceLifetime", Some(group.max_lifetime_seconds).filter(|seconds| *seconds > 0)),
+        group.operator.as_ref().map(|name| element("Operator", text("Principal", name))).unwrap_or_default(),
         optional("Status", group.deleting.then_some("Delete in progress")),
         group.mix.as_ref().map_or_else(|| launch(group, "LaunchTemplate"), |mix| mixed_policy(group, mix)),
         list("AvailabilityZones", "member", &group.zones, Clone::clone),
@@ -126,6 +140,7 @@ fn instance(group: &Group, instance: &Instance) -> String {
     let state = match instance.state {
         Lifecycle::Pending => "Pending",
         Lifecycle::Running => "InService",
+        Lifecycle::Terminating if instance.retained => "Terminating:Retained",
         Lifecycle::Terminating => "Terminating",
         Lifecycle::Outside => "Standby",
     };
@@ -146,12 +161,15 @@ fn activity(launch: Launch) -> String {
     let (status, message) = match launch.outcome {
         Outcome::UnderWay => ("InProgress", None),
         Outcome::Succeeded => ("Successful", None),
-        Outcome::Failed(message) => ("Failed", Some(message)),
+        Outcome::Failed(failure) => ("Failed", Some(failure.message)),
     };
     let description = format!("Launching a new EC2 instance: {}", launch.instance.unwrap_or_default());
     [
         text("Description", description),
-        text("StartTime", launch.at),
+        text("ActivityId", launch.id),
+        text("Details", serde_json::json!({"Availability Zone": launch.zone})),
+        text("StartTime", launch.started),
+        optional("EndTime", launch.ended),
         text("StatusCode", status),
         optional("StatusMessage", message),
     ]

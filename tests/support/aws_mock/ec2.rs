@@ -7,6 +7,7 @@ use asg_provider::testkit::{
         cloud::{CloudError, CloudResult, Describe, ErrorKind},
         group::LaunchSource,
         hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Product, Range, Requirements},
+        operation::Operation,
     },
     sim::Sim,
 };
@@ -24,7 +25,11 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
             let names = form.list("InstanceType");
             let types = sim.instance_types(Some(&names[..]).filter(|names| !names.is_empty())).await?;
             if types.len() < names.len() {
-                return Err(CloudError::new(ErrorKind::Rejected, "", "an instance type does not exist"));
+                return Err(CloudError::new(
+                    ErrorKind::Rejected,
+                    Operation::DescribeInstanceTypes,
+                    "an instance type does not exist",
+                ));
             }
             list("instanceTypeSet", "item", &types, instance_type)
         }

@@ -8,7 +8,10 @@ mod json;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::cloud::{CloudError, ErrorKind},
+    fleet::{
+        cloud::{CloudError, ErrorKind},
+        operation::Operation,
+    },
     sim::{Sim, fixture::Fixture},
 };
 use axum::{
@@ -118,14 +121,16 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
     tokio::time::sleep(delay).await;
     let sim = &shared.sim;
     let result = match (refusal, protocol) {
-        (Some(kind), _) => Err(CloudError::new(kind, "", "refused by the mock")),
+        (Some(kind), _) => Err(CloudError::new(kind, Operation::DescribeGroups, "refused by the mock")),
         (None, Protocol::Query) => autoscaling::answer(sim, action, &form).await,
         (None, Protocol::Ec2) => ec2::answer(sim, action, &form).await,
         (None, Protocol::Json) if action == "GetProducts" => json::products(sim, &body).await,
         (None, Protocol::Json) => json::nodegroup(sim, uri.path()).await,
     };
+    let clock = sim.world().clock_at(tokio::time::Instant::now());
+    let date = clock.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
     match result {
-        Ok(body) => ([("x-amzn-requestid", REQUEST_ID)], body).into_response(),
+        Ok(body) => ([("x-amzn-requestid", REQUEST_ID), ("date", &date)], body).into_response(),
         Err(error) if cuts && error.kind == ErrorKind::Unknown => {
             Body::from_stream(futures::stream::once(async { Err::<Bytes, _>("cut") })).into_response()
         }
@@ -139,6 +144,8 @@ fn refuse(protocol: Protocol, error: &CloudError) -> Response {
         (ErrorKind::Throttled, _) => (400, "Throttling"),
         (ErrorKind::Denied, Protocol::Ec2) => (403, "UnauthorizedOperation"),
         (ErrorKind::Denied, _) => (403, "AccessDenied"),
+        (ErrorKind::Busy, _) => (400, "ScalingActivityInProgress"),
+        (ErrorKind::Contended, _) => (500, "ResourceContention"),
         (ErrorKind::Credentials, _) => (403, "InvalidClientTokenId"),
         (ErrorKind::NotFound, Protocol::Ec2) => (400, "InvalidLaunchTemplateId.NotFound"),
         (ErrorKind::NotFound, Protocol::Json) => (404, "ResourceNotFoundException"),

@@ -1,0 +1,82 @@
+//! What we did about a group or found out about it, and why. Logs, Events and metrics are all made from these.
+
+use super::{
+    cloud::CloudError,
+    finding::Finding,
+    group::InstanceId,
+    launch::Failure,
+    plan::Refusal,
+    write::{Rpc, Write},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    /// AWS accepted the write.
+    Wrote {
+        write: Write,
+        request_id: Option<String>,
+    },
+    /// With `--dry-run`.
+    WouldWrite(Write),
+    /// AWS refused the write, or its answer was lost.
+    NotConfirmed {
+        write: Write,
+        error: CloudError,
+    },
+    /// A read has shown what became of a write whose answer was lost. For a batch, of one `instance`.
+    Settled {
+        instance: Option<InstanceId>,
+        happened: bool,
+    },
+    Refused {
+        about: Subject,
+        reason: Refusal,
+    },
+    /// A request, or the rest of one, was never sent.
+    Dropped {
+        about: Subject,
+        reason: DropReason,
+    },
+    ReadFailed {
+        rpc: Rpc,
+        error: CloudError,
+    },
+    /// A guard ended without having seen that the group has room.
+    GuardFailed {
+        reason: GuardFailure,
+    },
+    Protected {
+        instances: Vec<InstanceId>,
+        request_id: Option<String>,
+    },
+    LaunchFailed(Failure),
+    GroupGone,
+    GroupMadeAnew,
+    Began(Finding),
+    Ended(Finding),
+}
+
+/// The request that a refusal or a drop concerns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subject {
+    pub rpc: Rpc,
+    pub instances: Vec<InstanceId>,
+    /// None if there is no such group.
+    pub desired: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum DropReason {
+    #[error("the caller hung up")]
+    CallerLeft,
+    #[error("the caller's deadline was too near")]
+    OutOfTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GuardFailure {
+    #[error("the group could not be read")]
+    Unread,
+    #[error("AWS did not take the write that makes room")]
+    NoRoomMade,
+}

@@ -1,0 +1,99 @@
+//! Watches over a write that may have left too little room, and makes room before AWS picks a victim.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    messages::{Order, Step},
+    sender::Plan,
+};
+use crate::fleet::{
+    decision::{Decision, GuardFailure},
+    group::Group,
+    plan::units,
+    state::{GroupState, ledger::Change},
+    write::{Reason, Rpc, Write},
+};
+
+/// AWS can take 20 s to show a launch, and a read can be 10 s behind that. This is twice their sum.
+const GUARD_FOR: Duration = Duration::from_mins(1);
+/// A guard whose last read is older than this has missed what it was for.
+const LAST_READ_WITHIN: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+/// Sizes are in capacity units.
+#[derive(Debug)]
+pub struct Guard {
+    until: Instant,
+    /// The lowest size that our own writes can have left. A lower one is someone else's decision.
+    floor: u32,
+    /// The highest size that our writes can have replaced. What does not fit below it was surplus anyway.
+    ceiling: u32,
+    rpc: Rpc,
+    not_before: Instant,
+}
+
+impl Guard {
+    /// To be called before [`Self::follow`] is, for that write.
+    pub fn after(order: &Order, earlier: Option<Self>, group: &Group, now: Instant) -> Self {
+        let Write { from, to, rpc, .. } = order.write;
+        let (floor, ceiling) = earlier.map_or((from, from), |guard| (guard.floor, guard.ceiling.max(from)));
+        let (floor, ceiling) = match (order.write.is_resize(), order.is_early) {
+            // The last process may have terminated the same instances, and AWS then counts them down twice.
+            (false, _) => (floor.saturating_sub(from - to), ceiling),
+            // The last process may have set any size.
+            (true, true) => (floor.min(to), group.max),
+            (true, false) => (floor.min(to), ceiling),
+        };
+        Self { until: now + GUARD_FOR, floor, ceiling, rpc, not_before: now }
+    }
+
+    /// Keeps up with a change of ours.
+    pub fn follow(&mut self, change: &Change) {
+        self.floor = change.applied_to(self.floor);
+        if change.instance().is_some() {
+            self.ceiling = change.applied_to(self.ceiling);
+        }
+    }
+
+    pub fn pause(&mut self, now: Instant) {
+        self.not_before = now + RETRY_AFTER;
+    }
+
+    pub fn is_over(&self, state: &GroupState, step: &mut Step) -> bool {
+        if state.ledger().desired() < self.floor {
+            return true;
+        }
+        if !step.has_reached(self.until) {
+            return false;
+        }
+        if self.size_with_room(state).is_some() {
+            step.decide(Decision::GuardFailed { reason: GuardFailure::NoRoomMade });
+        } else if state.read_began() + LAST_READ_WITHIN < step.now {
+            step.decide(Decision::GuardFailed { reason: GuardFailure::Unread });
+        }
+        true
+    }
+
+    pub fn restore(&self, state: &GroupState, step: &mut Step) -> Option<Plan> {
+        let to = self.size_with_room(state).filter(|_| step.has_reached(self.not_before))?;
+        let write = Write {
+            from: state.ledger().desired(),
+            to,
+            instances: Vec::new(),
+            reason: Reason::MakeRoom,
+            rpc: self.rpc,
+        };
+        Some(Plan { write, call: None, is_early: false })
+    }
+
+    /// None if there is room.
+    fn size_with_room(&self, state: &GroupState) -> Option<u32> {
+        let (ledger, max) = (state.ledger(), state.group().max);
+        // Room for more than the smallest type would make AWS launch yet another instance.
+        let needed = units(state.sizing().committed_at_least(state.under_way())).min(self.ceiling).min(max);
+        let is_short = needed > ledger.at_least().max(self.floor);
+        (is_short || ledger.may_have_overwritten()).then(|| needed.max(ledger.desired()).min(max))
+    }
+}

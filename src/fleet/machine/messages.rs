@@ -1,0 +1,140 @@
+//! What goes into a group's machine, and what comes out.
+
+use tokio::time::Instant;
+
+use crate::fleet::{
+    cloud::{CloudResult, ErrorKind, Receipt},
+    decision::Decision,
+    group::{Group, InstanceId},
+    launch::Launches,
+    sizing::KnownTypes,
+    state::ledger::{Answer, Change},
+    write::{CallId, Reason, Request, Unmet, Write, WriteId},
+};
+
+/// A read gives `None` if AWS does not have the group, or it is no longer ours. `began` is when it was asked for.
+#[derive(Debug)]
+pub enum Event {
+    Asked(Request),
+    CallerLeft(CallId),
+    /// From the periodic read of all groups.
+    Listed {
+        group: Option<Group>,
+        began: Instant,
+    },
+    GroupRead {
+        purpose: Purpose,
+        answer: CloudResult<Option<Group>>,
+        began: Instant,
+    },
+    LaunchesRead {
+        purpose: Purpose,
+        answer: CloudResult<Launches>,
+        began: Instant,
+    },
+    /// The rate limit allows one write, now.
+    Turn,
+    /// Whether AWS serves the batch form of a terminate.
+    BatchesProbed(CloudResult<bool>),
+    Answered {
+        order: Order,
+        answer: CloudResult<Receipt>,
+    },
+    Protected {
+        purpose: Purpose,
+        instances: Vec<InstanceId>,
+        answer: CloudResult<Receipt>,
+    },
+    TypesKnown(KnownTypes),
+    Woke,
+}
+
+/// Each but `Reply` is answered by exactly one event.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    ReadGroup(Purpose),
+    ReadLaunches(Purpose),
+    AskForTurn,
+    ProbeBatches,
+    Send(Order),
+    Protect(Purpose, Vec<InstanceId>),
+    WakeAt(Instant),
+    Reply(CallId, Result<(), Unmet>),
+}
+
+/// What a call is for, which decides how long it may wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A caller is waiting.
+    Request,
+    /// It checks a write of ours.
+    Guard,
+    /// It keeps up with a group that AWS is changing.
+    Poll,
+}
+
+/// A write on its way to AWS. It comes back with the answer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub id: WriteId,
+    pub write: Write,
+    /// It was planned from a read that may lack the last process's writes.
+    pub is_early: bool,
+}
+
+/// All that one event leads to.
+#[derive(Debug)]
+pub struct Step {
+    pub now: Instant,
+    pub effects: Vec<Effect>,
+    pub decisions: Vec<Decision>,
+    next_wake: Option<Instant>,
+}
+
+impl Order {
+    pub(super) fn needs_a_guard(&self) -> bool {
+        self.is_early || self.write.reason == Reason::GivenBack
+    }
+
+    pub(super) fn meaning_of(&self, answer: &CloudResult<Receipt>, change: &Change) -> Answer {
+        let kind = match answer {
+            Ok(receipt) if change.instance().is_some_and(|id| receipt.unconfirmed.contains(id)) => return Answer::Lost,
+            Ok(_) => return Answer::Accepted,
+            Err(error) => error.kind,
+        };
+        match kind {
+            ErrorKind::Throttled | ErrorKind::Denied | ErrorKind::Credentials => Answer::Refused,
+            // AWS does not say that a batch is all or nothing.
+            _ if self.write.instances.len() > 1 => Answer::Lost,
+            // Making room twice does no harm, and cannot wait for a doubt to end.
+            ErrorKind::Unknown if self.write.reason != Reason::MakeRoom => Answer::Lost,
+            _ => Answer::Refused,
+        }
+    }
+}
+
+impl Step {
+    pub(super) fn at(now: Instant) -> Self {
+        Self { now, effects: Vec::new(), decisions: Vec::new(), next_wake: None }
+    }
+
+    pub(super) fn cause(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    pub(super) fn decide(&mut self, decision: Decision) {
+        self.decisions.push(decision);
+    }
+
+    /// Whether `time` has come. If not, the machine is woken when it does.
+    pub(super) fn has_reached(&mut self, time: Instant) -> bool {
+        if time > self.now {
+            self.next_wake = Some(self.next_wake.map_or(time, |earlier| earlier.min(time)));
+        }
+        time <= self.now
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Instant> {
+        self.next_wake
+    }
+}

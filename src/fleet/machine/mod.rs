@@ -1,0 +1,325 @@
+//! One group, as a state machine: events in, effects and decisions out. Time and ids are passed in.
+//!
+//! # Invariants
+//!
+//! 1. Nothing is sent for a caller that has left, or whose deadline is near. A write that was sent is followed to its end.
+//! 2. Each write is planned from a read that began after its request came, at the moment when it may be sent.
+//! 3. An instance is in at most one terminate that may have happened. A lost answer is settled by reading.
+//! 4. A resize is the group's only write until it is settled. Terminates run side by side.
+//! 5. An increase builds on the highest size that AWS may have, so a lagging read never makes it a cut.
+//! 6. A lowering stays at or above the members and the launches under way. Unknown launches are not none.
+//! 7. After a lowering, or a write that may have missed an earlier process's, the group is guarded for
+//!    a minute: whatever turns up is given room, ahead of every request.
+//! 8. A group is gone only when two reads agree, and one that is made anew starts from nothing.
+//!
+//! # A timeline
+//!
+//! Six members run, the desired capacity is 7, and the autoscaler deletes the failed placeholder.
+//!
+//! ```text
+//! time   event                          effects               the write
+//! 0.0 s  Asked(delete the placeholder)  ReadLaunches
+//! 0.3 s  LaunchesRead(none under way)   ReadGroup
+//! 0.6 s  GroupRead(6 members)           AskForTurn
+//! 0.6 s  Turn                           Send(7 -> 6)          sent
+//! 0.9 s  Answered(accepted)             Reply, both reads     acknowledged; the guard begins
+//! 2.9 s  Woke                           both reads            they may still say 7, which changes nothing
+//! 3.2 s  LaunchesRead(one under way)    AskForTurn            AWS had begun a launch before our write
+//! 3.2 s  Turn                           Send(6 -> 7)          a second write makes room for it
+//! 11 s   GroupRead                                            seen: no read can lack the first any more
+//! 61 s   Woke                                                 the guard ends
+//! ```
+
+mod batching;
+mod guard;
+mod job;
+pub mod messages;
+mod presence;
+mod protection;
+mod queue;
+mod reads;
+mod sender;
+mod watch;
+mod wishes;
+
+use tokio::time::Instant;
+
+use self::{
+    guard::Guard,
+    job::Context,
+    messages::{Effect, Event, Order, Purpose, Step},
+    presence::{Presence, Sighting},
+    protection::Protection,
+    queue::Queue,
+    reads::Reads,
+    sender::Sender,
+    watch::Watch,
+    wishes::Wishes,
+};
+use super::{
+    cloud::{CloudError, CloudResult, ErrorKind, MAX_LAG, Receipt},
+    decision::Decision,
+    discovery::Bounds,
+    group::Group,
+    launch::Launches,
+    state::{GroupState, ledger::Settled},
+    write::Reason,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub bounds: Option<Bounds>,
+    pub dry_run: bool,
+    pub protect_instances: bool,
+    /// The process before this one may have written until then.
+    pub process_started: Instant,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    settings: Settings,
+    state: GroupState,
+    presence: Presence,
+    queue: Queue,
+    sender: Sender,
+    guard: Option<Guard>,
+    protection: Protection,
+    reads: Reads,
+    watch: Watch,
+    /// The earliest time that we have asked to be woken at.
+    alarm: Option<Instant>,
+}
+
+impl Machine {
+    /// From the group's first read. Placeholder ids count up from `seed`.
+    pub fn new(group: Group, settings: Settings, seed: u128, now: Instant) -> Self {
+        Self {
+            settings,
+            state: GroupState::new(group, settings.bounds, seed, now),
+            presence: Presence::new(now),
+            queue: Queue::default(),
+            sender: Sender::default(),
+            guard: None,
+            protection: Protection::default(),
+            reads: Reads::new(now),
+            watch: Watch::default(),
+            alarm: None,
+        }
+    }
+
+    pub fn step(&mut self, event: Event, now: Instant) -> Step {
+        let mut step = Step::at(now);
+        self.take_in(event, &mut step);
+        self.advance(&mut step);
+        self.set_alarm(&mut step);
+        step
+    }
+
+    pub fn state(&self) -> &GroupState {
+        &self.state
+    }
+
+    pub fn gone_since(&self) -> Option<Instant> {
+        self.presence.gone_since()
+    }
+
+    /// Whether stopping now would leave a request, a write or a guard unfinished.
+    pub fn is_busy(&self) -> bool {
+        !self.queue.is_empty() || self.guard.is_some() || self.state.ledger().calls_in_flight() > 0
+    }
+
+    pub fn launches_error(&self) -> Option<&CloudError> {
+        self.reads.launches_error()
+    }
+
+    pub fn protection_error(&self) -> Option<&CloudError> {
+        self.protection.error()
+    }
+
+    fn take_in(&mut self, event: Event, step: &mut Step) {
+        match event {
+            Event::Asked(request) => self.queue.add(request, self.patience_until(), step.now),
+            Event::CallerLeft(call) => self.queue.note_left(call),
+            Event::Listed { group, began } => self.take_in_group(group, began, step),
+            Event::GroupRead { purpose, answer, began } => {
+                self.reads.group_answered(purpose, answer.is_ok());
+                let outcome = answer.map(|group| self.take_in_group(group, began, step));
+                if purpose == Purpose::Request {
+                    self.queue.group_read(&outcome, self.presence.is_missed(), began, step);
+                }
+            }
+            Event::LaunchesRead { purpose, answer, began } => self.take_in_launches(purpose, answer, began, step),
+            Event::Turn => self.sender.grant_turn(),
+            Event::BatchesProbed(answer) => self.sender.probed(&answer, step.now),
+            Event::Answered { order, answer } => self.take_in_answer(&order, &answer, step),
+            Event::Protected { purpose, instances, answer } => {
+                self.protection.answered(purpose, answer.as_ref().err(), step.now);
+                match answer {
+                    Ok(Receipt { request_id, .. }) => {
+                        self.state.note_protected(&instances, step.now);
+                        step.decide(Decision::Protected { instances, request_id });
+                    }
+                    Err(error) if purpose == Purpose::Request => self.queue.protection_failed(&error, step),
+                    Err(_) => {}
+                }
+            }
+            Event::TypesKnown(types) => self.state.set_types(types, step.now),
+            Event::Woke => self.alarm = self.alarm.filter(|at| *at > step.now),
+        }
+    }
+
+    fn take_in_group(&mut self, read: Option<Group>, began: Instant, step: &mut Step) {
+        match self.presence.observe(self.state.group(), read, began, step.now) {
+            Sighting::Same(group) => {
+                let settled = self.state.observe(group, began, step.now);
+                for Settled { change, happened, .. } in &settled {
+                    step.decide(Decision::Settled { instance: change.instance().cloned(), happened: *happened });
+                }
+                self.follow(&settled);
+            }
+            Sighting::Successor(group) => {
+                let seed = self.state.placeholders().next_token();
+                self.state = GroupState::new(group, self.settings.bounds, seed, step.now);
+                self.forget_the_group(step);
+                step.decide(Decision::GroupMadeAnew);
+            }
+            Sighting::Gone => {
+                self.forget_the_group(step);
+                step.decide(Decision::GroupGone);
+            }
+            Sighting::Inconclusive => {}
+        }
+    }
+
+    fn forget_the_group(&mut self, step: &mut Step) {
+        self.queue.dismiss_all(&self.state, step);
+        self.guard = None;
+        self.watch = Watch::default();
+        self.protection.forget();
+        self.reads.forget();
+        self.sender.forget();
+    }
+
+    fn take_in_launches(&mut self, purpose: Purpose, answer: CloudResult<Launches>, began: Instant, step: &mut Step) {
+        self.reads.launches_answered(purpose, answer.as_ref().err(), step.now);
+        if purpose == Purpose::Request {
+            self.queue.launches_read(answer.as_ref().err(), step);
+        }
+        match answer {
+            Ok(launches) => {
+                for failure in self.state.observe_launches(launches, began, step.now) {
+                    step.decide(Decision::LaunchFailed(failure));
+                }
+            }
+            Err(error) if error.kind == ErrorKind::Denied => self.state.forget_launches(),
+            Err(_) => {}
+        }
+    }
+
+    fn take_in_answer(&mut self, order: &Order, answer: &CloudResult<Receipt>, step: &mut Step) {
+        self.sender.answered(order, answer, step);
+        if !self.state.ledger().is_sent(order.id) {
+            // It went to an earlier group of this name.
+            return;
+        }
+        let settled = self.state.answer(order.id, |change| order.meaning_of(answer, change), step.now);
+        let may_have_happened = settled.iter().any(|each| each.happened) || self.state.ledger().is_pending(order.id);
+        if may_have_happened && order.needs_a_guard() {
+            self.guard = Some(Guard::after(order, self.guard.take(), self.state.group(), step.now));
+        }
+        match (answer, &mut self.guard) {
+            (Err(_), Some(guard)) if order.write.reason == Reason::MakeRoom => guard.pause(step.now),
+            (Err(error), _) => self.queue.write_failed(order, error, step.now),
+            (Ok(_), _) => {}
+        }
+        self.follow(&settled);
+    }
+
+    fn follow(&mut self, settled: &[Settled]) {
+        for each in settled {
+            self.queue.note_settled(each);
+            if let Some(guard) = self.guard.as_mut().filter(|_| each.happened) {
+                guard.follow(&each.change);
+            }
+        }
+    }
+
+    fn advance(&mut self, step: &mut Step) {
+        if self.gone_since().is_some() {
+            self.queue.dismiss_all(&self.state, step);
+            self.sender.pass_turn();
+            return;
+        }
+        if self.guard.as_ref().is_some_and(|guard| guard.is_over(&self.state, step)) {
+            self.guard = None;
+        }
+        let wishes = self.send_what_is_ready(step);
+        self.ask_for_reads(&wishes, step);
+        if self.settings.protect_instances && !self.settings.dry_run {
+            self.protection.ask(&self.state, wishes.protection, step);
+        }
+    }
+
+    /// Returns what the requests that are left wait for.
+    fn send_what_is_ready(&mut self, step: &mut Step) -> Wishes {
+        loop {
+            let context = self.context(step.now);
+            let wishes = self.queue.review(&mut self.state, context, step);
+            let restore = self.guard.as_ref().and_then(|guard| guard.restore(&self.state, step));
+            let Some(plan) = self.sender.choose(restore, &wishes, &self.state, step) else {
+                self.sender.pass_turn();
+                return wishes;
+            };
+            if self.settings.dry_run {
+                self.queue.pretend(&plan);
+                step.decide(Decision::WouldWrite(plan.write));
+            } else if let Some(order) = self.sender.take_turn(&plan, step) {
+                self.queue.note_sent(&plan, order.id, &mut self.state);
+                self.state.send(order.id, &order.write, step.now);
+                step.cause(Effect::Send(order));
+            } else {
+                return wishes;
+            }
+        }
+    }
+
+    fn ask_for_reads(&mut self, wishes: &Wishes, step: &mut Step) {
+        if wishes.launches && self.reads.ask_for_launches(Purpose::Request, step) {
+            self.queue.note_launches_asked();
+        }
+        if wishes.group && self.reads.ask_for_group(Purpose::Request, step) {
+            self.queue.note_group_asked();
+        }
+        let schedule = self.watch.schedule(&self.state, self.guard.is_some(), self.presence.is_missed(), step.now);
+        self.reads.keep_to(schedule, step);
+        if schedule.is_none() && self.queue.is_empty() {
+            self.state.forget_launches();
+            self.reads.forget_passing_errors();
+        }
+    }
+
+    fn context(&self, now: Instant) -> Context {
+        let protects = self.settings.protect_instances && !self.settings.dry_run;
+        Context {
+            now,
+            lag_ends: self.settings.process_started + MAX_LAG,
+            min: self.state.sizing().min,
+            launches_are_denied: self.reads.are_launches_denied(now),
+            must_protect: protects && self.protection.is_due_before_lowering(&self.state, now),
+            is_in_line: self.sender.is_in_line(),
+            dry_run: self.settings.dry_run,
+        }
+    }
+
+    /// Until when a request should wait, if it can, for reads to show the last process's writes.
+    fn patience_until(&self) -> Option<Instant> {
+        (!self.settings.dry_run).then(|| self.settings.process_started + MAX_LAG)
+    }
+
+    fn set_alarm(&mut self, step: &mut Step) {
+        if let Some(at) = step.next_wake().filter(|at| self.alarm.is_none_or(|alarm| *at < alarm)) {
+            self.alarm = Some(at);
+            step.cause(Effect::WakeAt(at));
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The requests that wait for one group. They share its reads, and are planned in the order in which they came.
+
+use tokio::time::Instant;
+
+use super::{
+    job::{Context, Job, Look, Next, Resize, Task},
+    messages::{Effect, Order, Step},
+    sender::Plan,
+    wishes::Wishes,
+};
+use crate::fleet::{
+    cloud::{CloudError, ErrorKind},
+    decision::Decision,
+    plan::Refusal,
+    state::{GroupState, ledger::Settled},
+    write::{CallId, Request, Rpc, WriteId},
+};
+
+#[derive(Debug, Default)]
+pub struct Queue {
+    jobs: Vec<Job>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    pub fn add(&mut self, request: Request, patience_until: Option<Instant>, now: Instant) {
+        self.jobs.push(Job::new(request, patience_until, now));
+    }
+
+    /// Moves each request on as far as it can go without a write, and replies to those that are over.
+    pub fn review(&mut self, state: &mut GroupState, context: Context, step: &mut Step) -> Wishes {
+        let mut wishes = Wishes::default();
+        self.jobs.retain_mut(|job| {
+            loop {
+                match job.advance(state, context, step) {
+                    Next::Reply(result) => {
+                        if let (Task::GiveBack(ids), Ok(()), false) = (&job.task, &result, context.dry_run) {
+                            state.write_off(ids);
+                        }
+                        step.cause(Effect::Reply(job.call, result));
+                        return false;
+                    }
+                    Next::Wait => break,
+                    Next::Plan => match wishes.add(job, state, context, step) {
+                        Ok(()) => break,
+                        Err(refusal) => refuse(job, refusal, state, step),
+                    },
+                }
+            }
+            wishes.group |= job.group == Look::Wanted;
+            wishes.launches |= job.launches == Look::Wanted;
+            true
+        });
+        wishes
+    }
+
+    /// For a group that has gone. Its nodes went with it.
+    pub fn dismiss_all(&mut self, state: &GroupState, step: &mut Step) {
+        for job in self.jobs.drain(..) {
+            let result = if job.rpc == Rpc::DeleteNodes { Ok(()) } else { Err(Refusal::UnknownGroup.into()) };
+            if result.is_err() {
+                step.decide(Decision::Refused { about: job.subject(Vec::new(), state), reason: Refusal::UnknownGroup });
+            }
+            step.cause(Effect::Reply(job.call, result));
+        }
+    }
+
+    pub fn note_left(&mut self, call: CallId) {
+        self.jobs.iter_mut().filter(|job| job.call == call).for_each(|job| job.has_left = true);
+    }
+
+    pub fn note_group_asked(&mut self) {
+        self.jobs.iter_mut().filter(|job| job.group == Look::Wanted).for_each(|job| job.group = Look::Asked);
+    }
+
+    pub fn note_launches_asked(&mut self) {
+        self.jobs.iter_mut().filter(|job| job.launches == Look::Wanted).for_each(|job| job.launches = Look::Asked);
+    }
+
+    pub fn group_read(&mut self, outcome: &Result<(), CloudError>, is_missed: bool, began: Instant, step: &mut Step) {
+        for job in self.jobs.iter_mut().filter(|job| job.group == Look::Asked) {
+            match outcome {
+                Ok(()) if is_missed => job.read_again_later(step.now),
+                Ok(()) => job.group = Look::Done { began, answered: step.now },
+                Err(error) => stumble(job, error, error.is_passing(), step),
+            }
+        }
+    }
+
+    pub fn launches_read(&mut self, error: Option<&CloudError>, step: &mut Step) {
+        for job in self.jobs.iter_mut().filter(|job| job.launches == Look::Asked) {
+            match error {
+                None => job.launches = Look::Done { began: step.now, answered: step.now },
+                Some(error) if job.lowers() && !matches!(error.kind, ErrorKind::Denied | ErrorKind::NotFound) => {
+                    stumble(job, error, error.is_passing(), step);
+                }
+                Some(_) => job.launches = Look::Unreadable,
+            }
+        }
+    }
+
+    /// One instance that has left since our read fails the whole call, so any failure but a denial is tried again.
+    pub fn protection_failed(&mut self, error: &CloudError, step: &mut Step) {
+        let waits = |job: &&mut Job| job.lowers() && job.resize == Resize::Unsent && error.kind != ErrorKind::Denied;
+        for job in self.jobs.iter_mut().filter(waits) {
+            stumble(job, error, true, step);
+        }
+    }
+
+    pub fn note_sent(&mut self, plan: &Plan, write: WriteId, state: &mut GroupState) {
+        let Some(job) = self.jobs.iter_mut().find(|job| Some(job.call) == plan.call) else { return };
+        job.resize = Resize::Pending(write);
+        match &job.task {
+            Task::GiveBack(ids) => state.give_up(ids),
+            Task::Decrease(_) => {
+                let failed = state.placeholders().listed().iter().filter(|entry| entry.failure.is_some());
+                let ids = failed.map(|entry| entry.id.clone()).collect();
+                state.give_up(&ids);
+            }
+            Task::Increase(_) | Task::Terminate { .. } => {}
+        }
+    }
+
+    /// Goes on as if `plan` had been carried out.
+    pub fn pretend(&mut self, plan: &Plan) {
+        for job in &mut self.jobs {
+            if let Task::Terminate { targets, .. } = &mut job.task {
+                targets.retain(|target| !plan.write.instances.contains(&target.instance));
+            } else if Some(job.call) == plan.call {
+                job.finish(None);
+            }
+        }
+    }
+
+    pub fn write_failed(&mut self, order: &Order, error: &CloudError, now: Instant) {
+        let instances = &order.write.instances;
+        for job in &mut self.jobs {
+            if job.resize == Resize::Pending(order.id) {
+                job.resize_failed(error, now);
+            }
+            for instance in instances {
+                job.terminate_failed(instance, error, instances.len() > 1, now);
+            }
+        }
+    }
+
+    pub fn note_settled(&mut self, settled: &Settled) {
+        for job in self.jobs.iter_mut().filter(|job| job.resize == Resize::Pending(settled.write)) {
+            job.resize = if settled.happened { Resize::Done } else { Resize::Unsent };
+        }
+    }
+}
+
+fn stumble(job: &mut Job, error: &CloudError, may_pass: bool, step: &mut Step) {
+    if job.stumble(error, may_pass, step.now) {
+        step.decide(Decision::ReadFailed { rpc: job.rpc, error: error.clone() });
+    }
+}
+
+fn refuse(job: &mut Job, reason: Refusal, state: &GroupState, step: &mut Step) {
+    let instances = match &job.task {
+        Task::Terminate { targets, .. } => targets.iter().map(|target| target.instance.clone()).collect(),
+        _ => Vec::new(),
+    };
+    step.decide(Decision::Refused { about: job.subject(instances, state), reason: reason.clone() });
+    // A placeholder that cannot be given back is no reason to fail: the autoscaler would only ask again.
+    let is_a_failure = !matches!(job.task, Task::GiveBack(_));
+    job.finish(is_a_failure.then(|| reason.into()));
+}

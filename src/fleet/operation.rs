@@ -1,0 +1,89 @@
+//! The calls that we make of AWS.
+
+use std::fmt;
+
+/// AWS throttles each service on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Service {
+    AutoScaling,
+    Ec2,
+    Eks,
+    Pricing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    DescribeGroups,
+    DescribeActivities,
+    DescribeLaunchConfigurations,
+    SetDesiredCapacity,
+    Terminate,
+    Protect,
+    DescribeLaunchTemplates,
+    DescribeInstanceTypes,
+    MatchRequirements,
+    DescribeImages,
+    DescribeZones,
+    DescribeSpotPrices,
+    DescribeNodegroup,
+    GetProducts,
+}
+
+impl Service {
+    /// As IAM spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AutoScaling => "autoscaling",
+            Self::Ec2 => "ec2",
+            Self::Eks => "eks",
+            Self::Pricing => "pricing",
+        }
+    }
+}
+
+impl Operation {
+    /// The IAM action.
+    pub const fn action(self) -> &'static str {
+        match self {
+            Self::DescribeGroups => "autoscaling:DescribeAutoScalingGroups",
+            Self::DescribeActivities => "autoscaling:DescribeScalingActivities",
+            Self::DescribeLaunchConfigurations => "autoscaling:DescribeLaunchConfigurations",
+            Self::SetDesiredCapacity => "autoscaling:SetDesiredCapacity",
+            Self::Terminate => "autoscaling:TerminateInstanceInAutoScalingGroup",
+            Self::Protect => "autoscaling:SetInstanceProtection",
+            Self::DescribeLaunchTemplates => "ec2:DescribeLaunchTemplateVersions",
+            Self::DescribeInstanceTypes => "ec2:DescribeInstanceTypes",
+            Self::MatchRequirements => "ec2:GetInstanceTypesFromInstanceRequirements",
+            Self::DescribeImages => "ec2:DescribeImages",
+            Self::DescribeZones => "ec2:DescribeAvailabilityZones",
+            Self::DescribeSpotPrices => "ec2:DescribeSpotPriceHistory",
+            Self::DescribeNodegroup => "eks:DescribeNodegroup",
+            Self::GetProducts => "pricing:GetProducts",
+        }
+    }
+
+    pub fn service(self) -> Service {
+        match self {
+            Self::DescribeGroups
+            | Self::DescribeActivities
+            | Self::DescribeLaunchConfigurations
+            | Self::SetDesiredCapacity
+            | Self::Terminate
+            | Self::Protect => Service::AutoScaling,
+            Self::DescribeLaunchTemplates
+            | Self::DescribeInstanceTypes
+            | Self::MatchRequirements
+            | Self::DescribeImages
+            | Self::DescribeZones
+            | Self::DescribeSpotPrices => Service::Ec2,
+            Self::DescribeNodegroup => Service::Eks,
+            Self::GetProducts => Service::Pricing,
+        }
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.action())
+    }
+}

@@ -1,0 +1,366 @@
+//! A group's desired capacity: what our own writes and AWS's lagging reads together say that it is.
+//!
+//! Where they leave two sizes possible, the ledger holds the higher. An increase that is
+//! built on it may then buy a spare node, but cannot lower the group.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::fleet::{
+    cloud::MAX_LAG,
+    group::{Group, InstanceId},
+    write::WriteId,
+};
+
+/// A write whose answer was lost may land a little after we stop waiting for it.
+pub const DOUBT_LASTS: Duration = MAX_LAG.saturating_add(Duration::from_secs(2));
+
+/// What a write does. A batch is one change for each instance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Resize { from: u32, to: u32 },
+    Terminate { instance: InstanceId, weight: u32 },
+}
+
+/// Where a change stands. It is *seen*, and leaves the ledger, with the first read that cannot lack it.
+///
+/// ```text
+/// Sent ──accepted──> Acknowledged ──a read begun MAX_LAG later──> seen
+///  │ └──answer lost──> InDoubt ──a read shows it──> Acknowledged
+///  └──refused──> gone     └──a read begun DOUBT_LASTS later lacks it──> gone
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Sent,
+    InDoubt { since: Instant },
+    Acknowledged { since: Instant },
+}
+
+/// What AWS's answer says of a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Accepted,
+    Refused,
+    Lost,
+}
+
+/// A change that is now known to have happened, or not to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settled {
+    pub write: WriteId,
+    pub change: Change,
+    pub happened: bool,
+}
+
+#[derive(Debug)]
+struct Entry {
+    write: WriteId,
+    change: Change,
+    stage: Stage,
+}
+
+#[derive(Debug)]
+pub struct Ledger {
+    /// With the acknowledged changes, and without the others.
+    desired: u32,
+    /// When a resize or a read gave us that size. For `MAX_LAG`, a lower one may be older.
+    known_since: Instant,
+    /// The size that we last set, until a read that cannot lack that write.
+    ours: Option<u32>,
+    /// A lower size in the latest read, which it is too early to believe.
+    disputed: Option<u32>,
+    entries: Vec<Entry>,
+}
+
+impl Change {
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match self {
+            Self::Resize { .. } => None,
+            Self::Terminate { instance, .. } => Some(instance),
+        }
+    }
+
+    /// The size after this change, if it was `size` before.
+    pub fn applied_to(&self, size: u32) -> u32 {
+        match self {
+            Self::Resize { to, .. } => *to,
+            Self::Terminate { weight, .. } => size.saturating_sub(*weight),
+        }
+    }
+}
+
+impl Entry {
+    fn is_pending(&self) -> bool {
+        !matches!(self.stage, Stage::Acknowledged { .. })
+    }
+
+    fn is_resize(&self) -> bool {
+        self.change.instance().is_none()
+    }
+}
+
+impl Ledger {
+    pub fn new(desired: u32, now: Instant) -> Self {
+        Self { desired, known_since: now, ours: None, disputed: None, entries: Vec::new() }
+    }
+
+    pub fn desired(&self) -> u32 {
+        self.desired
+    }
+
+    /// The lowest size that AWS may have.
+    pub fn at_least(&self) -> u32 {
+        [self.ours, self.disputed].into_iter().flatten().fold(self.desired, u32::min)
+    }
+
+    /// Whether a read has shown someone's higher size, which our last resize may have replaced.
+    pub fn may_have_overwritten(&self) -> bool {
+        self.ours.is_some_and(|ours| ours < self.desired)
+    }
+
+    pub fn is_disputed(&self) -> bool {
+        self.disputed.is_some()
+    }
+
+    /// The changes that are sent or in doubt.
+    pub fn pending(&self) -> impl Iterator<Item = (&Change, Stage)> {
+        self.entries.iter().filter(|entry| entry.is_pending()).map(|entry| (&entry.change, entry.stage))
+    }
+
+    pub fn is_pending(&self, write: WriteId) -> bool {
+        self.entries.iter().any(|entry| entry.write == write && entry.is_pending())
+    }
+
+    pub fn is_sent(&self, write: WriteId) -> bool {
+        self.entries.iter().any(|entry| entry.write == write && entry.stage == Stage::Sent)
+    }
+
+    /// Where the pending terminate of `instance` stands, if it has one.
+    pub fn stage_of(&self, instance: &InstanceId) -> Option<Stage> {
+        self.pending().find(|(change, _)| change.instance() == Some(instance)).map(|(_, stage)| stage)
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.pending().next().is_none()
+    }
+
+    pub fn has_doubt(&self) -> bool {
+        self.pending().any(|(_, stage)| stage != Stage::Sent)
+    }
+
+    /// The size if every pending change happens.
+    pub fn after_pending(&self) -> u32 {
+        self.pending().fold(self.desired, |size, (change, _)| change.applied_to(size))
+    }
+
+    /// How many calls wait for their answer.
+    pub fn calls_in_flight(&self) -> usize {
+        let sent: Vec<&Entry> = self.entries.iter().filter(|entry| entry.stage == Stage::Sent).collect();
+        sent.chunk_by(|a, b| a.write == b.write).count()
+    }
+
+    pub fn send(&mut self, write: WriteId, change: Change) {
+        self.entries.push(Entry { write, change, stage: Stage::Sent });
+    }
+
+    pub fn answer(&mut self, write: WriteId, answer: impl Fn(&Change) -> Answer, now: Instant) -> Vec<Settled> {
+        let mut settled = Vec::new();
+        for entry in self.entries.iter_mut().filter(|entry| entry.write == write) {
+            match answer(&entry.change) {
+                Answer::Lost => entry.stage = Stage::InDoubt { since: now },
+                known => {
+                    settled.push(Settled { write, change: entry.change.clone(), happened: known == Answer::Accepted })
+                }
+            }
+        }
+        for each in &settled {
+            self.settle(each, now);
+        }
+        settled
+    }
+
+    /// Takes in a read that began at `began`. `has_left` tells whether an instance is known to be out of service.
+    pub fn observe(
+        &mut self,
+        read: &Group,
+        has_left: impl Fn(&InstanceId) -> bool,
+        began: Instant,
+        now: Instant,
+    ) -> Vec<Settled> {
+        self.entries.retain(|entry| !matches!(entry.stage, Stage::Acknowledged { since } if began >= since + MAX_LAG));
+        let settled: Vec<Settled> =
+            self.entries.iter().filter_map(|entry| self.judge_doubt(entry, read, &has_left, began)).collect();
+        for each in &settled {
+            self.settle(each, now);
+        }
+        // The outcome of a pending resize replaces whatever this read says.
+        if !self.entries.iter().any(|entry| entry.is_resize() && entry.is_pending()) {
+            self.judge_size(read, began, now);
+        }
+        settled
+    }
+
+    fn judge_doubt(
+        &self,
+        entry: &Entry,
+        read: &Group,
+        has_left: impl Fn(&InstanceId) -> bool,
+        began: Instant,
+    ) -> Option<Settled> {
+        let Stage::InDoubt { since } = entry.stage else { return None };
+        let happened = match &entry.change {
+            Change::Resize { to, .. } => read.desired == *to && !self.may_be_an_older_size(read),
+            Change::Terminate { instance, .. } => has_left(instance),
+        };
+        let is_final = happened || began >= since + DOUBT_LASTS;
+        is_final.then(|| Settled { write: entry.write, change: entry.change.clone(), happened })
+    }
+
+    fn settle(&mut self, Settled { write, change, happened }: &Settled, now: Instant) {
+        self.entries.retain(|entry| entry.write != *write || entry.change != *change);
+        if !happened {
+            return;
+        }
+        self.entries.push(Entry { write: *write, change: change.clone(), stage: Stage::Acknowledged { since: now } });
+        self.desired = change.applied_to(self.desired);
+        self.disputed = None;
+        match change {
+            Change::Resize { to, .. } => {
+                self.ours = Some(*to);
+                self.known_since = now;
+            }
+            Change::Terminate { .. } => self.ours = self.ours.map(|ours| change.applied_to(ours)),
+        }
+    }
+
+    fn judge_size(&mut self, read: &Group, began: Instant, now: Instant) {
+        self.disputed = None;
+        if !self.may_be_an_older_size(read) && !(self.after_pending()..=self.desired).contains(&read.desired) {
+            let shown_early =
+                self.weight_of(|entry, instance| entry.is_pending() && read.live_instance(instance).is_none());
+            let theirs = read.desired.saturating_add(shown_early).saturating_sub(self.weight_not_shown(read));
+            if theirs < self.desired && began < self.known_since + MAX_LAG {
+                self.disputed = Some(theirs);
+                return;
+            }
+            self.desired = theirs;
+            self.known_since = now;
+        }
+        if !self.entries.iter().any(Entry::is_resize) {
+            self.ours = None;
+        }
+    }
+
+    /// Whether the size in `read` is one that the group had before writes of ours that the read may lack.
+    fn may_be_an_older_size(&self, read: &Group) -> bool {
+        let not_shown = self.weight_not_shown(read);
+        let before_resizes = self.entries.iter().filter_map(|entry| match entry.change {
+            Change::Resize { from, .. } if !entry.is_pending() => Some(from),
+            _ => None,
+        });
+        // A terminate may show in the size before it shows in the instance's state, so each gives a range.
+        before_resizes.chain([self.desired]).any(|size| (size..=size.saturating_add(not_shown)).contains(&read.desired))
+    }
+
+    /// Of the instances that we have terminated and that `read` still has in service.
+    fn weight_not_shown(&self, read: &Group) -> u32 {
+        self.weight_of(|entry, instance| !entry.is_pending() && read.live_instance(instance).is_some())
+    }
+
+    fn weight_of(&self, counts: impl Fn(&Entry, &InstanceId) -> bool) -> u32 {
+        let weights = self.entries.iter().filter_map(|entry| match &entry.change {
+            Change::Terminate { instance, weight } if counts(entry, instance) => Some(*weight),
+            _ => None,
+        });
+        weights.fold(0, u32::saturating_add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::{
+        examples::{group, id},
+        group::Lifecycle,
+    };
+
+    struct Scene(Ledger, Instant);
+
+    impl Scene {
+        /// A size that has been known for a minute, at second 60.
+        fn at(desired: u32) -> Self {
+            let start = Instant::now();
+            Self(Ledger::new(desired, start), start)
+        }
+
+        fn write(&mut self, second: u64, change: Change, answer: Answer) {
+            self.0.send(WriteId(second), change);
+            self.0.answer(WriteId(second), |_| answer, self.1 + Duration::from_secs(second));
+        }
+
+        fn read(&mut self, second: u64, read: &Group) -> u32 {
+            let now = self.1 + Duration::from_secs(second);
+            self.0.observe(read, |id| read.live_instance(id).is_none(), now, now);
+            self.0.desired()
+        }
+    }
+
+    fn terminate(number: usize) -> Change {
+        Change::Terminate { instance: id(number), weight: 1 }
+    }
+
+    #[test]
+    fn no_lower_size_is_believed_while_a_read_may_lack_our_resize() {
+        let mut scene = Scene::at(4);
+        scene.write(60, Change::Resize { from: 4, to: 9 }, Answer::Accepted);
+        let believed = [(61, 9), (65, 4), (69, 2), (70, 4)].map(|(second, size)| scene.read(second, &group(size, 4)));
+        assert_eq!(believed, [9, 9, 9, 4]);
+    }
+
+    #[test]
+    fn anothers_higher_size_is_believed_at_once_and_survives_an_older_read() {
+        let mut scene = Scene::at(4);
+        let believed = [(60, 9), (63, 4), (70, 4)].map(|(second, size)| scene.read(second, &group(size, 4)));
+        assert_eq!(believed, [9, 9, 4]);
+    }
+
+    #[test]
+    fn a_higher_size_just_after_our_resize_leaves_both_possible() {
+        let mut scene = Scene::at(4);
+        scene.write(60, Change::Resize { from: 4, to: 5 }, Answer::Accepted);
+        scene.read(62, &group(9, 4));
+        assert_eq!((scene.0.at_least(), scene.0.desired(), scene.0.may_have_overwritten()), (5, 9, true));
+        scene.read(70, &group(9, 4));
+        assert_eq!((scene.0.at_least(), scene.0.may_have_overwritten()), (9, false));
+    }
+
+    #[test]
+    fn a_read_that_lacks_our_terminates_is_corrected_for_them() {
+        let mut scene = Scene::at(5);
+        scene.write(60, terminate(0), Answer::Accepted);
+        scene.write(61, terminate(1), Answer::Accepted);
+        assert_eq!([5, 4, 3, 8].map(|size| scene.read(62, &group(size, 5))), [3, 3, 3, 6]);
+    }
+
+    #[test]
+    fn a_terminate_that_shows_before_its_answer_counts_once() {
+        let mut scene = Scene::at(5);
+        scene.0.send(WriteId(1), terminate(0));
+        let mut read = group(8, 5);
+        read.instances[0].state = Lifecycle::Terminating;
+        scene.read(60, &read);
+        scene.0.answer(WriteId(1), |_| Answer::Accepted, scene.1);
+        assert_eq!(scene.0.desired(), 8);
+    }
+
+    #[test]
+    fn an_older_size_does_not_confirm_a_resize_that_is_in_doubt() {
+        let mut scene = Scene::at(5);
+        scene.write(60, Change::Resize { from: 5, to: 4 }, Answer::Accepted);
+        scene.write(61, Change::Resize { from: 4, to: 5 }, Answer::Lost);
+        assert_eq!((scene.read(62, &group(5, 4)), scene.0.has_doubt()), (4, true));
+        assert_eq!((scene.read(72, &group(4, 4)), scene.0.has_doubt()), (4, true));
+        assert_eq!((scene.read(73, &group(4, 4)), scene.0.has_doubt()), (4, false));
+    }
+}

@@ -1,0 +1,173 @@
+//! Keeps a lagging read from undoing what a newer one showed of a group's instances.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::fleet::{
+    cloud::MAX_LAG,
+    group::{Instance, InstanceId, Lifecycle},
+};
+
+/// Longer than the autoscaler's instance cache (2 min), which may name a terminated instance again.
+const REMEMBER_FOR: Duration = Duration::from_mins(10);
+
+/// What we have lately seen of one instance.
+#[derive(Clone, Copy, Debug)]
+struct History {
+    changed: Instant,
+    arrived: Option<Instant>,
+    has_left: bool,
+    is_terminated: bool,
+}
+
+#[derive(Debug)]
+pub struct Members {
+    first_read: Instant,
+    recent: HashMap<InstanceId, History>,
+    is_one_missing: bool,
+}
+
+impl Members {
+    pub fn new(now: Instant) -> Self {
+        Self { first_read: now, recent: HashMap::new(), is_one_missing: false }
+    }
+
+    /// The instances in `read`, but as `known` has them wherever the read may be the older of the two.
+    pub fn merge(
+        &mut self,
+        known: &[Instance],
+        read: &[Instance],
+        failed_to_boot: impl Fn(&InstanceId) -> bool,
+        began: Instant,
+        now: Instant,
+    ) -> Vec<Instance> {
+        self.recent.retain(|_, history| began < history.changed + REMEMBER_FOR);
+        let by_id: HashMap<&InstanceId, &Instance> = known.iter().map(|instance| (&instance.id, instance)).collect();
+        let mut merged = Vec::with_capacity(read.len());
+        for instance in read {
+            merged.extend(self.merge_one(by_id.get(&instance.id).copied(), instance.clone(), began, now));
+        }
+
+        let listed: HashSet<&InstanceId> = read.iter().map(|instance| &instance.id).collect();
+        self.is_one_missing = false;
+        for instance in known.iter().filter(|instance| !listed.contains(&instance.id)) {
+            let arrived = self.arrival(&instance.id).unwrap_or(self.first_read);
+            if instance.state.is_live() && began < arrived + MAX_LAG && !failed_to_boot(&instance.id) {
+                self.is_one_missing = true;
+                merged.push(instance.clone());
+            } else {
+                self.note_change(&instance.id, now).has_left = true;
+            }
+        }
+        merged
+    }
+
+    fn merge_one(
+        &mut self,
+        known: Option<&Instance>,
+        mut read: Instance,
+        began: Instant,
+        now: Instant,
+    ) -> Option<Instance> {
+        let history = self.recent.get(&read.id).copied();
+        let may_be_older = began < history.map_or(self.first_read, |history| history.changed) + MAX_LAG;
+        if history.is_some_and(|history| history.is_terminated) {
+            read.state = Lifecycle::Terminating;
+        }
+        match known {
+            None if may_be_older && history.is_some_and(|history| history.has_left) => return None,
+            None => {
+                let history = self.note_change(&read.id, now);
+                history.arrived = Some(now);
+                history.has_left = false;
+            }
+            Some(known) => {
+                if may_be_older && progress(read.state) <= progress(known.state) {
+                    read.state = known.state;
+                }
+                read.protected |= may_be_older && history.is_some() && known.protected;
+                if read.state != known.state {
+                    self.note_change(&read.id, now);
+                }
+            }
+        }
+        Some(read)
+    }
+
+    /// No later read brings it back into service.
+    pub fn note_terminated(&mut self, id: &InstanceId, now: Instant) {
+        self.note_change(id, now).is_terminated = true;
+    }
+
+    pub fn note_protected(&mut self, id: &InstanceId, now: Instant) {
+        self.note_change(id, now);
+    }
+
+    fn note_change(&mut self, id: &InstanceId, now: Instant) -> &mut History {
+        let new = History { changed: now, arrived: None, has_left: false, is_terminated: false };
+        let history = self.recent.entry(id.clone()).or_insert(new);
+        history.changed = now;
+        history
+    }
+
+    /// None if it was there at the first read, or came long ago.
+    pub fn arrival(&self, id: &str) -> Option<Instant> {
+        self.recent.get(id)?.arrived
+    }
+
+    pub fn arrivals(&self) -> impl Iterator<Item = (&InstanceId, Instant)> {
+        self.recent.iter().filter_map(|(id, history)| Some((id, history.arrived?)))
+    }
+
+    pub fn has_left(&self, id: &str) -> bool {
+        self.recent.get(id).is_some_and(|history| history.has_left)
+    }
+
+    /// Whether the latest read lacked an instance that we still count.
+    pub fn is_one_missing(&self) -> bool {
+        self.is_one_missing
+    }
+}
+
+fn progress(state: Lifecycle) -> u8 {
+    match state {
+        Lifecycle::Pending => 0,
+        Lifecycle::Running | Lifecycle::Outside => 1,
+        Lifecycle::Terminating => 2,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::examples::{group, id};
+
+    /// The live count after each read, given as its second and its count of running instances.
+    fn live_after<const N: usize>(at_first: usize, terminated: Option<usize>, reads: [(u64, usize); N]) -> [usize; N] {
+        let start = Instant::now();
+        let (mut members, mut known) = (Members::new(start), group(9, at_first).instances);
+        if let Some(number) = terminated {
+            members.note_terminated(&id(number), start);
+        }
+        reads.map(|(second, running)| {
+            let now = start + Duration::from_secs(second);
+            known = members.merge(&known, &group(9, running).instances, |_| false, now, now);
+            known.iter().filter(|instance| instance.state.is_live()).count()
+        })
+    }
+
+    #[test]
+    fn an_older_read_undoes_neither_an_arrival_nor_a_departure() {
+        assert_eq!(live_after(2, None, [(60, 3), (69, 2), (70, 2)]), [3, 3, 2]);
+        assert_eq!(live_after(3, None, [(60, 2), (69, 3), (70, 3)]), [2, 2, 3]);
+    }
+
+    #[test]
+    fn a_terminated_instance_never_reads_as_live_again() {
+        assert_eq!(live_after(3, Some(0), [(1, 3), (300, 3)]), [2, 2]);
+    }
+}

@@ -1,0 +1,285 @@
+//! What we believe of one group: its size, its members, its launches and its placeholders.
+//! Each has a keeper of its own, and this type keeps the four in step.
+
+mod launch_log;
+pub mod ledger;
+mod members;
+pub mod placeholders;
+mod verdict;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use self::{
+    launch_log::{LaunchLog, before},
+    ledger::{Answer, Change, Ledger, Settled},
+    members::Members,
+    placeholders::Placeholders,
+};
+use super::{
+    cloud::MAX_LAG,
+    discovery::Bounds,
+    group::{Group, Instance, InstanceId, Lifecycle},
+    launch::{Failure, FailureCode, Launches},
+    plan::units,
+    sizing::{self, KnownTypes, Size, Sizing},
+    write::{Write, WriteId},
+};
+
+/// How far back failures count for a shortfall that was there when we first looked.
+const FIRST_LOOK_BACK: Duration = Duration::from_mins(2);
+/// Capacity that has been missing for this long, with no member arriving, is not about to launch.
+const SHORTFALL_IS_OLD_AFTER: Duration = Duration::from_mins(1);
+
+#[derive(Debug)]
+pub struct GroupState {
+    /// The latest read, with the size and the instances that we believe.
+    group: Arc<Group>,
+    bounds: Option<Bounds>,
+    types: KnownTypes,
+    ledger: Ledger,
+    members: Members,
+    launches: LaunchLog,
+    placeholders: Placeholders,
+    read_began: Instant,
+    /// A shortfall that we find next began after this.
+    whole_at: Instant,
+}
+
+impl GroupState {
+    pub fn new(group: Group, bounds: Option<Bounds>, seed: u128, now: Instant) -> Self {
+        let mut state = Self {
+            ledger: Ledger::new(group.desired, now),
+            group: Arc::new(group),
+            bounds,
+            types: KnownTypes::default(),
+            members: Members::new(now),
+            launches: LaunchLog::default(),
+            placeholders: Placeholders::new(seed),
+            read_began: before(now, MAX_LAG),
+            whole_at: before(now, FIRST_LOOK_BACK),
+        };
+        state.review_placeholders(now);
+        state.whole_at = state.read_began;
+        state
+    }
+
+    pub fn group(&self) -> &Arc<Group> {
+        &self.group
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn placeholders(&self) -> &Placeholders {
+        &self.placeholders
+    }
+
+    /// When the latest read began.
+    pub fn read_began(&self) -> Instant {
+        self.read_began
+    }
+
+    pub fn has_known_types(&self) -> bool {
+        !self.types.candidates.is_empty()
+    }
+
+    /// When the instance joined, if we saw it join lately.
+    pub fn arrival(&self, id: &str) -> Option<Instant> {
+        self.members.arrival(id)
+    }
+
+    /// Whether the latest read left a question that a later one will answer.
+    pub fn is_unsettled(&self) -> bool {
+        self.ledger.is_disputed() || self.members.is_one_missing()
+    }
+
+    pub fn sizing(&self) -> Sizing {
+        Sizing::of(&self.group, self.bounds, &self.types)
+    }
+
+    pub fn weight(&self, instance: &Instance) -> u32 {
+        units(sizing::weight(&self.group, instance, &self.types))
+    }
+
+    pub fn size(&self) -> Size {
+        let Size { min, target, max } = self.sizing().size();
+        let written_off = self.placeholders.written_off();
+        let target = target.saturating_sub(written_off);
+        let is_stuck = written_off > 0 || self.group.growth_blocker().is_some();
+        // The autoscaler would drain a node that we may not terminate.
+        let min = if self.group.operator.is_some() { target } else { min.min(target) };
+        Size { min, target, max: if is_stuck { target } else { max } }
+    }
+
+    /// The launches that we know of and that will add a member.
+    pub fn under_way(&self) -> u32 {
+        self.launches.under_way(&self.group, &self.members, self.read_began)
+    }
+
+    /// For when launches cannot be read: how many there may be.
+    pub fn may_be_under_way(&self, now: Instant) -> u32 {
+        let is_recent = |at: Instant| now < at + SHORTFALL_IS_OLD_AFTER;
+        let is_filling = self.members.arrivals().any(|(_, arrived)| is_recent(arrived));
+        self.placeholders.creations().filter(|created| is_filling || is_recent(*created)).count() as u32
+    }
+
+    /// Takes in a read that began at `began`. Returns the doubts that it ends.
+    pub fn observe(&mut self, mut read: Group, began: Instant, now: Instant) -> Vec<Settled> {
+        if began < self.read_began {
+            return Vec::new();
+        }
+        let failed_to_boot = |id: &InstanceId| self.launches.has_failed(id);
+        let instances = self.members.merge(&self.group.instances, &read.instances, failed_to_boot, began, now);
+        let has_left = |id: &InstanceId| !instances.iter().any(|member| member.id == *id && member.state.is_live());
+        let settled = self.ledger.observe(&read, has_left, began, now);
+
+        read.instances = instances;
+        read.desired = self.ledger.desired();
+        if *self.group != read {
+            self.group = Arc::new(read);
+        }
+        self.read_began = began;
+        self.review_placeholders(now);
+        if self.ledger.is_quiet() {
+            self.whole_at = self.whole_at.max(before(began, MAX_LAG));
+        }
+        settled
+    }
+
+    /// Returns the failures that are news, and that bear on the present shortfall.
+    pub fn observe_launches(&mut self, launches: Launches, began: Instant, now: Instant) -> Vec<Failure> {
+        self.launches.take_in(launches, began, now);
+        self.review_placeholders(now);
+        self.placeholders.since().map(|since| self.launches.new_failures(since)).unwrap_or_default()
+    }
+
+    pub fn forget_launches(&mut self) {
+        self.launches = LaunchLog::default();
+    }
+
+    pub fn set_types(&mut self, types: KnownTypes, now: Instant) {
+        if self.types != types {
+            self.types = types;
+            self.review_placeholders(now);
+        }
+    }
+
+    pub fn send(&mut self, id: WriteId, write: &Write, now: Instant) {
+        if write.is_resize() {
+            self.ledger.send(id, Change::Resize { from: write.from, to: write.to });
+            self.whole_at = now;
+        }
+        for instance in &write.instances {
+            let weight = self.group.instance(instance).map_or(0, |member| self.weight(member));
+            self.ledger.send(id, Change::Terminate { instance: instance.clone(), weight });
+        }
+    }
+
+    /// Takes in AWS's answer to a write. Returns the changes that it leaves in no doubt.
+    pub fn answer(&mut self, id: WriteId, answer: impl Fn(&Change) -> Answer, now: Instant) -> Vec<Settled> {
+        let settled = self.ledger.answer(id, answer, now);
+        if self.group.desired != self.ledger.desired() {
+            Arc::make_mut(&mut self.group).desired = self.ledger.desired();
+        }
+        let terminated = settled.iter().filter(|each| each.happened).filter_map(|each| each.change.instance());
+        let terminated: Vec<InstanceId> = terminated.cloned().collect();
+        for id in &terminated {
+            self.members.note_terminated(id, now);
+        }
+        self.edit_members(&terminated, |member| member.state = Lifecycle::Terminating);
+        self.review_placeholders(now);
+        settled
+    }
+
+    pub fn note_protected(&mut self, ids: &[InstanceId], now: Instant) {
+        for id in ids {
+            self.members.note_protected(id, now);
+        }
+        self.edit_members(ids, |member| member.protected = true);
+    }
+
+    /// Makes the placeholders `ids` the first to go.
+    pub fn give_up(&mut self, ids: &HashSet<Arc<str>>) {
+        self.placeholders.give_up(ids);
+    }
+
+    /// Writes off those of the placeholders `ids` that only the group's minimum keeps.
+    pub fn write_off(&mut self, ids: &HashSet<Arc<str>>) {
+        let sizing = self.sizing();
+        if sizing.desired <= sizing.min {
+            self.placeholders.write_off(ids, sizing.missing_below_min());
+        }
+    }
+
+    fn edit_members(&mut self, ids: &[InstanceId], edit: impl Fn(&mut Instance)) {
+        if !ids.is_empty() {
+            Arc::make_mut(&mut self.group)
+                .instances
+                .iter_mut()
+                .filter(|member| ids.contains(&member.id))
+                .for_each(edit);
+        }
+    }
+
+    fn review_placeholders(&mut self, now: Instant) {
+        let sizing = self.sizing();
+        self.placeholders.fit(&self.group.name, sizing.missing_nodes(), sizing.missing_below_min(), self.whole_at, now);
+        if let Some(reason) = self.group.growth_blocker() {
+            // AWS will not even try to launch.
+            self.placeholders.judge(0, |_| Some(Failure { code: FailureCode::Configuration, message: reason.into() }));
+        } else {
+            let under_way = self.under_way();
+            let verdict = |since| verdict::failure_since(&self.launches, &self.group, since, now).cloned();
+            self.placeholders.judge(under_way, verdict);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::fleet::{
+        examples::{group, id, state},
+        launch::{Launch, Outcome},
+    };
+
+    fn launches(instance: Option<&InstanceId>, outcome: Outcome) -> Launches {
+        let (answered, instance) = (Timestamp::UNIX_EPOCH, instance.cloned());
+        Launches {
+            answered,
+            list: vec![Launch { id: "1".into(), started: answered, ended: None, zone: None, instance, outcome }],
+        }
+    }
+
+    #[test]
+    fn a_launch_counts_until_the_group_has_counted_its_instance() {
+        let (mut state, mut later) = (state(group(4, 3)), group(4, 2));
+        let now = Instant::now() + MAX_LAG;
+        later.instances[1].state = Lifecycle::Outside;
+        state.observe(later, now, now);
+        let (member, warm, departed, unseen) = (id(0), id(1), id(2), id(3));
+        for outcome in [Outcome::UnderWay, Outcome::Succeeded] {
+            let counted = [&member, &warm, &departed, &unseen].map(|id| {
+                state.forget_launches();
+                state.observe_launches(launches(Some(id), outcome.clone()), now, now);
+                state.under_way()
+            });
+            assert_eq!(counted, [0, 1, 0, 1]);
+        }
+    }
+
+    #[test]
+    fn a_launch_with_no_instance_yet_is_not_counted_beside_its_new_member() {
+        let mut state = state(group(4, 2));
+        let now = Instant::now();
+        state.observe_launches(launches(None, Outcome::UnderWay), now, now);
+        assert_eq!(state.under_way(), 1);
+        state.observe(group(4, 3), now, now);
+        assert_eq!(state.under_way(), 0);
+    }
+}

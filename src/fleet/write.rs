@@ -1,0 +1,96 @@
+//! What the autoscaler asks of a group, and the writes that come of it.
+
+use std::{collections::HashSet, sync::Arc};
+
+use tokio::time::Instant;
+
+use super::{cloud::CloudError, group::InstanceId, plan::Refusal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WriteId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rpc {
+    IncreaseSize,
+    DecreaseTargetSize,
+    DeleteNodes,
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub call: CallId,
+    pub ask: Ask,
+    /// Shortly before the caller's deadline. Nothing is sent for it from then on.
+    pub send_by: Instant,
+}
+
+/// Counts are in nodes.
+#[derive(Debug)]
+pub enum Ask {
+    Increase(u32),
+    Decrease(u32),
+    Delete { instances: Vec<InstanceId>, placeholders: HashSet<Arc<str>> },
+}
+
+/// Why a request was not carried out, or not all of it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unmet {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Aws(#[from] CloudError),
+    #[error("{instance} was not terminated: {error}")]
+    NotTerminated { instance: InstanceId, error: CloudError },
+    #[error("too little of the call's deadline was left to send the write")]
+    OutOfTime,
+}
+
+/// One call that changes the desired capacity, `from` and `to` in capacity units.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub from: u32,
+    pub to: u32,
+    /// The instances to terminate. With none, it is a resize.
+    pub instances: Vec<InstanceId>,
+    pub reason: Reason,
+    /// The call that led to it.
+    pub rpc: Rpc,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    MoreNodes,
+    GivenBack,
+    NodeDeleted,
+    MakeRoom,
+}
+
+impl Rpc {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::IncreaseSize => "IncreaseSize",
+            Self::DecreaseTargetSize => "DecreaseTargetSize",
+            Self::DeleteNodes => "DeleteNodes",
+        }
+    }
+}
+
+impl Write {
+    pub fn is_resize(&self) -> bool {
+        self.instances.is_empty()
+    }
+}
+
+impl Reason {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::MoreNodes => "the autoscaler asked for more nodes",
+            Self::GivenBack => "the autoscaler gave back nodes that had not launched",
+            Self::NodeDeleted => "the autoscaler deleted the node",
+            Self::MakeRoom => "our last write left too little room for the group's members and launches",
+        }
+    }
+}

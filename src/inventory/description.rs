@@ -1,0 +1,165 @@
+//! Works out one group's description from the caches, with no call to AWS.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{
+    catalog::{Catalog, Walk},
+    memo::Loaded,
+    view::{Description, LabelsRead},
+};
+use crate::{
+    fleet::{
+        cloud::{CloudError, ErrorKind},
+        finding::{Code, Finding, Severity},
+        group::{CapacityUnit, Group},
+        hardware::{InstanceType, Nodegroup},
+        operation::Operation,
+        sizing::KnownTypes,
+    },
+    template::{
+        Settings, Variant,
+        build::{Built, Facts, build},
+        declared,
+        learned::Learned,
+        price::Purchase,
+    },
+};
+
+/// What every group's description is made from.
+pub struct Sources<'a> {
+    pub catalog: &'a Catalog,
+    pub settings: &'a Settings,
+    pub learned: &'a Learned,
+}
+
+pub struct Outcome {
+    /// None while too little is known to offer the group.
+    pub found: Option<Found>,
+    pub findings: Vec<Finding>,
+    /// Those that concern every group alike.
+    pub general_findings: Vec<Finding>,
+}
+
+pub struct Found {
+    pub description: Description,
+    pub types: KnownTypes,
+    pub labels_read: Option<LabelsRead>,
+    /// Whether we know all of the group's labels that we are going to.
+    pub has_all_labels: bool,
+}
+
+impl Sources<'_> {
+    /// `last` is what the group launched when it was last described, and `listed` when its tags were read.
+    pub async fn describe(&self, group: &Group, last: &[Variant], listed: Timestamp) -> Outcome {
+        let mut walk = self.catalog.cached();
+        let launchable = launchable_variants(&mut walk, group).await;
+        let reason = walk.errors.last().map(ToString::to_string);
+        let members = if launchable.is_empty() || group.unit != CapacityUnit::Units {
+            member_types(&mut walk, group).await
+        } else {
+            Vec::new()
+        };
+        let eks = walk.nodegroup(group).await;
+        let is_early = walk.is_early;
+        walk.zone_id(group).await;
+        let (about_group, general): (Vec<CloudError>, _) =
+            walk.errors.into_iter().partition(CloudError::is_about_the_request);
+        let general_findings = general.iter().map(service_failure).collect();
+        // Half a template could wake the group for pods that do not fit it. One with members must be listed.
+        if is_early && last.is_empty() && group.live().next().is_none() {
+            return Outcome { found: None, findings: Vec::new(), general_findings };
+        }
+
+        let (variants, fallback) = match (launchable.is_empty(), last.is_empty(), members.is_empty()) {
+            (false, ..) => (launchable, None),
+            (true, false, _) => (last.to_vec(), Some("its last good template is served")),
+            (true, true, false) => {
+                (members.iter().map(bare_variant).collect(), Some("its template is made from a running member"))
+            }
+            (true, true, true) => (Vec::new(), Some("it is left out")),
+        };
+        let mut built = self.build(group, &variants).await;
+        let mut findings = std::mem::take(&mut built.findings);
+        findings.extend(broken_group(fallback, reason, about_group.first()).filter(|_| !is_early));
+
+        let (labels_read, has_all_labels) = judge_label_sources(group, eks.as_deref(), listed);
+        let candidates = variants.iter().map(|variant| Arc::clone(&variant.instance_type)).collect();
+        let description = Description { purchase: Purchase::of(group, &variants, built.windows), built, variants };
+        let found = Found { description, types: KnownTypes { candidates, members }, labels_read, has_all_labels };
+        Outcome { found: Some(found), findings, general_findings }
+    }
+
+    pub async fn build(&self, group: &Group, variants: &[Variant]) -> Built {
+        let mut walk = self.catalog.cached();
+        let nodegroup = walk.nodegroup(group).await.and_then(|loaded| loaded.get());
+        let zone_id = walk.zone_id(group).await;
+        let facts = Facts {
+            group,
+            variants,
+            nodegroup: nodegroup.as_deref(),
+            region: self.catalog.region(),
+            zone_id: zone_id.as_deref(),
+            learned: self.learned,
+        };
+        build(facts, self.settings)
+    }
+}
+
+/// When the group's labels were read in full, and whether we know all of them that we are going to.
+fn judge_label_sources(group: &Group, eks: Option<&Loaded<Nodegroup>>, tags: Timestamp) -> (Option<LabelsRead>, bool) {
+    match eks.map(|loaded| (loaded.value.as_ref(), loaded.error.as_ref())) {
+        None if declared::nodegroup_of(&group.tags).is_none() => (Some(LabelsRead { tags, eks: None }), true),
+        Some((Some((_, at)), error)) => (error.is_none().then_some(LabelsRead { tags, eks: Some(*at) }), true),
+        Some((None, Some(error))) => (None, error.kind == ErrorKind::Denied || error.is_about_the_request()),
+        _ => (None, false),
+    }
+}
+
+async fn launchable_variants(walk: &mut Walk<'_>, group: &Group) -> Vec<Variant> {
+    let mut variants = Vec::new();
+    for choice in walk.choices(group).await {
+        if let Some(instance_type) = walk.instance_type(&choice.instance_type).await {
+            variants.push(Variant { instance_type, spec: choice.spec, image_id: choice.image_id, image: choice.image });
+        }
+    }
+    variants
+}
+
+pub fn member_type_names(group: &Group) -> BTreeSet<&str> {
+    group.live().map(|instance| &*instance.instance_type).filter(|name| !name.is_empty()).collect()
+}
+
+async fn member_types(walk: &mut Walk<'_>, group: &Group) -> Vec<Arc<InstanceType>> {
+    let mut types = Vec::new();
+    for name in member_type_names(group) {
+        types.extend(walk.instance_type(name).await);
+    }
+    types
+}
+
+fn bare_variant(instance_type: &Arc<InstanceType>) -> Variant {
+    Variant { instance_type: Arc::clone(instance_type), spec: Arc::default(), image_id: None, image: None }
+}
+
+/// One finding a group, however many things are wrong with it.
+fn broken_group(fallback: Option<&str>, reason: Option<String>, error: Option<&CloudError>) -> Option<Finding> {
+    let cause = match fallback {
+        Some(fallback) => {
+            format!("{}; {fallback}", reason.unwrap_or_else(|| "no instance type is known for the group".into()))
+        }
+        None => format!("{}; its template is made without it, or from the last good answer", error?),
+    };
+    Some(Finding::error(
+        Code::BrokenGroup,
+        cause,
+        "correct the group's launch template, instance types or EKS node group",
+    ))
+}
+
+fn service_failure(error: &CloudError) -> Finding {
+    let finding = Finding::call_failed(error, "templates are made without it, or from its last good answer");
+    // The built-in provider's policy lacks this one, and it costs only the zone id label.
+    if error.operation == Operation::DescribeZones { Finding { severity: Severity::Note, ..finding } } else { finding }
+}

@@ -1,0 +1,112 @@
+//! The periodic read of all groups.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tracing::info;
+
+use super::{Attendance, Findings, Freshness, Groups, Settings, Templates, listing_advice};
+use crate::fleet::{
+    cloud::{AutoScaling, CloudResult, Urgency},
+    finding::{Finding, Severity},
+    group::{Group, GroupName},
+    machine::messages::{Event, Purpose},
+};
+
+const FIRST_SYNC_RETRY: Duration = Duration::from_secs(5);
+const STANDBY_INTERVAL: Duration = Duration::from_mins(1);
+
+pub struct Lister {
+    pub(super) settings: Arc<Settings>,
+    pub(super) aws: Arc<dyn AutoScaling>,
+    pub(super) groups: Arc<Groups>,
+    pub(super) templates: Arc<Templates>,
+    pub(super) findings: Arc<Findings>,
+    pub(super) freshness: Arc<Freshness>,
+    pub(super) attendance: Arc<Attendance>,
+}
+
+impl Lister {
+    pub(super) async fn run(&self) {
+        let Settings { refresh_interval, max_staleness, .. } = *self.settings;
+        loop {
+            let began = Instant::now();
+            let _ = self.refresh().await;
+            if self.freshness.age().is_none() && !self.attendance.is_standby() {
+                sleep(FIRST_SYNC_RETRY.min(refresh_interval)).await;
+                continue;
+            }
+            sleep_until(began + refresh_interval).await;
+            // A standby must stay ready, however low --max-staleness is.
+            let _ = timeout_at(began + STANDBY_INTERVAL.min(max_staleness / 2), self.attendance.until_in_use()).await;
+        }
+    }
+
+    /// Reads AWS once and loads all that templates need, for a command that then exits.
+    pub async fn sync_once(&self) -> CloudResult<()> {
+        let began = self.read_groups().await?;
+        self.templates.load_and_rebuild().await;
+        self.freshness.mark_synced(began);
+        Ok(())
+    }
+
+    /// One look at the launches of every group that is short, for a command that then exits.
+    pub async fn read_launches_once(&self) {
+        let slots = self.groups.slots();
+        let reads = slots.values().filter(|slot| slot.view().is_short()).map(async |slot| {
+            let began = Instant::now();
+            let answer = self.aws.launches(&slot.name, Urgency::Load).await;
+            self.groups.apply(slot, Event::LaunchesRead { purpose: Purpose::Poll, answer, began });
+        });
+        futures::future::join_all(reads).await;
+    }
+
+    async fn refresh(&self) -> CloudResult<()> {
+        let known = self.groups.slots();
+        let began = self.read_groups().await?;
+        let has_new_groups = self.groups.slots().keys().any(|name| !known.contains_key(name));
+        self.templates.renew(has_new_groups).await;
+        if self.freshness.age().is_none() {
+            info!(groups = self.groups.present().len(), "first sync done");
+        }
+        self.freshness.mark_synced(began);
+        Ok(())
+    }
+
+    /// A read that fails halfway changes nothing.
+    async fn read_groups(&self) -> CloudResult<Instant> {
+        let (began, wall) = (Instant::now(), Timestamp::now());
+        let result = self.list_groups().await;
+        let failure = result
+            .as_ref()
+            .err()
+            .map(|error| Finding::call_failed(error, "answers come from the last good read, if any"));
+        self.findings.set(None, "refresh", failure.map(|finding| Finding { severity: Severity::Error, ..finding }));
+
+        let (ours, others): (BTreeMap<_, _>, _) =
+            result?.into_iter().partition(|(_, group)| self.settings.discovery.is_ours(group));
+        self.groups.take_in(ours, began, wall);
+        let advice = listing_advice::on_listing(&self.settings, &self.groups.present(), others.values());
+        self.findings.set_for_all("discovery", advice);
+        Ok(began)
+    }
+
+    async fn list_groups(&self) -> CloudResult<BTreeMap<GroupName, Group>> {
+        let discovery = &self.settings.discovery;
+        let by_name = |group: Group| (group.name.clone(), group);
+        let mut groups = BTreeMap::new();
+        for rule in &discovery.rules {
+            // An endpoint that ignored the filter must not hand us the whole account.
+            let found = self.aws.groups_tagged(rule).await?.into_iter().filter(|group| rule.matches(&group.tags));
+            groups.extend(found.map(by_name));
+        }
+        let names: Vec<GroupName> =
+            discovery.named.keys().filter(|name| !groups.contains_key(*name)).cloned().collect();
+        if !names.is_empty() {
+            let found = self.aws.groups_named(&names, Urgency::Listing).await?;
+            groups.extend(found.into_iter().filter(|group| discovery.named.contains_key(&group.name)).map(by_name));
+        }
+        Ok(groups)
+    }
+}

@@ -1,0 +1,86 @@
+//! One log line for each entry. The messages and the names of the fields are a public interface.
+
+use tracing::{debug, error, info, warn};
+
+use super::Entry;
+use crate::fleet::{
+    decision::{Decision, Subject},
+    finding::{Finding, Severity},
+    write::Write,
+};
+
+pub fn write(Entry { group, decision, .. }: &Entry) {
+    let group = group.as_deref();
+    match decision {
+        Decision::Wrote { write, request_id } => wrote(group, write, request_id.as_deref(), "wrote"),
+        Decision::WouldWrite(write) => wrote(group, write, None, "dry run: would write"),
+        Decision::NotConfirmed { write, error } => warn!(
+            group,
+            rpc = write.rpc.name(),
+            instances = write.instances.join(","),
+            desired_before = write.from,
+            desired_after = write.to,
+            reason = error.to_string(),
+            request_id = error.request_id.as_deref(),
+            "write not confirmed"
+        ),
+        Decision::Settled { instance, happened } => {
+            let message =
+                if *happened { "the unconfirmed write happened" } else { "the unconfirmed write did not happen" };
+            info!(group, instances = instance.as_deref(), "{message}");
+        }
+        Decision::Refused { about, reason } => not_sent(group, about, &reason.to_string(), "refused"),
+        Decision::Dropped { about, reason } => not_sent(group, about, &reason.to_string(), "dropped"),
+        Decision::ReadFailed { rpc, error } => warn!(
+            group,
+            rpc = rpc.name(),
+            reason = error.to_string(),
+            request_id = error.request_id.as_deref(),
+            "could not read the group for a write"
+        ),
+        Decision::GuardFailed { reason } => {
+            error!(
+                group,
+                reason = reason.to_string(),
+                "could not check that lowering the group left room for every launch"
+            );
+        }
+        Decision::Protected { instances, request_id } => info!(
+            group,
+            instances = instances.join(","),
+            reason = "--protect-instances",
+            request_id = request_id.as_deref(),
+            "protected from scale-in"
+        ),
+        // AWS tries again every few seconds. The finding is the one line above debug.
+        Decision::LaunchFailed(failure) => debug!(group, code = failure.code.name(), "{}", failure.message),
+        Decision::GroupGone => info!(group, "the group is gone, or no longer ours"),
+        Decision::GroupMadeAnew => info!(group, "the group was made anew, or is ours again"),
+        Decision::Began(Finding { severity: Severity::Note, code, cause, fix, .. }) => {
+            debug!(group, code = code.name(), fix, "{cause}");
+        }
+        Decision::Began(Finding { code, cause, fix, .. }) => warn!(group, code = code.name(), fix, "{cause}"),
+        Decision::Ended(Finding { code, subject, .. }) => {
+            let subject = Some(subject.as_str()).filter(|text| !text.is_empty());
+            info!(group, code = code.name(), subject, "condition ended");
+        }
+    }
+}
+
+fn wrote(group: Option<&str>, write: &Write, request_id: Option<&str>, message: &str) {
+    info!(
+        group,
+        rpc = write.rpc.name(),
+        instances = write.instances.join(","),
+        desired_before = write.from,
+        desired_after = write.to,
+        reason = write.reason.text(),
+        request_id,
+        "{message}"
+    );
+}
+
+fn not_sent(group: Option<&str>, Subject { rpc, instances, desired }: &Subject, reason: &str, message: &str) {
+    let instances = instances.join(",");
+    warn!(group, rpc = rpc.name(), instances, desired_before = desired, desired_after = desired, reason, "{message}");
+}

@@ -1,0 +1,156 @@
+//! Carries out the machines' effects and brings back what came of each. It decides nothing,
+//! and it is the one holder of the right to write to AWS.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, sleep_until};
+use tracing::info;
+
+use super::{
+    replies::Replies,
+    shared_reads::{Gate, Gathering},
+};
+use crate::{
+    fleet::{
+        cloud::{AutoScaling, Urgency, Writes},
+        group::{Group, GroupName},
+        machine::messages::{Effect, Event, Purpose},
+    },
+    inventory::{Attendance, Effects, Groups, Inventory, Settings, Slot},
+};
+
+/// However many groups are watched. Beyond this, each one's interval stretches.
+const BETWEEN_LAUNCH_POLLS: Duration = Duration::from_millis(200);
+const BETWEEN_SHARED_READS: Duration = Duration::from_secs(1);
+
+pub struct Executor {
+    effects: Effects,
+    hands: Hands,
+}
+
+struct Hands {
+    settings: Arc<Settings>,
+    groups: Arc<Groups>,
+    attendance: Arc<Attendance>,
+    reads: Arc<dyn AutoScaling>,
+    writes: Arc<dyn Writes>,
+    replies: Arc<Replies>,
+    launch_polls: Gate,
+    guarded: Gathering,
+    polled: Gathering,
+}
+
+impl Executor {
+    pub(super) fn new(
+        inventory: &Inventory,
+        reads: Arc<dyn AutoScaling>,
+        writes: Arc<dyn Writes>,
+        replies: Arc<Replies>,
+    ) -> Self {
+        let Inventory { settings, groups, attendance, .. } = inventory.clone();
+        let (guarded, polled) = (Gathering::new(BETWEEN_SHARED_READS), Gathering::new(BETWEEN_SHARED_READS));
+        let (effects, launch_polls) = (groups.take_effects(), Gate::new(BETWEEN_LAUNCH_POLLS));
+        Self {
+            effects,
+            hands: Hands { settings, groups, attendance, reads, writes, replies, launch_polls, guarded, polled },
+        }
+    }
+
+    /// Effects run side by side, so that one that hangs holds up no other. Never returns.
+    pub async fn run(mut self) {
+        if self.hands.settings.protect_instances && self.hands.settings.dry_run {
+            info!("dry run: would protect every running member from scale-in");
+        }
+        let mut running = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some((slot, effect)) = self.effects.recv() => running.push(self.hands.carry_out(slot, effect)),
+                Some(()) = running.next() => {}
+                else => return,
+            }
+        }
+    }
+}
+
+impl Hands {
+    async fn carry_out(&self, slot: Arc<Slot>, effect: Effect) {
+        // A standby has nobody to keep up for.
+        if let Effect::ReadGroup(Purpose::Poll)
+        | Effect::ReadLaunches(Purpose::Poll)
+        | Effect::Protect(Purpose::Poll, _) = effect
+        {
+            self.attendance.until_in_use().await;
+        }
+        let group = &slot.name;
+        let event = match effect {
+            Effect::Reply(call, result) => return self.replies.deliver(call, result),
+            Effect::ReadGroup(purpose) => return self.read_group(slot, purpose).await,
+            Effect::ReadLaunches(purpose) => self.read_launches(group, purpose).await,
+            Effect::AskForTurn => {
+                self.writes.turn().await;
+                Event::Turn
+            }
+            Effect::ProbeBatches => Event::BatchesProbed(self.writes.serves_batches(group).await),
+            Effect::Send(order) => {
+                let answer = match order.write.instances.as_slice() {
+                    [] => self.writes.set_desired(group, order.write.to).await,
+                    instances => self.writes.terminate(group, instances).await,
+                };
+                Event::Answered { order, answer }
+            }
+            Effect::Protect(purpose, instances) => {
+                let answer = self.writes.protect(group, &instances, urgency(purpose)).await;
+                Event::Protected { purpose, instances, answer }
+            }
+            Effect::WakeAt(time) => {
+                sleep_until(time).await;
+                Event::Woke
+            }
+        };
+        self.groups.apply(&slot, event);
+    }
+
+    async fn read_group(&self, slot: Arc<Slot>, purpose: Purpose) {
+        let slots = match purpose {
+            Purpose::Request => vec![slot],
+            Purpose::Guard => self.guarded.join(slot).await,
+            Purpose::Poll => self.polled.join(slot).await,
+        };
+        if slots.is_empty() {
+            return;
+        }
+        let (names, began): (Vec<GroupName>, _) =
+            (slots.iter().map(|slot| slot.name.clone()).collect(), Instant::now());
+        let mut found = self.reads.groups_named(&names, urgency(purpose)).await.map(|groups| self.ours_by_name(groups));
+        for slot in &slots {
+            let answer = found.as_mut().map(|groups| groups.remove(&slot.name)).map_err(|error| error.clone());
+            self.groups.apply(slot, Event::GroupRead { purpose, answer, began });
+        }
+    }
+
+    fn ours_by_name(&self, groups: Vec<Group>) -> HashMap<GroupName, Group> {
+        let ours = groups.into_iter().filter(|group| self.settings.discovery.is_ours(group));
+        ours.map(|group| (group.name.clone(), group)).collect()
+    }
+
+    async fn read_launches(&self, group: &str, purpose: Purpose) -> Event {
+        // A guard's reads of the group are urgent. Those of its launches, one call for each group, would crowd out the listing.
+        let urgency = if purpose == Purpose::Request {
+            Urgency::ForWrite
+        } else {
+            self.launch_polls.pass().await;
+            Urgency::Poll
+        };
+        let began = Instant::now();
+        Event::LaunchesRead { purpose, answer: self.reads.launches(group, urgency).await, began }
+    }
+}
+
+fn urgency(purpose: Purpose) -> Urgency {
+    match purpose {
+        Purpose::Request | Purpose::Guard => Urgency::ForWrite,
+        Purpose::Poll => Urgency::Poll,
+    }
+}

@@ -1,0 +1,36 @@
+//! Gets a machine's reply to the call that waits for it.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::fleet::write::{CallId, Unmet};
+
+type Reply = Result<(), Unmet>;
+
+/// A machine replies to every request, also to one whose caller has left, so no entry stays.
+#[derive(Default)]
+pub struct Replies(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    calls: u64,
+    senders: HashMap<CallId, oneshot::Sender<Reply>>,
+}
+
+impl Replies {
+    pub fn expect(&self) -> (CallId, oneshot::Receiver<Reply>) {
+        let (mut waiting, (sender, receiver)) = (self.0.lock(), oneshot::channel());
+        waiting.calls += 1;
+        let call = CallId(waiting.calls);
+        waiting.senders.insert(call, sender);
+        (call, receiver)
+    }
+
+    pub fn deliver(&self, call: CallId, reply: Reply) {
+        if let Some(sender) = self.0.lock().senders.remove(&call) {
+            let _ = sender.send(reply);
+        }
+    }
+}

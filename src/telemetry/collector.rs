@@ -1,0 +1,107 @@
+//! The metrics that are read from the inventory and the journal at each scrape, so that a group's series go when it does.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric},
+    metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},
+};
+
+use crate::{
+    fleet::finding::Severity,
+    inventory::{Findings, Freshness, Groups, Inventory, view::GroupView},
+    journal::Journal,
+};
+
+pub struct FleetCollector {
+    freshness: Arc<Freshness>,
+    groups: Arc<Groups>,
+    findings: Arc<Findings>,
+    journal: Arc<Journal>,
+}
+
+type GroupGauge = (&'static str, &'static str, fn(&GroupView) -> usize);
+
+const GROUP_GAUGES: [GroupGauge; 6] = [
+    ("asg_provider_group_min_nodes", "Minimum size, by `group`", |view| view.size.min as usize),
+    ("asg_provider_group_max_nodes", "Maximum size, by `group`", |view| view.size.max as usize),
+    ("asg_provider_group_target_nodes", "Target size, by `group`", |view| view.size.target as usize),
+    ("asg_provider_group_running_nodes", "Instances in service, by `group`", GroupView::running),
+    ("asg_provider_group_pending_nodes", "Nodes that are booting or yet to launch, by `group`", GroupView::pending),
+    ("asg_provider_group_failed_nodes", "Nodes that AWS failed to launch, by `group`", GroupView::failed),
+];
+
+impl Collector for FleetCollector {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let ready = encoder.encode_descriptor(
+            "asg_provider_ready",
+            "1 while the inventory is fresh.",
+            None,
+            MetricType::Gauge,
+        )?;
+        ConstGauge::new(i64::from(self.freshness.check().is_ok())).encode(ready)?;
+        let help = "Time since the last complete read of AWS began.";
+        let age = encoder.encode_descriptor("asg_provider_inventory_age_seconds", help, None, MetricType::Gauge)?;
+        if let Some(known) = self.freshness.age() {
+            ConstGauge::new(known.as_secs_f64()).encode(age)?;
+        }
+        let help = "How long that read took, templates included.";
+        let took = encoder.encode_descriptor("asg_provider_inventory_read_seconds", help, None, MetricType::Gauge)?;
+        ConstGauge::new(self.freshness.last_read_took().as_secs_f64()).encode(took)?;
+
+        let groups: Vec<_> = self.groups.present().into_iter().filter(|view| view.is_listed()).collect();
+        for (name, help, value) in GROUP_GAUGES {
+            let mut family = encoder.encode_descriptor(name, &format!("{help}."), None, MetricType::Gauge)?;
+            for view in &groups {
+                ConstGauge::new(value(view) as i64).encode(family.encode_family(&[("group", view.name())])?)?;
+            }
+        }
+        self.encode_journal(&mut encoder)?;
+        self.encode_findings(&mut encoder)
+    }
+}
+
+impl FleetCollector {
+    pub fn of(inventory: &Inventory) -> Self {
+        let Inventory { freshness, groups, findings, journal, .. } = inventory.clone();
+        Self { freshness, groups, findings, journal }
+    }
+
+    fn encode_journal(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let tally = self.journal.tally();
+        let help = "Failed launches, by `group` and `code`.";
+        let mut family =
+            encoder.encode_descriptor("asg_provider_group_launch_failures", help, None, MetricType::Counter)?;
+        for ((group, code), count) in &tally.launch_failures {
+            ConstCounter::new(*count).encode(family.encode_family(&[("group", &**group), ("code", code.name())])?)?;
+        }
+        let help = "Writes and requests for them, by `rpc` and `outcome`: wrote, made_room, dry_run, not_confirmed, refused or dropped.";
+        let mut family = encoder.encode_descriptor("asg_provider_writes", help, None, MetricType::Counter)?;
+        for ((outcome, rpc), count) in tally.writes {
+            ConstCounter::new(count).encode(family.encode_family(&[("rpc", rpc), ("outcome", outcome)])?)?;
+        }
+        Ok(())
+    }
+
+    fn encode_findings(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let mut counts = BTreeMap::<_, i64>::new();
+        for notice in self.findings.current().into_iter().filter(|notice| notice.finding.severity != Severity::Note) {
+            let severity = notice.finding.severity.name();
+            *counts.entry((notice.group.unwrap_or_default(), notice.finding.code.name(), severity)).or_default() += 1;
+        }
+        let help = "Problems that hold now, by `group`, `code` and `severity`.";
+        let mut family = encoder.encode_descriptor("asg_provider_findings", help, None, MetricType::Gauge)?;
+        for ((group, code, severity), count) in counts {
+            let labels = [("group", group.as_str()), ("code", code), ("severity", severity)];
+            ConstGauge::new(count).encode(family.encode_family(&labels)?)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for FleetCollector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("FleetCollector")
+    }
+}

@@ -1,0 +1,147 @@
+//! Stands where the SDK does: between the service and the simulated AWS, with the product's own pacing.
+
+use std::{sync::Arc, time::Duration};
+
+use asg_provider::testkit::{
+    fleet::{
+        cloud::{AutoScaling, CloudResult, Describe, ErrorKind, Receipt, Urgency, Writes},
+        discovery::TagRule,
+        group::{Group, GroupName, InstanceId, LaunchSource},
+        hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+        launch::Launches,
+        operation::Operation,
+    },
+    pacing::{Pacer, metrics::CallMetrics},
+    sim::Sim,
+};
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+pub struct Link {
+    pub sim: Arc<Sim>,
+    pub observer: Box<dyn Fn(Traffic) + Send + Sync>,
+    /// A defect: sends a failed terminate again, as the SDK does by default.
+    pub retries_terminates: bool,
+    pacer: Pacer,
+}
+
+#[derive(Clone, Debug)]
+pub enum Traffic {
+    ResizeSent,
+    TerminateSent(Vec<InstanceId>),
+    CallEnded { operation: Operation, took: Duration, failure: Option<ErrorKind> },
+}
+
+impl Link {
+    pub fn new(sim: &Arc<Sim>) -> Self {
+        let pacer = Pacer::new(3, CallMetrics::default());
+        Self { sim: Arc::clone(sim), observer: Box::new(drop), retries_terminates: false, pacer }
+    }
+
+    async fn observed<T>(&self, operation: Operation, call: impl Future<Output = CloudResult<T>>) -> CloudResult<T> {
+        let began = Instant::now();
+        let answer = call.await;
+        let failure = answer.as_ref().err().map(|error| error.kind);
+        (self.observer)(Traffic::CallEnded { operation, took: began.elapsed(), failure });
+        answer
+    }
+
+    async fn read<T, F: Future<Output = CloudResult<T>>>(
+        &self,
+        operation: Operation,
+        urgency: Urgency,
+        call: impl Fn() -> F,
+    ) -> CloudResult<T> {
+        self.pacer.read(operation, urgency, || self.observed(operation, call())).await
+    }
+
+    async fn write(
+        &self,
+        operation: Operation,
+        call: impl Future<Output = CloudResult<Receipt>>,
+    ) -> CloudResult<Receipt> {
+        self.pacer.write(operation, self.observed(operation, call)).await
+    }
+}
+
+#[async_trait]
+impl AutoScaling for Link {
+    async fn groups_tagged(&self, rule: &TagRule) -> CloudResult<Vec<Group>> {
+        self.read(Operation::DescribeGroups, Urgency::Listing, || self.sim.groups_tagged(rule)).await
+    }
+
+    async fn groups_named(&self, names: &[GroupName], urgency: Urgency) -> CloudResult<Vec<Group>> {
+        self.read(Operation::DescribeGroups, urgency, || self.sim.groups_named(names, urgency)).await
+    }
+
+    async fn launches(&self, group: &str, urgency: Urgency) -> CloudResult<Launches> {
+        self.read(Operation::DescribeActivities, urgency, || self.sim.launches(group, urgency)).await
+    }
+}
+
+#[async_trait]
+impl Writes for Link {
+    async fn turn(&self) {
+        self.pacer.turn().await;
+    }
+
+    async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt> {
+        (self.observer)(Traffic::ResizeSent);
+        self.write(Operation::SetDesiredCapacity, self.sim.set_desired(group, desired)).await
+    }
+
+    async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
+        (self.observer)(Traffic::TerminateSent(instances.to_vec()));
+        match self.write(Operation::Terminate, self.sim.terminate(group, instances)).await {
+            Err(_) if self.retries_terminates => self.sim.terminate(group, instances).await,
+            answer => answer,
+        }
+    }
+
+    async fn serves_batches(&self, group: &str) -> CloudResult<bool> {
+        self.read(Operation::Terminate, Urgency::ForWrite, || self.sim.serves_batches(group)).await
+    }
+
+    async fn protect(&self, group: &str, instances: &[InstanceId], urgency: Urgency) -> CloudResult<Receipt> {
+        self.read(Operation::Protect, urgency, || self.sim.protect(group, instances, urgency)).await
+    }
+}
+
+#[async_trait]
+impl Describe for Link {
+    fn region(&self) -> &str {
+        self.sim.region()
+    }
+
+    async fn launch_spec(&self, source: &LaunchSource) -> CloudResult<LaunchSpec> {
+        self.read(Operation::DescribeLaunchTemplates, Urgency::Load, || self.sim.launch_spec(source)).await
+    }
+
+    async fn instance_types(&self, names: Option<&[String]>) -> CloudResult<Vec<InstanceType>> {
+        self.read(Operation::DescribeInstanceTypes, Urgency::Load, || self.sim.instance_types(names)).await
+    }
+
+    async fn types_matching(&self, requirements: &Requirements, arch: Arch) -> CloudResult<Vec<String>> {
+        self.read(Operation::MatchRequirements, Urgency::Load, || self.sim.types_matching(requirements, arch)).await
+    }
+
+    async fn image(&self, id: &str) -> CloudResult<Image> {
+        self.read(Operation::DescribeImages, Urgency::Load, || self.sim.image(id)).await
+    }
+
+    async fn zones(&self) -> CloudResult<Vec<Zone>> {
+        self.read(Operation::DescribeZones, Urgency::Load, || self.sim.zones()).await
+    }
+
+    async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {
+        self.read(Operation::DescribeNodegroup, Urgency::Load, || self.sim.nodegroup(cluster, name)).await
+    }
+
+    async fn on_demand_price(&self, product: &Product) -> CloudResult<f64> {
+        self.read(Operation::GetProducts, Urgency::Load, || self.sim.on_demand_price(product)).await
+    }
+
+    async fn spot_prices(&self, product: &Product) -> CloudResult<SpotPrices> {
+        self.read(Operation::DescribeSpotPrices, Urgency::Load, || self.sim.spot_prices(product)).await
+    }
+}

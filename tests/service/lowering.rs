@@ -1,0 +1,245 @@
+//! Giving capacity back leaves room for every launch, and makes room for one that shows late.
+
+use std::time::Duration;
+
+use asg_provider::testkit::{
+    fleet::{cloud::ErrorKind, group::Group},
+    inventory::Settings,
+    sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, faults::Fault},
+};
+use tokio::time::{Instant, sleep};
+use tonic::Code;
+
+use crate::{
+    harness::{Harness, logged, seconds, settings},
+    support::fleet::{fixture, group, instance_id, mixed, provider_id},
+};
+
+async fn protecting(group: Group, protect_instances: bool) -> Harness {
+    Harness::with(fixture([group]), Settings { protect_instances, ..settings() }).await
+}
+
+/// AWS had decided on it before our write.
+fn an_instance_turns_up(service: &Harness, number: u32) {
+    let newcomer = group("web", 0, number + 1).instances.pop().unwrap();
+    service.change_in_aws("web", |group| group.instances.push(newcomer));
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleting_placeholders_leaves_room_for_launches_under_way() {
+    let service = Harness::settled([group("web", 93, 62)]).await;
+    service.aws_steps("web", 1);
+    service.change_in_aws("web", |group| (group.desired, group.max) = (94, 100));
+    service.pass(3).await;
+    let placeholders = service.placeholders("web").await;
+    assert_eq!(placeholders.len(), 32);
+    service.delete("web", &placeholders).await.unwrap();
+    assert_eq!((service.in_aws("web").desired, service.victims("web")), (93, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_that_lands_between_the_two_reads_is_counted_once() {
+    let service = Harness::settled([group("web", 1, 0)]).await;
+    service.aws_steps("web", 1);
+    service.change_in_aws("web", |group| group.desired = 2);
+    service.sim.world().disturb("web", |group| group.failure = Some("no more".into()));
+    service.pass(3).await;
+    service.sim.faults().once(DESCRIBE_ACTIVITIES, Fault::DelayReply(seconds(2)));
+    let (result, ()) = tokio::join!(service.decrease("web", -1), async {
+        service.pass(1).await;
+        service.aws_steps("web", 1);
+    });
+    assert_eq!((result, service.in_aws("web").desired), (Ok(()), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleting_placeholders_lowers_by_just_those() {
+    let service = Harness::settled([group("web", 4, 1)]).await;
+    let placeholders = service.placeholders("web").await;
+    for _ in 0..2 {
+        service.delete("web", &placeholders[1..2]).await.unwrap();
+    }
+    assert_eq!(service.in_aws("web").desired, 3);
+    assert_eq!(service.placeholders("web").await, [placeholders[0].as_str(), &placeholders[2]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_that_slips_in_gets_its_room_back_at_once() {
+    let service = Harness::settled([group("web", 7, 6)]).await;
+    service.sim.faults().once(SET_DESIRED, Fault::LaunchSlipsIn);
+    service.delete("web", &service.placeholders("web").await).await.unwrap();
+    sleep(Duration::from_millis(10)).await;
+    assert_eq!(
+        (service.in_aws("web").desired, service.target("web").await, service.victims("web")),
+        (7, Ok(7), vec![])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_poll_that_sees_our_write_before_its_answer_does_not_stop_the_restore() {
+    let service = Harness::settled([group("web", 7, 6)]).await;
+    service.pass(3).await;
+    service.aws_steps("web", 1);
+    service.sim.faults().once(DESCRIBE_ACTIVITIES, Fault::Lag(seconds(1)));
+    service.sim.faults().once(SET_DESIRED, Fault::DelayReply(seconds(3)));
+    service.decrease("web", -1).await.unwrap();
+    sleep(Duration::from_millis(10)).await;
+    assert_eq!((service.calls(SET_DESIRED), service.in_aws("web").desired), (2, 7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_protection_a_failed_restore_costs_only_the_newcomer() {
+    for (protect_instances, expected) in [(false, instance_id("web", 0)), (true, "i-0f000000000000001".into())] {
+        let service = protecting(group("web", 7, 6), protect_instances).await;
+        service.sim.faults().once(SET_DESIRED, Fault::LaunchSlipsIn);
+        service.sim.faults().always(SET_DESIRED, Fault::Fail(ErrorKind::Throttled));
+        service.delete("web", &service.placeholders("web").await).await.unwrap();
+        service.pass(61).await;
+        assert_eq!(logged("could not check").len(), 1);
+        assert_eq!(service.victims("web"), [expected]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn denied_optional_calls_turn_off_only_their_own_feature() {
+    let service = protecting(group("web", 5, 1), true).await;
+    service.pass(1).await;
+    service.change_in_aws("web", |group| group.instances[0].protected = false);
+    let polls = service.calls(DESCRIBE_ACTIVITIES);
+    for operation in [PROTECT, DESCRIBE_ACTIVITIES] {
+        service.sim.faults().always(operation, Fault::Fail(ErrorKind::Denied));
+    }
+    service.pass(120).await;
+    assert_eq!(service.calls(DESCRIBE_ACTIVITIES) - polls, 1);
+    service.decrease("web", -9).await.unwrap();
+    assert_eq!((service.in_aws("web").desired, logged("AwsDenied").len()), (1, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_is_made_within_seconds_for_a_minute_and_then_the_watching_stops() {
+    for (shows_after_millis, desired) in [(2_500, 7), (20_000, 7), (57_000, 7), (62_000, 6)] {
+        let service = Harness::settled([group("web", 7, 6)]).await;
+        service.delete("web", &service.placeholders("web").await).await.unwrap();
+        sleep(Duration::from_millis(shows_after_millis)).await;
+        an_instance_turns_up(&service, 6);
+        service.pass(2).await;
+        assert_eq!((service.in_aws("web").desired, service.counted("made_room")), (desired, u64::from(desired) - 6));
+
+        service.pass(60).await;
+        let reads = service.calls(DESCRIBE_GROUPS);
+        service.pass(60).await;
+        assert_eq!(service.calls(DESCRIBE_GROUPS) - reads, 4, "only the listing");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_is_made_again_and_again_but_never_past_the_old_size_less_what_was_terminated() {
+    let service = Harness::settled([group("web", 8, 5)]).await;
+    service.decrease("web", -3).await.unwrap();
+    service.delete("web", &[provider_id("web", 0)]).await.unwrap();
+    for (number, desired) in [(5, 5), (6, 6), (7, 7), (8, 7)] {
+        an_instance_turns_up(&service, number);
+        service.pass(2).await;
+        assert_eq!(service.in_aws("web").desired, desired);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_does_not_undo_someone_elses_lowering() {
+    let service = Harness::settled([group("web", 7, 5)]).await;
+    service.decrease("web", -2).await.unwrap();
+    service.pass(2).await;
+    service.change_in_aws("web", |group| group.desired = 2);
+    service.pass(15).await;
+    an_instance_turns_up(&service, 5);
+    service.pass(5).await;
+    assert_eq!((service.in_aws("web").desired, service.target("web").await), (2, Ok(2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn guarding_a_weighted_group_buys_no_extra_node() {
+    let service = Harness::of([mixed(group("web", 0, 0), &[("m5.large", Some(2)), ("m5.xlarge", Some(4))], 100)]).await;
+    service.within(5).increase("web", 1).await.unwrap();
+    for _ in 0..6 {
+        service.aws_steps("web", 1);
+        service.pass(3).await;
+    }
+    assert_eq!((service.in_aws("web").desired, service.ids("web").await.len()), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn launches_that_cannot_be_read_are_unknown_until_the_shortfall_is_old() {
+    let service = Harness::settled([group("web", 4, 4)]).await;
+    service.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Fail(ErrorKind::Denied));
+    service.increase("web", 2).await.unwrap();
+    assert_eq!(service.decrease("web", -2).await, Err(Code::FailedPrecondition));
+    service.delete("web", &service.placeholders("web").await).await.unwrap();
+    assert_eq!((service.in_aws("web").desired, logged("launches cannot be read").len()), (6, 2));
+
+    service.pass(40).await;
+    an_instance_turns_up(&service, 4);
+    service.pass(40).await;
+    assert_eq!(service.decrease("web", -1).await, Err(Code::FailedPrecondition), "AWS is still filling the group");
+    service.pass(25).await;
+    service.decrease("web", -2).await.unwrap();
+    assert_eq!((service.in_aws("web").desired, service.victims("web")), (5, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn launches_that_cannot_be_read_for_a_moment_hold_the_lowering_up() {
+    let service = Harness::settled([group("web", 4, 2)]).await;
+    service.pass(120).await;
+    service.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Fail(ErrorKind::Unknown));
+    assert_eq!((service.within(5).decrease("web", -2).await, service.effects()), (Err(Code::Unavailable), vec![]));
+    assert_eq!(logged("could not read the group").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lowering_waits_until_every_running_member_is_protected() {
+    let service = protecting(group("web", 4, 1), true).await;
+    service.pass(16).await;
+    an_instance_turns_up(&service, 1);
+    service.sim.faults().always(PROTECT, Fault::Fail(ErrorKind::Throttled));
+    assert_eq!((service.within(5).decrease("web", -2).await, service.effects()), (Err(Code::Unavailable), vec![]));
+    service.sim.faults().clear();
+    service.within(5).decrease("web", -2).await.unwrap();
+    assert!(service.in_aws("web").instances.iter().all(|instance| instance.protected));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_protection_would_hold_up_is_passed_over_with_a_finding() {
+    let plain = group("web", 1, 1);
+    for (group, blocked) in [
+        (Group { capacity_rebalance: true, ..plain.clone() }, "capacity rebalancing"),
+        (Group { max_lifetime_seconds: 86_400, ..plain.clone() }, "maximum instance lifetime"),
+        (Group { max: 0, desired: 0, ..plain.clone() }, "deletion"),
+    ] {
+        let service = protecting(group, true).await;
+        service.pass(30).await;
+        assert_eq!((service.calls(PROTECT), logged("ProtectionWithheld").len(), logged(blocked).len()), (0, 1, 1));
+    }
+
+    let service = protecting(plain, true).await;
+    service.pass(1).await;
+    service.change_in_aws("web", |group| (group.max, group.desired) = (0, 0));
+    service.pass(15).await;
+    assert_eq!(
+        logged("--no-protected-from-scale-in").len(),
+        1,
+        "its member was protected before EKS began to delete it"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn stopping_refuses_requests_and_keeps_a_guard_going_as_long_as_a_pod_may() {
+    let service = Harness::settled([group("web", 7, 6)]).await;
+    service.decrease("web", -1).await.unwrap();
+    let began = Instant::now();
+    tokio::join!(service.scaler.finish(), async {
+        sleep(seconds(10)).await;
+        assert_eq!(service.increase("web", 1).await, Err(Code::Unavailable));
+        an_instance_turns_up(&service, 6);
+    });
+    assert_eq!((service.in_aws("web").desired, began.elapsed().as_secs()), (7, 25));
+    assert_eq!(logged("stopping before").len(), 1);
+}

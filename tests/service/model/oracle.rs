@@ -1,0 +1,338 @@
+//! Judges a history by its diary. It takes no figure and no arithmetic from the product: its limits are those that
+//! docs/scaling.md promises.
+
+use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
+
+use asg_provider::testkit::{
+    fleet::{
+        cloud::ErrorKind,
+        group::{Group, Instance, InstanceId},
+        operation::Operation,
+    },
+    sim::group::Fact,
+};
+use tokio::time::Instant;
+
+use super::{
+    diary::{Call, Entry},
+    history::{History, Kind},
+    truth::{Cause, Debt, Truth, weight_of},
+};
+use crate::{harness::seconds, link::Traffic};
+
+/// From a read that shows a launch to the write that makes room for it.
+const REACTION: Duration = Duration::from_secs(4);
+/// The age of a read when a write is planned from it, and that write's way to AWS.
+const READ_TO_WRITE: Duration = Duration::from_secs(5);
+const GUARD: Duration = Duration::from_mins(1);
+/// A new process waits this long to write, if the caller's deadline allows.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Judgement {
+    pub violation: Option<String>,
+    pub kills: Kills,
+}
+
+/// Instances that died undrained because of a write of ours, by the window that it fell in.
+#[derive(Debug, Default)]
+pub struct Kills {
+    late_launch: u64,
+    overwrite: u64,
+    counted_twice: u64,
+    /// Of those three, the ones that had been in service for a minute, and so would have had pods.
+    of_them_busy: u64,
+    /// Sent while the caller waited, and carried out after it had left.
+    late_terminate: u64,
+    lowerings: u64,
+}
+
+/// What was going on when a resize was sent.
+#[derive(Clone)]
+struct Circumstances {
+    at: Instant,
+    open: Vec<(Instant, Call)>,
+}
+
+struct Oracle<'a> {
+    history: &'a History,
+    truth: Truth,
+    now: Instant,
+    open: BTreeMap<usize, (Instant, Call)>,
+    resize_sent: Option<Circumstances>,
+    /// Each of our resizes that landed: when, from and to.
+    resizes: Vec<(Instant, u32, u32)>,
+    terminated: BTreeMap<InstanceId, Instant>,
+    guarded_until: Option<Instant>,
+    other_writer: Option<Instant>,
+    restart: Option<Instant>,
+    /// When a call failed or was slow, and how much time that may cost.
+    troubles: Vec<(Instant, Duration)>,
+    judgement: Judgement,
+}
+
+pub fn judge(history: &History, at_first: &Group, diary: Vec<(Instant, Entry)>) -> Judgement {
+    let began = diary[0].0;
+    let mut oracle = Oracle {
+        history,
+        truth: Truth::of(at_first, began.checked_sub(seconds(3_600)).unwrap()),
+        now: began,
+        open: BTreeMap::new(),
+        resize_sent: None,
+        resizes: Vec::new(),
+        terminated: BTreeMap::new(),
+        guarded_until: None,
+        other_writer: None,
+        restart: None,
+        troubles: diary.iter().filter_map(|(at, entry)| trouble_in(*at, entry)).collect(),
+        judgement: Judgement { violation: None, kills: Kills::default() },
+    };
+    for (at, entry) in &diary {
+        oracle.now = *at;
+        oracle.check_that_room_is_made();
+        oracle.take(entry);
+    }
+    if let Some(violation) = &mut oracle.judgement.violation {
+        let is_notable = |entry: &Entry| !matches!(entry, Entry::Wire(Traffic::CallEnded { failure: None, .. }));
+        for (at, entry) in diary.iter().filter(|(_, entry)| is_notable(entry)) {
+            violation.push_str(&format!("\n{:7.2} {entry:?}", (*at - began).as_secs_f64()));
+        }
+    }
+    oracle.judgement
+}
+
+fn trouble_in(ended: Instant, entry: &Entry) -> Option<(Instant, Duration)> {
+    let Entry::Wire(Traffic::CallEnded { operation, took, failure }) = entry else { return None };
+    let cost = match (operation, failure) {
+        (_, None | Some(ErrorKind::Denied)) if *took < seconds(1) => return None,
+        (_, None) => Duration::ZERO,
+        // A lost answer, or a batch that failed, takes reads to settle.
+        (Operation::SetDesiredCapacity, Some(ErrorKind::Unknown)) => seconds(14),
+        (Operation::Terminate, Some(kind)) if *kind != ErrorKind::Throttled => seconds(14),
+        (_, Some(_)) => seconds(1),
+    };
+    Some((ended - *took, cost + *took))
+}
+
+impl Oracle<'_> {
+    fn require(&mut self, holds: bool, what: &str) {
+        if !holds && self.judgement.violation.is_none() {
+            self.judgement.violation = Some(what.to_owned());
+        }
+    }
+
+    /// Whether `then` was within `span` of now, not counting the time that AWS's failures have cost since.
+    fn within(&self, then: Option<Instant>, span: Duration) -> bool {
+        then.is_some_and(|then| {
+            let overlaps = |(at, cost): &&(Instant, Duration)| *at <= self.now && *at + *cost >= then;
+            self.now <= then + span + self.troubles.iter().filter(overlaps).map(|(_, cost)| *cost).sum()
+        })
+    }
+
+    fn lag(&self) -> Duration {
+        self.history.aws.lag
+    }
+
+    /// The process is too new to be sure of its predecessor's writes, and a caller cannot wait.
+    fn is_hurried(&self, calls: &[(Instant, Call)]) -> bool {
+        calls.iter().any(|(_, call)| call.deadline_seconds <= 5) && self.within(self.restart, PATIENCE + READ_TO_WRITE)
+    }
+
+    fn take(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Aws(fact) => self.take_fact(fact),
+            Entry::Wire(Traffic::ResizeSent) => self.judge_resize_sent(),
+            Entry::Wire(Traffic::TerminateSent(ids)) => {
+                self.require(ids.iter().all(|id| self.is_named(id)), "sent for nobody: a terminate");
+                self.note_guard_if_hurried();
+            }
+            Entry::Opened(number, call) => drop(self.open.insert(*number, (self.now, call.clone()))),
+            Entry::Closed { call, succeeded } => {
+                if let Some((began, call)) = self.open.remove(call).filter(|_| *succeeded) {
+                    self.judge_success(began, &call);
+                }
+            }
+            Entry::OtherWriter(desired) => {
+                self.other_writer = Some(self.now);
+                self.truth.set_by_another(*desired);
+            }
+            Entry::Lost(id) => {
+                self.truth.remove(id, self.now);
+                self.truth.balance(None);
+            }
+            Entry::Restart => {
+                self.restart = Some(self.now);
+                self.guarded_until = None;
+                self.open.clear();
+                // A guard dies with its process.
+                self.truth.debts.iter_mut().for_each(|debt| debt.is_guarded = false);
+            }
+            Entry::Wire(Traffic::CallEnded { .. }) | Entry::End => {}
+        }
+    }
+
+    fn take_fact(&mut self, fact: &Fact) {
+        let now = Some(self.now);
+        match fact {
+            Fact::LaunchDecided(instance) => self.truth.launch(instance),
+            Fact::LaunchShown(id) => self.truth.machines.get_mut(id).unwrap().shown = now,
+            Fact::Listed(id) => self.truth.machines.get_mut(id).unwrap().listed = now,
+            Fact::InService(id) => self.truth.machines.get_mut(id).unwrap().in_service = now,
+            Fact::LaunchFailed => {}
+            Fact::Resized(to) => self.judge_resize(*to),
+            Fact::Terminated(id) => self.judge_terminate(id),
+            Fact::ScaledIn(victim) => self.judge_kill(victim),
+        }
+    }
+
+    fn is_named(&self, id: &InstanceId) -> bool {
+        self.open.values().any(|(_, call)| call.instances.contains(id))
+    }
+
+    fn open_calls(&self) -> Vec<(Instant, Call)> {
+        self.open.values().cloned().collect()
+    }
+
+    fn note_guard_if_hurried(&mut self) {
+        if self.is_hurried(&self.open_calls()) {
+            self.guarded_until = Some(self.now + GUARD);
+        }
+    }
+
+    fn judge_resize_sent(&mut self) {
+        let open = self.open_calls();
+        let has_a_caller = open.iter().any(|(_, call)| call.adds + call.gives_back > 0);
+        let is_a_guards = self.within(self.guarded_until.map(|until| until - GUARD), GUARD + seconds(1));
+        self.require(has_a_caller || is_a_guards, "sent for nobody: a resize");
+        if open.iter().any(|(_, call)| call.gives_back > 0) {
+            self.guarded_until = Some(self.now + GUARD);
+        }
+        self.note_guard_if_hurried();
+        self.resize_sent = Some(Circumstances { at: self.now, open });
+    }
+
+    fn judge_resize(&mut self, to: u32) {
+        let (from, sent) = (self.truth.desired, self.resize_sent.clone().unwrap());
+        self.resizes.push((self.now, from, to));
+        self.truth.desired = to;
+        let lowerings: Vec<&(Instant, Call)> = sent.open.iter().filter(|(_, call)| call.gives_back > 0).collect();
+        // A terminate of ours in between can hide another's write from us for a second lag.
+        let is_overwrite = self.within(self.other_writer, self.lag() * 2 + READ_TO_WRITE);
+        let is_hurried = self.is_hurried(&sent.open);
+        let (cause, is_guarded) = match lowerings.iter().map(|(began, _)| *began).min() {
+            _ if to >= from => return self.truth.balance(None),
+            _ if is_overwrite => (Cause::Overwrite, false),
+            _ if is_hurried
+                || self.within(self.restart, self.lag() + READ_TO_WRITE) && self.guarded_until.is_some() =>
+            {
+                (Cause::Overwrite, self.restart.is_some_and(|at| sent.at < at + PATIENCE))
+            }
+            Some(began) => {
+                self.judge_lowering(from, to, began, lowerings.iter().map(|(_, call)| call.gives_back).max().unwrap());
+                (Cause::LateLaunch(began), true)
+            }
+            None => return self.require(false, "an increase lowered the group"),
+        };
+        self.truth.balance(Some(Debt { units: 0, cause, at: self.now, is_guarded }));
+    }
+
+    fn judge_lowering(&mut self, from: u32, to: u32, call_began: Instant, nodes: u32) {
+        self.judgement.kills.lowerings += 1;
+        let reads_launches = !self.history.aws.denies_launches;
+        let was_readable = |at: Option<Instant>| at.is_some_and(|at| at + self.lag() < call_began);
+        let visible =
+            self.truth.units(|machine| was_readable(machine.listed) || (reads_launches && was_readable(machine.shown)));
+        self.require(to >= visible.min(from), "cut below its members and launches");
+        self.require(from - to <= nodes * self.smallest_weight(), "lowered by more than was asked");
+    }
+
+    fn smallest_weight(&self) -> u32 {
+        if self.history.kind == Kind::Weighted { 2 } else { 1 }
+    }
+
+    fn judge_terminate(&mut self, id: &InstanceId) {
+        self.judgement.kills.late_terminate += u64::from(!self.is_named(id) && self.truth.machines.contains_key(id));
+        let went = self.truth.gone.get(id).map(|(_, at)| *at);
+        let earlier = self.terminated.insert(id.clone(), self.now);
+        let by_the_last_process =
+            earlier.is_some() && earlier <= self.restart && self.within(self.restart, PATIENCE + READ_TO_WRITE);
+        self.require(earlier.is_none() || by_the_last_process, "counted down twice");
+        self.require(went.is_none() || self.within(went, self.lag() + READ_TO_WRITE), "counted down after it had gone");
+
+        self.truth.remove(id, self.now);
+        self.truth.desired = self.truth.desired.saturating_sub(self.truth.gone[id].0);
+        self.truth.balance(Some(Debt {
+            units: 0,
+            cause: Cause::CountedTwice,
+            at: self.now,
+            is_guarded: by_the_last_process,
+        }));
+    }
+
+    fn judge_success(&mut self, began: Instant, call: &Call) {
+        // We go by the higher of two sizes until reads agree, and may not have heard how a write of ours ended.
+        let is_uncertain =
+            self.within(self.other_writer.max(self.restart), self.lag() + PATIENCE * 2 + (self.now - began));
+        if call.adds > 0 && !is_uncertain {
+            let least = call.adds * self.smallest_weight();
+            let most = least + if self.history.kind == Kind::Weighted { 2 } else { 0 };
+            let has_lost_an_answer =
+                self.troubles.iter().any(|(at, cost)| *cost >= seconds(14) && *at <= self.now && *at + *cost >= began);
+            let is_it =
+                |(at, from, to): &(Instant, u32, u32)| *at >= began && (from + least..=from + most).contains(to);
+            self.require(
+                self.resizes.iter().any(is_it) || has_lost_an_answer,
+                "an increase did not add what was asked",
+            );
+        }
+        let lives_on = |id: &InstanceId| {
+            // A new process's reads may not have an instance yet that the last one's had.
+            let listed = self.truth.machines.get(id).and_then(|machine| machine.listed);
+            listed.is_some_and(|listed| listed + self.lag() < began || self.restart < Some(listed))
+        };
+        self.require(!call.instances.iter().any(lives_on), "a deleted node lives on");
+    }
+
+    fn judge_kill(&mut self, victim: &Instance) {
+        let in_service = self.truth.machines[&victim.id].in_service;
+        if let Some(debt) = self.truth.blame_for(weight_of(victim)) {
+            let kills = &mut self.judgement.kills;
+            *match debt.cause {
+                Cause::LateLaunch(_) => &mut kills.late_launch,
+                Cause::Overwrite => &mut kills.overwrite,
+                Cause::CountedTwice => &mut kills.counted_twice,
+            } += 1;
+            let was_busy = in_service.is_some_and(|at| at + seconds(60) < self.now);
+            kills.of_them_busy += u64::from(was_busy);
+            let was_seen_before_the_cut =
+                matches!((debt.cause, in_service), (Cause::LateLaunch(began), Some(at)) if at + self.lag() < began);
+            self.require(
+                !(self.history.protects && (was_busy || was_seen_before_the_cut)),
+                "a member died that should have been protected",
+            );
+        }
+        self.truth.remove(&victim.id, self.now);
+        self.truth.balance(None);
+    }
+
+    fn check_that_room_is_made(&mut self) {
+        let Some(debt) = self.truth.debts.iter().filter(|debt| debt.is_guarded).map(|debt| debt.at).max() else {
+            return;
+        };
+        if self.truth.lacks_room() {
+            let last_listed = self.truth.machines.values().filter_map(|machine| machine.listed).max();
+            let is_in_time = self.within(last_listed.max(Some(debt)), self.lag() + REACTION);
+            self.require(is_in_time, "no room was made in time");
+        }
+    }
+}
+
+impl AddAssign<&Self> for Kills {
+    fn add_assign(&mut self, more: &Self) {
+        self.late_launch += more.late_launch;
+        self.overwrite += more.overwrite;
+        self.counted_twice += more.counted_twice;
+        self.of_them_busy += more.of_them_busy;
+        self.late_terminate += more.late_terminate;
+        self.lowerings += more.lowerings;
+    }
+}

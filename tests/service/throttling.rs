@@ -1,0 +1,107 @@
+//! A throttle slows us down, the least urgent calls first.
+
+use std::time::Duration;
+
+use asg_provider::testkit::{
+    fleet::{cloud::ErrorKind, group::Group},
+    sim::{
+        DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, Sim,
+        conditions::{Bucket, Conditions},
+        faults::Fault,
+    },
+};
+use futures::future::join_all;
+use tokio::time::sleep;
+
+use crate::{
+    harness::{Harness, logged, seconds},
+    support::fleet::{fixture, group, launch_entry, provider_id, template},
+};
+
+const LOAD_TEMPLATE: &str = "ec2:DescribeLaunchTemplateVersions";
+
+fn five_a_second() -> Conditions {
+    Conditions { bucket: Some(Bucket::new(5.0, 10.0)), ..Conditions::with_latency(Duration::from_millis(80)) }
+}
+
+async fn calls_in_a_minute(service: &Harness) -> u64 {
+    let before: u64 = service.sim.calls().values().sum();
+    service.pass(60).await;
+    service.sim.calls().values().sum::<u64>() - before
+}
+
+#[tokio::test(start_paused = true)]
+async fn groups_that_wait_for_capacity_make_fewer_calls_when_throttled_and_recover() {
+    for count in [1, 12] {
+        let service = Harness::of((0..count).map(|number| group(&format!("g{number}"), 1, 0))).await;
+        let calm = calls_in_a_minute(&service).await;
+        let service = service.restarted().await;
+        for operation in [DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES] {
+            service.sim.faults().always(operation, Fault::Fail(ErrorKind::Throttled));
+        }
+        let throttled = calls_in_a_minute(&service).await;
+        assert!(throttled < calm * 3 / 4, "{count} groups: {throttled} against {calm}");
+        service.sim.faults().clear();
+        let recovering = calls_in_a_minute(&service).await;
+        assert!(recovering > calm * 3 / 4, "{count} groups: {recovering} against {calm}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_write_is_tried_until_near_its_deadline_and_is_one_line() {
+    for (throttled_millis, succeeds) in [(2_500, true), (4_500, false)] {
+        let service = Harness::settled([group("web", 1, 1)]).await;
+        service.sim.faults().always(SET_DESIRED, Fault::Fail(ErrorKind::Throttled));
+        let caller = service.within(5);
+        let (result, ()) = tokio::join!(caller.increase("web", 1), async {
+            sleep(Duration::from_millis(throttled_millis)).await;
+            service.sim.faults().clear();
+        });
+        service.pass(10).await;
+        assert_eq!(result, if succeeds { Ok(()) } else { Err(tonic::Code::Unavailable) });
+        assert_eq!((service.in_aws("web").desired, logged("not confirmed").len()), (1 + u32::from(succeeds), 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_delete_in_each_of_ten_groups_gets_through_a_small_shared_bucket() {
+    let names: Vec<String> = (0..10).map(|number| format!("g{number}")).collect();
+    let service = Harness::under(five_a_second(), names.iter().map(|name| group(name, 2, 2))).await;
+    let caller = service.within(5);
+    let results = join_all(names.iter().map(async |name| caller.delete(name, &[provider_id(name, 0)]).await)).await;
+    assert_eq!((results, service.effects().len()), (vec![Ok(()); 10], 10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn listings_and_writes_go_on_while_a_thousand_launch_templates_load_through_that_bucket() {
+    let names: Vec<String> = (0..1_000).map(|number| format!("g{number}")).collect();
+    let own_template = |name: &String| Group { launch: Some(template(name)), ..group(name, 0, 0) };
+    let mut fleet = fixture(names.iter().map(own_template).chain([group("web", 1, 1)]));
+    fleet.launch_specs.extend(names.iter().map(|name| launch_entry(name, "m5.large")));
+    let sim = Sim::new(fleet, None);
+    sim.world().conditions = five_a_second();
+    let service = Harness::unsynced(&sim);
+    sleep(seconds(25)).await;
+    for round in 0..120 {
+        service.pass(1).await;
+        assert!(service.inventory.freshness.age().unwrap() < seconds(25), "round {round}");
+        if round % 20 == 0 {
+            service.within(5).increase("web", 1).await.unwrap();
+        }
+    }
+    assert!((300..1_000).contains(&service.calls(LOAD_TEMPLATE)), "they are still loading");
+    assert_eq!(logged("BrokenGroup"), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_whose_launch_template_read_is_throttled_is_not_broken_but_late() {
+    let sim = Sim::new(fixture([group("empty", 0, 0), group("running", 1, 1)]), None);
+    sim.faults().always(LOAD_TEMPLATE, Fault::Fail(ErrorKind::Throttled));
+    let service = Harness::unsynced(&sim);
+    service.pass(120).await;
+    assert_eq!(service.names().await, ["running"]);
+    assert_eq!([logged("BrokenGroup").len(), logged("AwsFailing").len()], [0, 1]);
+    sim.faults().clear();
+    service.pass(80).await;
+    assert_eq!(service.names().await, ["empty", "running"]);
+}
