@@ -145,6 +145,20 @@ async fn room_is_made_again_and_again_but_never_past_the_old_size_less_what_was_
 }
 
 #[tokio::test(start_paused = true)]
+async fn making_room_survives_a_lost_answer_and_no_increase_undoes_it() {
+    for fault in [Fault::LoseReply, Fault::Fail(ErrorKind::Unknown)] {
+        let service = Harness::settled([group("web", 7, 4)]).await;
+        service.decrease("web", -3).await.unwrap();
+        service.pass(1).await;
+        service.sim.faults().once(SET_DESIRED, fault);
+        (4..7).for_each(|number| an_instance_turns_up(&service, number));
+        service.within(5).increase("web", 1).await.unwrap();
+        service.pass(2).await;
+        assert_eq!((service.in_aws("web").desired, service.victims("web")), (8, vec![]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_guard_does_not_undo_someone_elses_lowering() {
     let service = Harness::settled([group("web", 7, 5)]).await;
     service.decrease("web", -2).await.unwrap();

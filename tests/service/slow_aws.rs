@@ -76,6 +76,7 @@ async fn scale_down_keeps_up_whether_or_not_batches_are_served() {
             let results = delete_singly(&service.within(deadline), &first(count)).await;
             assert_eq!(results, vec![Ok(()); count as usize], "{count} within {deadline}");
             assert!(began.elapsed() < seconds(limit), "{count} took {:?}", began.elapsed());
+            println!("{count} within {deadline} s, batches served {serves_batches}: {:?}", began.elapsed());
             assert_eq!(service.in_aws("web").desired, 100 - count);
             assert!(service.calls(DESCRIBE_GROUPS) - reads <= 5, "the requests share their reads");
             if (serves_batches, count, deadline) == (true, 100, 30) {

@@ -39,13 +39,9 @@ impl Guard {
     pub fn after(order: &Order, earlier: Option<Self>, group: &Group, now: Instant) -> Self {
         let Write { from, to, rpc, .. } = order.write;
         let (floor, ceiling) = earlier.map_or((from, from), |guard| (guard.floor, guard.ceiling.max(from)));
-        let (floor, ceiling) = match (order.write.is_resize(), order.is_early) {
-            // The last process may have terminated the same instances, and AWS then counts them down twice.
-            (false, _) => (floor.saturating_sub(from - to), ceiling),
-            // The last process may have set any size.
-            (true, true) => (floor.min(to), group.max),
-            (true, false) => (floor.min(to), ceiling),
-        };
+        // The last process may have set any size, and an early terminate may have counted its instances down again.
+        let floor = if order.write.is_resize() { floor.min(to) } else { 0 };
+        let ceiling = if order.is_early { group.max } else { ceiling };
         Self { until: now + GUARD_FOR, floor, ceiling, rpc, not_before: now }
     }
 
@@ -94,6 +90,6 @@ impl Guard {
         // Room for more than the smallest type would make AWS launch yet another instance.
         let needed = units(state.sizing().committed_at_least(state.under_way())).min(self.ceiling).min(max);
         let is_short = needed > ledger.at_least().max(self.floor);
-        (is_short || ledger.may_have_overwritten()).then(|| needed.max(ledger.desired()).min(max))
+        (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(max))
     }
 }

@@ -107,7 +107,8 @@ impl Order {
             // AWS does not say that a batch is all or nothing.
             _ if self.write.instances.len() > 1 => Answer::Lost,
             // Making room twice does no harm, and cannot wait for a doubt to end.
-            ErrorKind::Unknown if self.write.reason != Reason::MakeRoom => Answer::Lost,
+            ErrorKind::Unknown if self.write.reason == Reason::MakeRoom => Answer::Repeatable,
+            ErrorKind::Unknown => Answer::Lost,
             _ => Answer::Refused,
         }
     }

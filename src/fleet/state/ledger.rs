@@ -20,7 +20,8 @@ pub const DOUBT_LASTS: Duration = MAX_LAG.saturating_add(Duration::from_secs(2))
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Resize { from: u32, to: u32 },
-    Terminate { instance: InstanceId, weight: u32 },
+    /// A newcomer joined so lately that a read can be from before that.
+    Terminate { instance: InstanceId, weight: u32, is_newcomer: bool },
 }
 
 /// Where a change stands. It is *seen*, and leaves the ledger, with the first read that cannot lack it.
@@ -43,6 +44,8 @@ pub enum Answer {
     Accepted,
     Refused,
     Lost,
+    /// Lost too, but the resize can be sent again at once. Until then both sizes are possible.
+    Repeatable,
 }
 
 /// A change that is now known to have happened, or not to.
@@ -66,7 +69,7 @@ pub struct Ledger {
     desired: u32,
     /// When a resize or a read gave us that size. For `MAX_LAG`, a lower one may be older.
     known_since: Instant,
-    /// The size that we last set, until a read that cannot lack that write.
+    /// The size that we last surely set, until a read that cannot lack that write.
     ours: Option<u32>,
     /// A lower size in the latest read, which it is too early to believe.
     disputed: Option<u32>,
@@ -114,8 +117,9 @@ impl Ledger {
         [self.ours, self.disputed].into_iter().flatten().fold(self.desired, u32::min)
     }
 
-    /// Whether a read has shown someone's higher size, which our last resize may have replaced.
-    pub fn may_have_overwritten(&self) -> bool {
+    /// Whether the size may still be one that we set, below the one that we hold: our resize may have
+    /// replaced someone's higher one, or a later one of ours may have been lost.
+    pub fn may_be_lower(&self) -> bool {
         self.ours.is_some_and(|ours| ours < self.desired)
     }
 
@@ -165,17 +169,23 @@ impl Ledger {
     }
 
     pub fn answer(&mut self, write: WriteId, answer: impl Fn(&Change) -> Answer, now: Instant) -> Vec<Settled> {
-        let mut settled = Vec::new();
+        let (mut settled, mut repeatable) = (Vec::new(), None);
         for entry in self.entries.iter_mut().filter(|entry| entry.write == write) {
+            let outcome = |happened| Settled { write, change: entry.change.clone(), happened };
             match answer(&entry.change) {
+                Answer::Accepted => settled.push(outcome(true)),
+                Answer::Refused => settled.push(outcome(false)),
+                Answer::Repeatable => repeatable = Some(outcome(true)),
                 Answer::Lost => entry.stage = Stage::InDoubt { since: now },
-                known => {
-                    settled.push(Settled { write, change: entry.change.clone(), happened: known == Answer::Accepted })
-                }
             }
         }
         for each in &settled {
             self.settle(each, now);
+        }
+        if let Some(resize) = repeatable {
+            let at_least = self.at_least();
+            self.settle(&resize, now);
+            self.ours = Some(at_least);
         }
         settled
     }
@@ -254,7 +264,10 @@ impl Ledger {
 
     /// Whether the size in `read` is one that the group had before writes of ours that the read may lack.
     fn may_be_an_older_size(&self, read: &Group) -> bool {
-        let not_shown = self.weight_not_shown(read);
+        let is_too_new = |entry: &Entry, instance: &InstanceId| {
+            matches!(entry.change, Change::Terminate { is_newcomer: true, .. }) && read.instance(instance).is_none()
+        };
+        let not_shown = self.weight_not_shown(read).saturating_add(self.weight_of(is_too_new));
         let before_resizes = self.entries.iter().filter_map(|entry| match entry.change {
             Change::Resize { from, .. } if !entry.is_pending() => Some(from),
             _ => None,
@@ -270,7 +283,7 @@ impl Ledger {
 
     fn weight_of(&self, counts: impl Fn(&Entry, &InstanceId) -> bool) -> u32 {
         let weights = self.entries.iter().filter_map(|entry| match &entry.change {
-            Change::Terminate { instance, weight } if counts(entry, instance) => Some(*weight),
+            Change::Terminate { instance, weight, .. } if counts(entry, instance) => Some(*weight),
             _ => None,
         });
         weights.fold(0, u32::saturating_add)
@@ -307,7 +320,7 @@ mod tests {
     }
 
     fn terminate(number: usize) -> Change {
-        Change::Terminate { instance: id(number), weight: 1 }
+        Change::Terminate { instance: id(number), weight: 1, is_newcomer: false }
     }
 
     #[test]
@@ -330,9 +343,9 @@ mod tests {
         let mut scene = Scene::at(4);
         scene.write(60, Change::Resize { from: 4, to: 5 }, Answer::Accepted);
         scene.read(62, &group(9, 4));
-        assert_eq!((scene.0.at_least(), scene.0.desired(), scene.0.may_have_overwritten()), (5, 9, true));
+        assert_eq!((scene.0.at_least(), scene.0.desired(), scene.0.may_be_lower()), (5, 9, true));
         scene.read(70, &group(9, 4));
-        assert_eq!((scene.0.at_least(), scene.0.may_have_overwritten()), (9, false));
+        assert_eq!((scene.0.at_least(), scene.0.may_be_lower()), (9, false));
     }
 
     #[test]
@@ -341,6 +354,13 @@ mod tests {
         scene.write(60, terminate(0), Answer::Accepted);
         scene.write(61, terminate(1), Answer::Accepted);
         assert_eq!([5, 4, 3, 8].map(|size| scene.read(62, &group(size, 5))), [3, 3, 3, 6]);
+    }
+
+    #[test]
+    fn a_read_from_before_an_instance_joined_does_not_undo_its_terminate() {
+        let mut scene = Scene::at(5);
+        scene.write(60, Change::Terminate { instance: id(4), weight: 1, is_newcomer: true }, Answer::Accepted);
+        assert_eq!(scene.read(62, &group(5, 4)), 4);
     }
 
     #[test]

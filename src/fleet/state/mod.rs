@@ -174,7 +174,8 @@ impl GroupState {
         }
         for instance in &write.instances {
             let weight = self.group.instance(instance).map_or(0, |member| self.weight(member));
-            self.ledger.send(id, Change::Terminate { instance: instance.clone(), weight });
+            let is_newcomer = self.arrival(instance).is_some_and(|arrived| now < arrived + MAX_LAG);
+            self.ledger.send(id, Change::Terminate { instance: instance.clone(), weight, is_newcomer });
         }
     }
 

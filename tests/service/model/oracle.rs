@@ -7,7 +7,7 @@ use asg_provider::testkit::{
     fleet::{
         cloud::ErrorKind,
         group::{Group, Instance, InstanceId},
-        operation::Operation,
+        operation::{Operation, Service},
     },
     sim::group::Fact,
 };
@@ -25,8 +25,8 @@ const REACTION: Duration = Duration::from_secs(4);
 /// The age of a read when a write is planned from it, and that write's way to AWS.
 const READ_TO_WRITE: Duration = Duration::from_secs(5);
 const GUARD: Duration = Duration::from_mins(1);
-/// A new process waits this long to write, if the caller's deadline allows.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The lag that the service allows for, whatever AWS's really is.
+const ALLOWED_LAG: Duration = Duration::from_secs(10);
 
 pub struct Judgement {
     pub violation: Option<String>,
@@ -64,7 +64,9 @@ struct Oracle<'a> {
     terminated: BTreeMap<InstanceId, Instant>,
     guarded_until: Option<Instant>,
     other_writer: Option<Instant>,
+    last_write: Option<Instant>,
     restart: Option<Instant>,
+    counted_twice: Option<Instant>,
     /// When a call failed or was slow, and how much time that may cost.
     troubles: Vec<(Instant, Duration)>,
     judgement: Judgement,
@@ -82,7 +84,9 @@ pub fn judge(history: &History, at_first: &Group, diary: Vec<(Instant, Entry)>) 
         terminated: BTreeMap::new(),
         guarded_until: None,
         other_writer: None,
+        last_write: None,
         restart: None,
+        counted_twice: None,
         troubles: diary.iter().filter_map(|(at, entry)| trouble_in(*at, entry)).collect(),
         judgement: Judgement { violation: None, kills: Kills::default() },
     };
@@ -103,6 +107,7 @@ pub fn judge(history: &History, at_first: &Group, diary: Vec<(Instant, Entry)>) 
 fn trouble_in(ended: Instant, entry: &Entry) -> Option<(Instant, Duration)> {
     let Entry::Wire(Traffic::CallEnded { operation, took, failure }) = entry else { return None };
     let cost = match (operation, failure) {
+        _ if operation.service() != Service::AutoScaling => return None,
         (_, None | Some(ErrorKind::Denied)) if *took < seconds(1) => return None,
         (_, None) => Duration::ZERO,
         // A lost answer, or a batch that failed, takes reads to settle.
@@ -134,7 +139,7 @@ impl Oracle<'_> {
 
     /// The process is too new to be sure of its predecessor's writes, and a caller cannot wait.
     fn is_hurried(&self, calls: &[(Instant, Call)]) -> bool {
-        calls.iter().any(|(_, call)| call.deadline_seconds <= 5) && self.within(self.restart, PATIENCE + READ_TO_WRITE)
+        calls.iter().any(|(_, call)| call.deadline_seconds <= 5) && self.within(self.restart, ALLOWED_LAG + READ_TO_WRITE)
     }
 
     fn take(&mut self, entry: &Entry) {
@@ -215,8 +220,11 @@ impl Oracle<'_> {
         self.resizes.push((self.now, from, to));
         self.truth.desired = to;
         let lowerings: Vec<&(Instant, Call)> = sent.open.iter().filter(|(_, call)| call.gives_back > 0).collect();
-        // A terminate of ours in between can hide another's write from us for a second lag.
-        let is_overwrite = self.within(self.other_writer, self.lag() * 2 + READ_TO_WRITE);
+        // A write of ours in between makes another's size look like an older one of our own, for as long as any read may lag.
+        let wrote_since = self.other_writer.is_some_and(|at| self.last_write.is_some_and(|ours| ours + ALLOWED_LAG > at));
+        let is_overwrite =
+            self.within(self.other_writer, self.lag() + READ_TO_WRITE + if wrote_since { ALLOWED_LAG } else { Duration::ZERO });
+        self.last_write = Some(self.now);
         let is_hurried = self.is_hurried(&sent.open);
         let (cause, is_guarded) = match lowerings.iter().map(|(began, _)| *began).min() {
             _ if to >= from => return self.truth.balance(None),
@@ -224,7 +232,7 @@ impl Oracle<'_> {
             _ if is_hurried
                 || self.within(self.restart, self.lag() + READ_TO_WRITE) && self.guarded_until.is_some() =>
             {
-                (Cause::Overwrite, self.restart.is_some_and(|at| sent.at < at + PATIENCE))
+                (Cause::Overwrite, self.restart.is_some_and(|at| sent.at < at + ALLOWED_LAG))
             }
             Some(began) => {
                 self.judge_lowering(from, to, began, lowerings.iter().map(|(_, call)| call.gives_back).max().unwrap());
@@ -254,10 +262,12 @@ impl Oracle<'_> {
         let went = self.truth.gone.get(id).map(|(_, at)| *at);
         let earlier = self.terminated.insert(id.clone(), self.now);
         let by_the_last_process =
-            earlier.is_some() && earlier <= self.restart && self.within(self.restart, PATIENCE + READ_TO_WRITE);
+            earlier.is_some() && earlier <= self.restart && self.within(self.restart, ALLOWED_LAG + READ_TO_WRITE);
         self.require(earlier.is_none() || by_the_last_process, "counted down twice");
         self.require(went.is_none() || self.within(went, self.lag() + READ_TO_WRITE), "counted down after it had gone");
 
+        self.last_write = Some(self.now);
+        self.counted_twice = went.and(Some(self.now)).or(self.counted_twice);
         self.truth.remove(id, self.now);
         self.truth.desired = self.truth.desired.saturating_sub(self.truth.gone[id].0);
         self.truth.balance(Some(Debt {
@@ -271,7 +281,7 @@ impl Oracle<'_> {
     fn judge_success(&mut self, began: Instant, call: &Call) {
         // We go by the higher of two sizes until reads agree, and may not have heard how a write of ours ended.
         let is_uncertain =
-            self.within(self.other_writer.max(self.restart), self.lag() + PATIENCE * 2 + (self.now - began));
+            self.within(self.other_writer.max(self.restart).max(self.counted_twice), self.lag() + ALLOWED_LAG * 2 + (self.now - began));
         if call.adds > 0 && !is_uncertain {
             let least = call.adds * self.smallest_weight();
             let most = least + if self.history.kind == Kind::Weighted { 2 } else { 0 };
