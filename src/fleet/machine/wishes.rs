@@ -114,7 +114,8 @@ fn increase(job: &Job, state: &GroupState, nodes: u32, context: Context) -> Resu
     }
     // Launches beyond the size that we read betray a raise by the last process.
     let sizing = state.sizing();
-    let unexplained = sizing.committed_at_least(state.under_way()).saturating_sub(sizing.committed_at_least(0).max(sizing.desired));
+    let unexplained =
+        sizing.committed_at_least(state.under_way()).saturating_sub(sizing.committed_at_least(0).max(sizing.desired));
     Ok(plan::units((u64::from(to) + unexplained).min(sizing.max)))
 }
 

@@ -19,9 +19,16 @@ pub const DOUBT_LASTS: Duration = MAX_LAG.saturating_add(Duration::from_secs(2))
 /// What a write does. A batch is one change for each instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    Resize { from: u32, to: u32 },
+    Resize {
+        from: u32,
+        to: u32,
+    },
     /// A newcomer joined so lately that a read can be from before that.
-    Terminate { instance: InstanceId, weight: u32, is_newcomer: bool },
+    Terminate {
+        instance: InstanceId,
+        weight: u32,
+        is_newcomer: bool,
+    },
 }
 
 /// Where a change stands. It is *seen*, and leaves the ledger, with the first read that cannot lack it.

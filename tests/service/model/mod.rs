@@ -42,12 +42,11 @@ fn explore(
     let result = TestRunner::new(config).run(&history::any(protects), |history| {
         fastrand::seed(history.seed);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        check(runtime.block_on(run::play(&history, defect))).map_err(TestCaseError::fail)
+        let mut judgement = runtime.block_on(run::play(&history, defect));
+        judgement.violation = judgement.violation.map(|violation| format!("{violation}\n{history:?}"));
+        check(judgement).map_err(TestCaseError::fail)
     });
-    result.map_err(|error| match error {
-        TestError::Fail(reason, history) => format!("{reason}\n{history:?}"),
-        TestError::Abort(reason) => reason.to_string(),
-    })
+    result.map_err(|(TestError::Fail(reason, _) | TestError::Abort(reason))| reason.to_string())
 }
 
 fn no_violation(judgement: Judgement) -> Result<(), String> {
@@ -91,13 +90,17 @@ fn count_kills() {
         "blind" => (false, Some(Defect::BlindCut)),
         other => panic!("no rule is called {other}"),
     };
-    let total = RefCell::new(Kills::default());
+    let (total, violations) = (RefCell::new(Kills::default()), RefCell::new(0));
+    // A long run goes on after a violation, so that it shows them all.
     let count = |judgement: Judgement| {
         *total.borrow_mut() += &judgement.kills;
-        if defect.is_some() { Ok(()) } else { no_violation(judgement) }
+        if let Some(violation) = judgement.violation.filter(|_| defect.is_none()) {
+            println!("violation: {violation}");
+            *violations.borrow_mut() += 1;
+        }
+        Ok(())
     };
-    if let Err(violation) = explore(Just(protects), defect, chosen(), count) {
-        panic!("{violation}");
-    }
+    explore(Just(protects), defect, chosen(), count).unwrap();
     println!("{rule}, {:?} histories and seed: {:?}", chosen(), total.borrow());
+    assert_eq!(violations.into_inner(), 0);
 }

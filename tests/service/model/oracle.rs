@@ -1,7 +1,7 @@
 //! Judges a history by its diary. It takes no figure and no arithmetic from the product: its limits are those that
 //! docs/scaling.md promises.
 
-use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
+use std::{collections::BTreeMap, fmt::Write, ops::AddAssign, time::Duration};
 
 use asg_provider::testkit::{
     fleet::{
@@ -72,7 +72,7 @@ struct Oracle<'a> {
     judgement: Judgement,
 }
 
-pub fn judge(history: &History, at_first: &Group, diary: Vec<(Instant, Entry)>) -> Judgement {
+pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) -> Judgement {
     let began = diary[0].0;
     let mut oracle = Oracle {
         history,
@@ -90,7 +90,7 @@ pub fn judge(history: &History, at_first: &Group, diary: Vec<(Instant, Entry)>) 
         troubles: diary.iter().filter_map(|(at, entry)| trouble_in(*at, entry)).collect(),
         judgement: Judgement { violation: None, kills: Kills::default() },
     };
-    for (at, entry) in &diary {
+    for (at, entry) in diary {
         oracle.now = *at;
         oracle.check_that_room_is_made();
         oracle.take(entry);
@@ -98,7 +98,7 @@ pub fn judge(history: &History, at_first: &Group, diary: Vec<(Instant, Entry)>) 
     if let Some(violation) = &mut oracle.judgement.violation {
         let is_notable = |entry: &Entry| !matches!(entry, Entry::Wire(Traffic::CallEnded { failure: None, .. }));
         for (at, entry) in diary.iter().filter(|(_, entry)| is_notable(entry)) {
-            violation.push_str(&format!("\n{:7.2} {entry:?}", (*at - began).as_secs_f64()));
+            write!(violation, "\n{:7.2} {entry:?}", (*at - began).as_secs_f64()).unwrap();
         }
     }
     oracle.judgement
@@ -139,7 +139,8 @@ impl Oracle<'_> {
 
     /// The process is too new to be sure of its predecessor's writes, and a caller cannot wait.
     fn is_hurried(&self, calls: &[(Instant, Call)]) -> bool {
-        calls.iter().any(|(_, call)| call.deadline_seconds <= 5) && self.within(self.restart, ALLOWED_LAG + READ_TO_WRITE)
+        calls.iter().any(|(_, call)| call.deadline_seconds <= 5)
+            && self.within(self.restart, ALLOWED_LAG + READ_TO_WRITE)
     }
 
     fn take(&mut self, entry: &Entry) {
@@ -221,9 +222,12 @@ impl Oracle<'_> {
         self.truth.desired = to;
         let lowerings: Vec<&(Instant, Call)> = sent.open.iter().filter(|(_, call)| call.gives_back > 0).collect();
         // A write of ours in between makes another's size look like an older one of our own, for as long as any read may lag.
-        let wrote_since = self.other_writer.is_some_and(|at| self.last_write.is_some_and(|ours| ours + ALLOWED_LAG > at));
-        let is_overwrite =
-            self.within(self.other_writer, self.lag() + READ_TO_WRITE + if wrote_since { ALLOWED_LAG } else { Duration::ZERO });
+        let wrote_since =
+            self.other_writer.is_some_and(|at| self.last_write.is_some_and(|ours| ours + ALLOWED_LAG > at));
+        let is_overwrite = self.within(
+            self.other_writer,
+            self.lag() + READ_TO_WRITE + if wrote_since { ALLOWED_LAG } else { Duration::ZERO },
+        );
         self.last_write = Some(self.now);
         let is_hurried = self.is_hurried(&sent.open);
         let (cause, is_guarded) = match lowerings.iter().map(|(began, _)| *began).min() {
@@ -280,8 +284,10 @@ impl Oracle<'_> {
 
     fn judge_success(&mut self, began: Instant, call: &Call) {
         // We go by the higher of two sizes until reads agree, and may not have heard how a write of ours ended.
-        let is_uncertain =
-            self.within(self.other_writer.max(self.restart).max(self.counted_twice), self.lag() + ALLOWED_LAG * 2 + (self.now - began));
+        let is_uncertain = self.within(
+            self.other_writer.max(self.restart).max(self.counted_twice),
+            self.lag() + ALLOWED_LAG * 2 + (self.now - began),
+        );
         if call.adds > 0 && !is_uncertain {
             let least = call.adds * self.smallest_weight();
             let most = least + if self.history.kind == Kind::Weighted { 2 } else { 0 };

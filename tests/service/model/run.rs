@@ -79,7 +79,7 @@ pub async fn play(history: &History, defect: Option<Defect>) -> Judgement {
         has_had_an_empty_read: false,
     };
     let answers = run.play_all().await;
-    let mut judgement = oracle::judge(history, &at_first, run.diary.close());
+    let mut judgement = oracle::judge(history, &at_first, &run.diary.close());
     judgement.violation = judgement.violation.or(answers.err());
     judgement
 }
@@ -252,7 +252,7 @@ impl Run<'_> {
             Event::OneZoneFails => {
                 self.may_fail |= self.history.kind != Kind::ThreeZones;
                 disturb(&|found| {
-                    (found.failure, found.failing_zones) = (Some(NO_CAPACITY.into()), vec!["us-east-1a".into()])
+                    (found.failure, found.failing_zones) = (Some(NO_CAPACITY.into()), vec!["us-east-1a".into()]);
                 });
             }
             Event::BootsFail => {
