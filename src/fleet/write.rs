@@ -25,6 +25,8 @@ pub struct Request {
     pub ask: Ask,
     /// Shortly before the caller's deadline. Nothing is sent for it from then on.
     pub send_by: Instant,
+    /// When the autoscaler began to use this process. Another may have written until then.
+    pub took_over: Instant,
 }
 
 /// Counts are in nodes.

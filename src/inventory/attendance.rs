@@ -12,28 +12,40 @@ const ACTIVE_FOR: Duration = Duration::from_hours(1);
 
 pub struct Attendance {
     started: Instant,
-    last_call: Mutex<Option<Instant>>,
+    term: Mutex<Option<Term>>,
     activated: watch::Sender<()>,
+}
+
+/// A stretch of time in which an autoscaler has kept calling.
+#[derive(Clone, Copy)]
+struct Term {
+    first_call: Instant,
+    last_call: Instant,
 }
 
 impl Default for Attendance {
     fn default() -> Self {
-        Self { started: Instant::now(), last_call: Mutex::new(None), activated: watch::Sender::new(()) }
+        Self { started: Instant::now(), term: Mutex::new(None), activated: watch::Sender::new(()) }
     }
 }
 
 impl Attendance {
-    /// The autoscaler has begun a loop, or asked for a write.
-    pub fn note_call(&self) {
-        let last_call = self.last_call.lock().replace(Instant::now());
-        if last_call.is_none_or(|at| at.elapsed() >= ACTIVE_FOR) {
+    /// The autoscaler has begun a loop, or asked for a write. Returns when it began to use us.
+    pub fn note_call(&self) -> Instant {
+        let (mut term, now) = (self.term.lock(), Instant::now());
+        let ongoing = term.filter(|term| now < term.last_call + ACTIVE_FOR);
+        let first_call = ongoing.map_or(now, |term| term.first_call);
+        *term = Some(Term { first_call, last_call: now });
+        drop(term);
+        if ongoing.is_none() {
             self.activated.send_replace(());
         }
+        first_call
     }
 
     pub fn is_standby(&self) -> bool {
-        let last_call = *self.last_call.lock();
-        last_call.map_or(self.started + FIRST_CALL_WITHIN, |at| at + ACTIVE_FOR) <= Instant::now()
+        let term = *self.term.lock();
+        term.map_or(self.started + FIRST_CALL_WITHIN, |term| term.last_call + ACTIVE_FOR) <= Instant::now()
     }
 
     /// Signals when an autoscaler starts to use us.

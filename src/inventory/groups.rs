@@ -43,7 +43,6 @@ pub type Effects = mpsc::UnboundedReceiver<(Arc<Slot>, Effect)>;
 
 pub struct Groups {
     settings: Arc<Settings>,
-    started: Instant,
     freshness: Arc<Freshness>,
     journal: Arc<Journal>,
     findings: Arc<Findings>,
@@ -147,7 +146,6 @@ impl Groups {
     ) -> Self {
         Self {
             settings,
-            started: Instant::now(),
             freshness,
             journal,
             findings,
@@ -202,7 +200,6 @@ impl Groups {
                 bounds: discovery.named.get(&name).copied(),
                 dry_run: *dry_run,
                 protect_instances: *protect_instances,
-                process_started: self.started,
             };
             let slot = Slot::new(Machine::new(group, settings, fastrand::u128(..), Instant::now()), wall);
             self.apply(&slot, Event::Woke);

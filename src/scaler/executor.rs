@@ -36,7 +36,8 @@ struct Hands {
     reads: Arc<dyn AutoScaling>,
     writes: Arc<dyn Writes>,
     replies: Arc<Replies>,
-    launch_polls: Gate,
+    guarded_launches: Gate,
+    polled_launches: Gate,
     guarded: Gathering,
     polled: Gathering,
 }
@@ -49,12 +50,20 @@ impl Executor {
         replies: Arc<Replies>,
     ) -> Self {
         let Inventory { settings, groups, attendance, .. } = inventory.clone();
-        let (guarded, polled) = (Gathering::new(BETWEEN_SHARED_READS), Gathering::new(BETWEEN_SHARED_READS));
-        let (effects, launch_polls) = (groups.take_effects(), Gate::new(BETWEEN_LAUNCH_POLLS));
-        Self {
-            effects,
-            hands: Hands { settings, groups, attendance, reads, writes, replies, launch_polls, guarded, polled },
-        }
+        let effects = groups.take_effects();
+        let hands = Hands {
+            settings,
+            groups,
+            attendance,
+            reads,
+            writes,
+            replies,
+            guarded_launches: Gate::new(BETWEEN_LAUNCH_POLLS),
+            polled_launches: Gate::new(BETWEEN_LAUNCH_POLLS),
+            guarded: Gathering::new(BETWEEN_SHARED_READS),
+            polled: Gathering::new(BETWEEN_SHARED_READS),
+        };
+        Self { effects, hands }
     }
 
     /// Effects run side by side, so that one that hangs holds up no other. Never returns.
@@ -77,10 +86,7 @@ impl Executor {
 impl Hands {
     async fn carry_out(&self, slot: Arc<Slot>, effect: Effect) {
         // A standby has nobody to keep up for.
-        if let Effect::ReadGroup(Purpose::Poll)
-        | Effect::ReadLaunches(Purpose::Poll)
-        | Effect::Protect(Purpose::Poll, _) = effect
-        {
+        if let Effect::ReadGroup(Purpose::Poll) | Effect::ReadLaunches(Purpose::Poll) = effect {
             self.attendance.until_in_use().await;
         }
         let group = &slot.name;
@@ -99,6 +105,10 @@ impl Hands {
                     instances => self.writes.terminate(group, instances).await,
                 };
                 Event::Answered { order, answer }
+            }
+            Effect::Protect(Purpose::Poll, _) if self.attendance.is_standby() => {
+                self.attendance.until_in_use().await;
+                Event::ProtectionPutOff
             }
             Effect::Protect(purpose, instances) => {
                 let answer = self.writes.protect(group, &instances, urgency(purpose)).await;
@@ -136,13 +146,13 @@ impl Hands {
     }
 
     async fn read_launches(&self, group: &str, purpose: Purpose) -> Event {
+        match purpose {
+            Purpose::Request => {}
+            Purpose::Guard => self.guarded_launches.pass().await,
+            Purpose::Poll => self.polled_launches.pass().await,
+        }
         // A guard's reads of the group are urgent. Those of its launches, one call for each group, would crowd out the listing.
-        let urgency = if purpose == Purpose::Request {
-            Urgency::ForWrite
-        } else {
-            self.launch_polls.pass().await;
-            Urgency::Poll
-        };
+        let urgency = if purpose == Purpose::Request { Urgency::ForWrite } else { Urgency::Poll };
         let began = Instant::now();
         Event::LaunchesRead { purpose, answer: self.reads.launches(group, urgency).await, began }
     }

@@ -106,7 +106,7 @@ impl Scaler {
     ) -> Result<(), Unmet> {
         let timeout = call.timeout.map_or(LONGEST_WAIT, |timeout| timeout.min(LONGEST_WAIT));
         let send_by = Instant::now() + timeout.saturating_sub(MOST_KEPT_FOR_THE_ANSWER.min(timeout / 5));
-        self.attendance.note_call();
+        let took_over = self.attendance.note_call();
         let (slot, ask) =
             self.find(call.group).await.and_then(|slot| Ok((slot, validate()?))).inspect_err(|refusal| {
                 let named =
@@ -115,7 +115,7 @@ impl Scaler {
             })?;
 
         let (call, reply) = self.replies.expect();
-        self.groups.apply(&slot, Event::Asked(Request { call, ask, send_by }));
+        self.groups.apply(&slot, Event::Asked(Request { call, ask, send_by, took_over }));
         let mut caller = Caller { groups: &self.groups, slot, waits_for: Some(call) };
         let result = reply.await;
         caller.waits_for = None;

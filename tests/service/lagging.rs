@@ -57,6 +57,17 @@ async fn a_new_process_waits_out_its_predecessors_lag_if_the_deadline_allows() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_standby_that_takes_over_waits_out_the_last_leaders_lag() {
+    let leader = Harness::settled([group("web", 4, 4)]).await;
+    let standby = Harness::unsynced(&leader.sim);
+    leader.pass(300).await;
+    leader.increase("web", 5).await.unwrap();
+    lag_by(&leader, 10);
+    standby.synced().await.increase("web", 1).await.unwrap();
+    assert_eq!(leader.in_aws("web").desired, 10);
+}
+
+#[tokio::test(start_paused = true)]
 async fn under_a_short_deadline_a_new_process_writes_in_time_and_guards_that_write() {
     let before = Harness::settled([group("web", 4, 4)]).await;
     before.increase("web", 5).await.unwrap();

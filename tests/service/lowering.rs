@@ -5,7 +5,7 @@ use std::time::Duration;
 use asg_provider::testkit::{
     fleet::{cloud::ErrorKind, group::Group},
     inventory::Settings,
-    sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, faults::Fault},
+    sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, Sim, conditions::Conditions, faults::Fault},
 };
 use tokio::time::{Instant, sleep};
 use tonic::Code;
@@ -168,6 +168,73 @@ async fn a_guard_does_not_undo_someone_elses_lowering() {
     an_instance_turns_up(&service, 5);
     service.pass(5).await;
     assert_eq!((service.in_aws("web").desired, service.target("web").await), (2, Ok(2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_does_not_bring_back_the_size_from_before_someone_elses_lowering() {
+    let service = Harness::settled([group("web", 10, 6)]).await;
+    service.change_in_aws("web", |group| group.desired = 7);
+    service.decrease("web", -4).await.unwrap();
+    service.sim.faults().once(DESCRIBE_GROUPS, Fault::Lag(seconds(5)));
+    service.pass(30).await;
+    assert_eq!((service.in_aws("web").desired, service.calls(SET_DESIRED), service.target("web").await), (6, 1, Ok(6)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_instance_among_many_does_not_keep_a_guard_from_making_room() {
+    let service = Harness::under(Conditions::with_latency(Duration::from_millis(300)), [group("web", 31, 30)]).await;
+    service.decrease("web", -1).await.unwrap();
+    service.sim.world().disturb("web", |group| group.busy.push(instance_id("web", 20).into()));
+    let ids: Vec<String> = (0..25).map(|number| provider_id("web", number)).collect();
+    let (_, made_room) = tokio::join!(service.delete("web", &ids), async {
+        sleep(seconds(2)).await;
+        an_instance_turns_up(&service, 30);
+        sleep(seconds(4)).await;
+        service.counted("made_room")
+    });
+    assert_eq!((made_room, service.in_aws("web").desired), (1, 7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_increase_waits_until_a_lost_write_that_made_room_can_no_longer_land() {
+    let service = Harness::settled([group("web", 7, 6)]).await;
+    service.decrease("web", -1).await.unwrap();
+    service.sim.faults().once(SET_DESIRED, Fault::Fail(ErrorKind::Unknown));
+    an_instance_turns_up(&service, 6);
+    while service.calls(SET_DESIRED) < 2 {
+        sleep(Duration::from_millis(10)).await;
+    }
+    let lost = Instant::now();
+    service.increase("web", 2).await.unwrap();
+    assert!(lost.elapsed() >= Duration::from_millis(1_990));
+    assert_eq!(service.in_aws("web").desired, 9);
+}
+
+#[tokio::test(start_paused = true)]
+async fn groups_that_wait_for_capacity_do_not_slow_a_guards_reads_of_launches() {
+    let waiting = (0..50).map(|number| group(&format!("short-{number}"), 1, 0));
+    let service = Harness::settled(waiting.chain([group("web", 7, 6)])).await;
+    service.decrease("web", -1).await.unwrap();
+    let before = service.calls(DESCRIBE_ACTIVITIES);
+    sleep(Duration::from_millis(20_100)).await;
+    let reads = service.calls(DESCRIBE_ACTIVITIES) - before;
+    assert!(reads >= 20 * 5 + 10, "{reads} reads are not five a second for those, and the guard's");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_takes_over_decides_anew_what_to_protect() {
+    let sim = Sim::new(fixture([group("web", 0, 0), group("spot", 0, 0)]), None);
+    let service = Harness::start(&sim, Settings { protect_instances: true, ..settings() });
+    sleep(seconds(120)).await;
+    for name in ["web", "spot"] {
+        service.change_in_aws(name, |found| (found.desired, found.instances) = (1, group(name, 1, 1).instances));
+    }
+    sleep(seconds(120)).await;
+    service.change_in_aws("spot", |group| group.capacity_rebalance = true);
+    sleep(seconds(120)).await;
+    assert_eq!(service.calls(PROTECT), 0);
+    service.pass(3).await;
+    assert_eq!(["web", "spot"].map(|name| service.in_aws(name).instances[0].protected), [true, false]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -174,14 +174,14 @@ async fn an_instance_whose_node_has_no_provider_id_is_shielded() {
 #[tokio::test(start_paused = true)]
 async fn a_dry_run_logs_each_write_makes_none_and_offers_no_node_to_drain() {
     let service =
-        Harness::with(fixture([group("web", 3, 2)]), Settings { protect_instances: true, dry_run: true, ..settings() })
+        Harness::with(fixture([group("web", 7, 6)]), Settings { protect_instances: true, dry_run: true, ..settings() })
             .await;
     service.increase("web", 1).await.unwrap();
     service.decrease("web", -1).await.unwrap();
-    service.delete("web", &[node(0), node(1)]).await.unwrap();
+    service.delete("web", &[0, 1, 2, 3, 4, 5].map(node)).await.unwrap();
     service.pass(20).await;
     assert_eq!([SET_DESIRED, TERMINATE, PROTECT].map(|operation| service.calls(operation)), [0; 3]);
-    assert_eq!((service.size("web").await, logged("would write").len()), ((3, 3, 10), 4));
+    assert_eq!((service.size("web").await, logged("would write").len()), ((7, 7, 10), 8));
 }
 
 #[tokio::test(start_paused = true)]

@@ -118,6 +118,19 @@ async fn a_busy_instance_holds_up_no_other_and_the_error_names_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn each_busy_instance_is_one_line_for_each_request() {
+    let service = Harness::settled([group("web", 3, 3)]).await;
+    service
+        .sim
+        .world()
+        .disturb("web", |group| group.busy = [0, 1].map(|number| instance_id("web", number).into()).into());
+    for requests in 1..=2 {
+        assert_eq!(delete_singly(&service.within(30), &first(2)).await, [Err(Code::Unavailable); 2]);
+        assert_eq!(logged("write not confirmed").len(), requests * 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_batch_that_stops_halfway_counts_no_instance_down_twice() {
     let conditions = Conditions { lag: seconds(10), ..Conditions::with_latency(millis(300)) };
     let service = Harness::under(conditions, [group("web", 30, 30)]).await;

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{messages::Step, presence::SECOND_READ_AFTER};
 use crate::fleet::{
-    cloud::{CloudError, ErrorKind},
+    cloud::{CloudError, ErrorKind, MAX_LAG},
     decision::{Decision, DropReason, Subject},
     group::{InstanceId, Lifecycle},
     state::{GroupState, ledger::Stage},
@@ -30,8 +30,6 @@ const WAIT_FOR_OLD_LAUNCHES: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub struct Context {
     pub now: Instant,
-    /// A read that began before this may lack the last process's writes.
-    pub lag_ends: Instant,
     /// The group's minimum, in capacity units.
     pub min: u64,
     pub launches_are_denied: bool,
@@ -51,6 +49,8 @@ pub struct Job {
     pub launches: Look,
     pub resize: Resize,
     pub has_left: bool,
+    /// A read that began before this may lack the last process's writes.
+    lag_ends: Instant,
     not_before: Instant,
     /// The latest failure that another try may get past.
     trouble: Option<Unmet>,
@@ -108,8 +108,8 @@ pub enum Next {
 }
 
 impl Job {
-    /// Waits until `patience_until`, if that leaves it time.
-    pub fn new(Request { call, ask, send_by }: Request, patience_until: Option<Instant>, now: Instant) -> Self {
+    /// Waits for reads to show the last process's writes, if that leaves it time and it is going to write.
+    pub fn new(Request { call, ask, send_by, took_over }: Request, dry_run: bool, now: Instant) -> Self {
         let (rpc, task, instances) = match ask {
             Ask::Increase(nodes) => (Rpc::IncreaseSize, Task::Increase(nodes), 0),
             Ask::Decrease(nodes) => (Rpc::DecreaseTargetSize, Task::Decrease(nodes), 0),
@@ -122,6 +122,8 @@ impl Job {
             }
         };
         let time_needed = TIME_TO_WRITE + TIME_FOR_EACH_INSTANCE * instances;
+        let lag_ends = took_over + MAX_LAG;
+        let waits = !dry_run && lag_ends + time_needed <= send_by;
         Self {
             call,
             rpc,
@@ -131,7 +133,8 @@ impl Job {
             launches: Look::Needed,
             resize: Resize::Unsent,
             has_left: false,
-            not_before: patience_until.filter(|until| *until + time_needed <= send_by).unwrap_or(now),
+            lag_ends,
+            not_before: if waits { lag_ends } else { now },
             trouble: None,
             failure: None,
         }
@@ -222,8 +225,8 @@ impl Job {
     }
 
     /// Whether its read may lack the last process's writes.
-    pub fn is_early(&self, context: Context) -> bool {
-        matches!(self.group, Look::Done { began, .. } if began < context.lag_ends)
+    pub fn is_early(&self) -> bool {
+        matches!(self.group, Look::Done { began, .. } if began < self.lag_ends)
     }
 
     pub fn subject(&self, instances: Vec<InstanceId>, state: &GroupState) -> Subject {

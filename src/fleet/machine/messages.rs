@@ -45,6 +45,8 @@ pub enum Event {
         instances: Vec<InstanceId>,
         answer: CloudResult<Receipt>,
     },
+    /// We were a standby, so what was to be protected has to be decided anew.
+    ProtectionPutOff,
     TypesKnown(KnownTypes),
     Woke,
 }

@@ -57,7 +57,7 @@ use self::{
     wishes::Wishes,
 };
 use super::{
-    cloud::{CloudError, CloudResult, ErrorKind, MAX_LAG, Receipt},
+    cloud::{CloudError, CloudResult, ErrorKind, Receipt},
     decision::Decision,
     discovery::Bounds,
     group::Group,
@@ -71,8 +71,6 @@ pub struct Settings {
     pub bounds: Option<Bounds>,
     pub dry_run: bool,
     pub protect_instances: bool,
-    /// The process before this one may have written until then.
-    pub process_started: Instant,
 }
 
 #[derive(Debug)]
@@ -138,7 +136,7 @@ impl Machine {
 
     fn take_in(&mut self, event: Event, step: &mut Step) {
         match event {
-            Event::Asked(request) => self.queue.add(request, self.patience_until(), step.now),
+            Event::Asked(request) => self.queue.add(request, self.settings.dry_run, step.now),
             Event::CallerLeft(call) => self.queue.note_left(call),
             Event::Listed { group, began } => self.take_in_group(group, began, step),
             Event::GroupRead { purpose, answer, began } => {
@@ -163,6 +161,7 @@ impl Machine {
                     Err(_) => {}
                 }
             }
+            Event::ProtectionPutOff => self.protection.answered(Purpose::Poll, None, step.now),
             Event::TypesKnown(types) => self.state.set_types(types, step.now),
             Event::Woke => self.alarm = self.alarm.filter(|at| *at > step.now),
         }
@@ -197,7 +196,7 @@ impl Machine {
         self.watch = Watch::default();
         self.protection.forget();
         self.reads.forget();
-        self.sender.forget();
+        self.sender.forget_failures();
     }
 
     fn take_in_launches(&mut self, purpose: Purpose, answer: CloudResult<Launches>, began: Instant, step: &mut Step) {
@@ -254,6 +253,9 @@ impl Machine {
             self.guard = None;
         }
         let wishes = self.send_what_is_ready(step);
+        if !self.is_busy() {
+            self.sender.forget_failures();
+        }
         self.ask_for_reads(&wishes, step);
         if self.settings.protect_instances && !self.settings.dry_run {
             self.protection.ask(&self.state, wishes.protection, step);
@@ -266,7 +268,9 @@ impl Machine {
             let context = self.context(step.now);
             let wishes = self.queue.review(&mut self.state, context, step);
             let restore = self.guard.as_ref().and_then(|guard| guard.restore(&self.state, step));
-            let Some(plan) = self.sender.choose(restore, &wishes, &self.state, step) else {
+            // A batch that fails would keep a guard from making room, and a dry run must not probe for batches.
+            let may_batch = self.guard.is_none() && !self.settings.dry_run;
+            let Some(plan) = self.sender.choose(restore, &wishes, may_batch, &self.state, step) else {
                 self.sender.pass_turn();
                 return wishes;
             };
@@ -302,18 +306,12 @@ impl Machine {
         let protects = self.settings.protect_instances && !self.settings.dry_run;
         Context {
             now,
-            lag_ends: self.settings.process_started + MAX_LAG,
             min: self.state.sizing().min,
             launches_are_denied: self.reads.are_launches_denied(now),
             must_protect: protects && self.protection.is_due_before_lowering(&self.state, now),
             is_in_line: self.sender.is_in_line(),
             dry_run: self.settings.dry_run,
         }
-    }
-
-    /// Until when a request should wait, if it can, for reads to show the last process's writes.
-    fn patience_until(&self) -> Option<Instant> {
-        (!self.settings.dry_run).then(|| self.settings.process_started + MAX_LAG)
     }
 
     fn set_alarm(&mut self, step: &mut Step) {

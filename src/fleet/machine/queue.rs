@@ -26,8 +26,8 @@ impl Queue {
         self.jobs.is_empty()
     }
 
-    pub fn add(&mut self, request: Request, patience_until: Option<Instant>, now: Instant) {
-        self.jobs.push(Job::new(request, patience_until, now));
+    pub fn add(&mut self, request: Request, dry_run: bool, now: Instant) {
+        self.jobs.push(Job::new(request, dry_run, now));
     }
 
     /// Moves each request on as far as it can go without a write, and replies to those that are over.

@@ -2,7 +2,7 @@
 //!
 //! The choice is made anew when the turn comes, so it covers whoever is still waiting then.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use tokio::time::Instant;
 
@@ -14,7 +14,8 @@ use super::{
 use crate::fleet::{
     cloud::{CloudResult, ErrorKind, Receipt},
     decision::Decision,
-    state::GroupState,
+    group::InstanceId,
+    state::{GroupState, ledger::LOST_WRITE_LANDS_WITHIN},
     write::{CallId, Reason, Rpc, Write, WriteId},
 };
 
@@ -36,6 +37,9 @@ pub struct Sender {
     batching: Batching,
     /// The failure that was reported last, while it may be passing.
     trouble: Option<ErrorKind>,
+    reported_busy: HashSet<InstanceId>,
+    /// A lost write that made room is sent again at once, so it could still undo a resize that follows.
+    may_land_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -52,13 +56,15 @@ impl Sender {
         &mut self,
         restore: Option<Plan>,
         wishes: &Wishes,
+        may_batch: bool,
         state: &GroupState,
         step: &mut Step,
     ) -> Option<Plan> {
         let ledger = state.ledger();
         let resize_waits = restore.is_some() || wishes.resize_waits;
         if ledger.is_quiet() && resize_waits {
-            return restore.or_else(|| wishes.resize.clone());
+            let is_clear = self.may_land_until.is_none_or(|until| step.has_reached(until));
+            return restore.or_else(|| wishes.resize.clone().filter(|_| is_clear));
         }
         // A resize waits for the terminates that are out, and no more join them. A doubt is too long to hold them up for.
         let yields = resize_waits && !ledger.has_doubt();
@@ -66,8 +72,8 @@ impl Sender {
         if yields || is_resizing || ledger.calls_in_flight() >= LANES {
             return None;
         }
-        let chosen =
-            self.batching.gather(&wishes.terminates, state, step).or_else(|| Some(vec![wishes.terminates.first()?]))?;
+        let batch = if may_batch { self.batching.gather(&wishes.terminates, state, step) } else { None };
+        let chosen = batch.or_else(|| Some(vec![wishes.terminates.first()?]))?;
         let from = ledger.after_pending();
         let write = Write {
             from,
@@ -123,18 +129,27 @@ impl Sender {
                 !unconfirmed.is_empty()
             }
             Err(error) => {
-                // A write that is tried again and again is one line, not one for each try.
-                let is_retried = matches!(error.kind, ErrorKind::Throttled | ErrorKind::Busy | ErrorKind::Contended)
-                    || write.reason == Reason::MakeRoom;
-                if !is_retried || self.trouble != Some(error.kind) {
+                if error.kind == ErrorKind::Unknown && write.reason == Reason::MakeRoom {
+                    self.may_land_until = Some(step.now + LOST_WRITE_LANDS_WITHIN);
+                }
+                if self.is_news(&write, error.kind) {
                     step.decide(Decision::NotConfirmed { write, error: error.clone() });
                 }
-                self.trouble = Some(error.kind);
                 error.kind != ErrorKind::Throttled
             }
         };
         if has_failed && order.write.instances.len() > 1 {
             self.batching = Batching::off(step.now);
+        }
+    }
+
+    /// A write that is tried again and again is one line, not one for each try.
+    fn is_news(&mut self, write: &Write, failure: ErrorKind) -> bool {
+        let is_new_kind = self.trouble.replace(failure) != Some(failure);
+        match (failure, write.instances.as_slice()) {
+            (ErrorKind::Busy, [instance]) => self.reported_busy.insert(instance.clone()),
+            (ErrorKind::Throttled | ErrorKind::Contended, _) | (ErrorKind::Busy, []) => is_new_kind,
+            _ => is_new_kind || write.reason != Reason::MakeRoom,
         }
     }
 
@@ -147,7 +162,9 @@ impl Sender {
         };
     }
 
-    pub fn forget(&mut self) {
+    /// Whatever fails next is reported.
+    pub fn forget_failures(&mut self) {
         self.trouble = None;
+        self.reported_busy.clear();
     }
 }

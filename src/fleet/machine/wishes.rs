@@ -50,7 +50,7 @@ impl Wishes {
                 self.resize_waits = true;
                 return Ok(());
             }
-            Task::Increase(nodes) => (increase(job, state, *nodes, context)?, Reason::MoreNodes),
+            Task::Increase(nodes) => (increase(job, state, *nodes)?, Reason::MoreNodes),
             Task::Decrease(nodes) => (lower(job, state, *nodes, context)?, Reason::GivenBack),
             Task::GiveBack(ids) => {
                 let listed = state.placeholders().listed().iter().filter(|entry| ids.contains(&entry.id)).count();
@@ -62,7 +62,7 @@ impl Wishes {
             return Ok(());
         }
         let write = Write { from: state.ledger().desired(), to, instances: Vec::new(), reason, rpc: job.rpc };
-        self.resize = Some(Plan { write, call: Some(job.call), is_early: job.is_early(context) });
+        self.resize = Some(Plan { write, call: Some(job.call), is_early: job.is_early() });
         self.resize_waits = true;
         Ok(())
     }
@@ -99,7 +99,7 @@ impl Wishes {
                     lifecycle: member.state,
                     was_busy: target.times_busy > 0,
                     send_by: job.send_by,
-                    is_early: job.is_early(context),
+                    is_early: job.is_early(),
                 });
             }
         }
@@ -107,9 +107,9 @@ impl Wishes {
     }
 }
 
-fn increase(job: &Job, state: &GroupState, nodes: u32, context: Context) -> Result<u32, Refusal> {
+fn increase(job: &Job, state: &GroupState, nodes: u32) -> Result<u32, Refusal> {
     let to = plan::increase(state, nodes)?;
-    if !job.is_early(context) {
+    if !job.is_early() {
         return Ok(to);
     }
     // Launches beyond the size that we read betray a raise by the last process.

@@ -14,7 +14,8 @@ use crate::fleet::{
 };
 
 /// A write whose answer was lost may land a little after we stop waiting for it.
-pub const DOUBT_LASTS: Duration = MAX_LAG.saturating_add(Duration::from_secs(2));
+pub const LOST_WRITE_LANDS_WITHIN: Duration = Duration::from_secs(2);
+pub const DOUBT_LASTS: Duration = MAX_LAG.saturating_add(LOST_WRITE_LANDS_WITHIN);
 
 /// What a write does. A batch is one change for each instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +81,10 @@ pub struct Ledger {
     ours: Option<u32>,
     /// A lower size in the latest read, which it is too early to believe.
     disputed: Option<u32>,
+    /// The size that someone else last lowered the group from, and until when a read may still show it.
+    lowered_from: Option<(u32, Instant)>,
+    /// The size that we hold came from such a read, so it is probably stale.
+    is_an_echo: bool,
     entries: Vec<Entry>,
 }
 
@@ -112,7 +117,15 @@ impl Entry {
 
 impl Ledger {
     pub fn new(desired: u32, now: Instant) -> Self {
-        Self { desired, known_since: now, ours: None, disputed: None, entries: Vec::new() }
+        Self {
+            desired,
+            known_since: now,
+            ours: None,
+            disputed: None,
+            lowered_from: None,
+            is_an_echo: false,
+            entries: Vec::new(),
+        }
     }
 
     pub fn desired(&self) -> u32 {
@@ -127,7 +140,7 @@ impl Ledger {
     /// Whether the size may still be one that we set, below the one that we hold: our resize may have
     /// replaced someone's higher one, or a later one of ours may have been lost.
     pub fn may_be_lower(&self) -> bool {
-        self.ours.is_some_and(|ours| ours < self.desired)
+        self.ours.is_some_and(|ours| ours < self.desired) && !self.is_an_echo
     }
 
     pub fn is_disputed(&self) -> bool {
@@ -245,9 +258,13 @@ impl Ledger {
         match change {
             Change::Resize { to, .. } => {
                 self.ours = Some(*to);
+                self.is_an_echo = false;
                 self.known_since = now;
             }
-            Change::Terminate { .. } => self.ours = self.ours.map(|ours| change.applied_to(ours)),
+            Change::Terminate { .. } => {
+                self.ours = self.ours.map(|ours| change.applied_to(ours));
+                self.lowered_from = self.lowered_from.map(|(size, until)| (change.applied_to(size), until));
+            }
         }
     }
 
@@ -260,6 +277,10 @@ impl Ledger {
             if theirs < self.desired && began < self.known_since + MAX_LAG {
                 self.disputed = Some(theirs);
                 return;
+            }
+            self.is_an_echo = self.lowered_from.is_some_and(|(size, until)| size == theirs && began < until);
+            if theirs < self.desired {
+                self.lowered_from = Some((self.desired, now + MAX_LAG));
             }
             self.desired = theirs;
             self.known_since = now;

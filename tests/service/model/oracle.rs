@@ -67,13 +67,19 @@ struct Oracle<'a> {
     last_write: Option<Instant>,
     restart: Option<Instant>,
     counted_twice: Option<Instant>,
-    /// When a call failed or was slow, and how much time that may cost.
+    /// Each size that the group has had, and until when.
+    sizes: Vec<(Instant, u32)>,
+    /// The highest size that the guard may go back to. One that follows an early write has no limit.
+    ceiling: Option<u32>,
+    /// When a call failed or was slow, and how much time that may cost, in order.
     troubles: Vec<(Instant, Duration)>,
     judgement: Judgement,
 }
 
 pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) -> Judgement {
     let began = diary[0].0;
+    let mut troubles: Vec<_> = diary.iter().filter_map(|(at, entry)| trouble_in(*at, entry)).collect();
+    troubles.sort_unstable();
     let mut oracle = Oracle {
         history,
         truth: Truth::of(at_first, began.checked_sub(seconds(3_600)).unwrap()),
@@ -87,13 +93,17 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         last_write: None,
         restart: None,
         counted_twice: None,
-        troubles: diary.iter().filter_map(|(at, entry)| trouble_in(*at, entry)).collect(),
+        troubles,
+        sizes: Vec::new(),
+        ceiling: None,
         judgement: Judgement { violation: None, kills: Kills::default() },
     };
     for (at, entry) in diary {
         oracle.now = *at;
         oracle.check_that_room_is_made();
+        let size = oracle.truth.desired;
         oracle.take(entry);
+        oracle.note_size(size);
     }
     if let Some(violation) = &mut oracle.judgement.violation {
         let is_notable = |entry: &Entry| !matches!(entry, Entry::Wire(Traffic::CallEnded { failure: None, .. }));
@@ -127,10 +137,18 @@ impl Oracle<'_> {
 
     /// Whether `then` was within `span` of now, not counting the time that AWS's failures have cost since.
     fn within(&self, then: Option<Instant>, span: Duration) -> bool {
-        then.is_some_and(|then| {
-            let overlaps = |(at, cost): &&(Instant, Duration)| *at <= self.now && *at + *cost >= then;
-            self.now <= then + span + self.troubles.iter().filter(overlaps).map(|(_, cost)| *cost).sum()
-        })
+        then.is_some_and(|then| self.now <= then + span + self.time_lost_since(then))
+    }
+
+    /// Troubles that overlap count once, and only the part of each that has passed.
+    fn time_lost_since(&self, then: Instant) -> Duration {
+        let (mut lost, mut counted_until) = (Duration::ZERO, then);
+        for (began, cost) in &self.troubles {
+            let end = (*began + *cost).min(self.now);
+            lost += end.saturating_duration_since(counted_until.max(*began));
+            counted_until = counted_until.max(end);
+        }
+        lost
     }
 
     fn lag(&self) -> Duration {
@@ -176,6 +194,17 @@ impl Oracle<'_> {
         }
     }
 
+    fn note_size(&mut self, before: u32) {
+        if before != self.truth.desired {
+            self.sizes.push((self.now, before));
+            self.ceiling = self.ceiling.map(|ceiling| ceiling.max(self.truth.desired));
+        }
+    }
+
+    fn is_guarded(&self) -> bool {
+        self.within(self.guarded_until.map(|until| until - GUARD), GUARD + seconds(1))
+    }
+
     fn take_fact(&mut self, fact: &Fact) {
         let now = Some(self.now);
         match fact {
@@ -201,15 +230,21 @@ impl Oracle<'_> {
     fn note_guard_if_hurried(&mut self) {
         if self.is_hurried(&self.open_calls()) {
             self.guarded_until = Some(self.now + GUARD);
+            self.ceiling = None;
         }
     }
 
     fn judge_resize_sent(&mut self) {
         let open = self.open_calls();
         let has_a_caller = open.iter().any(|(_, call)| call.adds + call.gives_back > 0);
-        let is_a_guards = self.within(self.guarded_until.map(|until| until - GUARD), GUARD + seconds(1));
-        self.require(has_a_caller || is_a_guards, "sent for nobody: a resize");
+        self.require(has_a_caller || self.is_guarded(), "sent for nobody: a resize");
         if open.iter().any(|(_, call)| call.gives_back > 0) {
+            let may_still_be_held =
+                |(until, _): &&(Instant, u32)| self.within(Some(*until), ALLOWED_LAG * 2 + READ_TO_WRITE);
+            let highest =
+                self.sizes.iter().filter(may_still_be_held).fold(self.truth.desired, |size, (_, had)| size.max(*had));
+            self.ceiling =
+                if self.is_guarded() { self.ceiling.map(|ceiling| ceiling.max(highest)) } else { Some(highest) };
             self.guarded_until = Some(self.now + GUARD);
         }
         self.note_guard_if_hurried();
@@ -220,6 +255,11 @@ impl Oracle<'_> {
         let (from, sent) = (self.truth.desired, self.resize_sent.clone().unwrap());
         self.resizes.push((self.now, from, to));
         self.truth.desired = to;
+        let is_an_increase = sent.open.iter().any(|(_, call)| call.adds > 0);
+        self.require(
+            is_an_increase || self.ceiling.is_none_or(|ceiling| to <= ceiling),
+            "raised above any earlier size",
+        );
         let lowerings: Vec<&(Instant, Call)> = sent.open.iter().filter(|(_, call)| call.gives_back > 0).collect();
         // A write of ours in between makes another's size look like an older one of our own, for as long as any read may lag.
         let wrote_since =
