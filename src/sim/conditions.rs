@@ -19,6 +19,8 @@ pub struct Conditions {
     pub bucket: Option<Bucket>,
     /// If not, the batch form of a terminate gets a server error, as from LocalStack.
     pub serves_batches: bool,
+    /// A batch goes on past an instance that fails, and succeeds. Otherwise it stops there, with that error.
+    pub batches_skip_failures: bool,
     /// Each launch is of any of the group's types, instead of its first.
     pub mixes_types: bool,
 }
@@ -40,6 +42,7 @@ impl Default for Conditions {
             skew: SignedDuration::ZERO,
             bucket: None,
             serves_batches: true,
+            batches_skip_failures: false,
             mixes_types: false,
         }
     }

@@ -133,15 +133,23 @@ impl Sim {
         names.iter().filter_map(read).collect()
     }
 
-    /// A terminate in its batch form, however many instances it names. It stops at the first that fails.
+    /// A terminate in its batch form, however many instances it names.
     pub async fn terminate_batch(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
-        self.write(Operation::Terminate, |world| {
+        let mut unconfirmed = Vec::new();
+        let act = |world: &mut World| {
             if !world.conditions.serves_batches {
                 return Err((ErrorKind::Unknown, "internal error".into()));
             }
-            instances.iter().try_for_each(|id| world.terminate(group, id))
-        })
-        .await
+            for id in instances {
+                match world.terminate(group, id) {
+                    Err(_) if world.conditions.batches_skip_failures => unconfirmed.push(id.clone()),
+                    outcome => outcome?,
+                }
+            }
+            Ok(())
+        };
+        let receipt = self.write(Operation::Terminate, act).await?;
+        Ok(Receipt { unconfirmed, ..receipt })
     }
 }
 

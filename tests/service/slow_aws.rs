@@ -142,6 +142,23 @@ async fn a_batch_that_stops_halfway_counts_no_instance_down_twice() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batch_that_confirms_only_some_is_reported_in_two_parts_and_the_rest_go_singly() {
+    let conditions = Conditions { batches_skip_failures: true, ..Conditions::with_latency(millis(300)) };
+    let service = Harness::under(conditions, [group("web", 30, 30)]).await;
+    service.sim.world().disturb("web", |group| group.busy.push(instance_id("web", 20).into()));
+    let (caller, ids) = (service.within(30), first(30));
+    let (results, ()) = tokio::join!(delete_singly(&caller, &ids), async {
+        sleep(seconds(5)).await;
+        service.sim.world().disturb("web", |group| group.busy.clear());
+    });
+    assert_eq!((results, service.effects().len(), service.in_aws("web").desired), (vec![Ok(()); 30], 30, 0));
+    let (batch, rest) = (logged(&instance_id("web", 21)), logged("write not confirmed"));
+    assert!(batch[0].contains("desired_after=1 ") && !batch[0].contains(&instance_id("web", 20)), "{batch:?}");
+    let expected = format!("instances=\"{}\" desired_before=1 desired_after=0", instance_id("web", 20));
+    assert!(rest.len() == 1 && rest[0].contains(&expected) && rest[0].contains("request_id"), "{rest:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn instances_that_have_only_just_launched_go_singly() {
     let service = Harness::settled([group("web", 10, 0)]).await;
     service.aws_steps("web", 3);

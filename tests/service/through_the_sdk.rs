@@ -151,6 +151,21 @@ async fn many_nodes_go_in_a_batch_where_that_is_served_and_singly_where_not() {
 }
 
 #[tokio::test]
+async fn an_instance_whose_activity_failed_in_a_batch_does_not_count_as_terminated() {
+    let aws = AwsMock::start(fixture([group("web", 30, 30)]), None).await;
+    aws.knobs().delay = Duration::from_millis(100);
+    aws.sim.world().conditions.batches_skip_failures = true;
+    aws.sim.world().disturb("web", |group| group.busy.push(instance_id("web", 29).into()));
+    let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
+    let ids: Vec<String> = (0..30).map(|number| provider_id("web", number)).collect();
+    let request = wire::NodeGroupDeleteNodesRequest { id: "web".into(), nodes: nodes(&ids) };
+    let status = service.client().await.node_group_delete_nodes(within(60, request)).await.unwrap_err();
+    assert!(status.message().contains(&instance_id("web", 29)), "{status}");
+    assert_eq!(desired(&aws, "web"), 1);
+    assert!(service.log().concat().contains("does not confirm these instances"), "{:?}", service.log());
+}
+
+#[tokio::test]
 async fn contention_is_tried_again_and_a_busy_instance_is_named() {
     let aws = AwsMock::start(fixture([group("web", 3, 3)]), None).await;
     aws.sim.faults().once(SET_DESIRED, Fault::Fail(ErrorKind::Contended));

@@ -216,7 +216,7 @@ impl Machine {
     }
 
     fn take_in_answer(&mut self, order: &Order, answer: &CloudResult<Receipt>, step: &mut Step) {
-        self.sender.answered(order, answer, step);
+        self.sender.answered(order, answer, self.state.ledger(), step);
         if !self.state.ledger().is_sent(order.id) {
             // It went to an earlier group of this name.
             return;

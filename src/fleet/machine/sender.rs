@@ -12,10 +12,14 @@ use super::{
     wishes::Wishes,
 };
 use crate::fleet::{
-    cloud::{CloudResult, ErrorKind, Receipt},
+    cloud::{CloudError, CloudResult, ErrorKind, Receipt},
     decision::Decision,
     group::InstanceId,
-    state::{GroupState, ledger::LOST_WRITE_LANDS_WITHIN},
+    operation::Operation,
+    state::{
+        GroupState,
+        ledger::{LOST_WRITE_LANDS_WITHIN, Ledger},
+    },
     write::{CallId, Reason, Rpc, Write, WriteId},
 };
 
@@ -117,16 +121,17 @@ impl Sender {
         self.turn != Turn::NotAsked
     }
 
-    pub fn answered(&mut self, order: &Order, answer: &CloudResult<Receipt>, step: &mut Step) {
-        let mut write = order.write.clone();
+    pub fn answered(&mut self, order: &Order, answer: &CloudResult<Receipt>, ledger: &Ledger, step: &mut Step) {
+        let write = order.write.clone();
         let has_failed = match answer {
-            Ok(Receipt { request_id, unconfirmed }) => {
+            Ok(Receipt { request_id, unconfirmed }) if unconfirmed.is_empty() => {
                 self.trouble = None;
-                write.instances.retain(|id| !unconfirmed.contains(id));
-                if order.write.is_resize() || !write.instances.is_empty() {
-                    step.decide(Decision::Wrote { write, request_id: request_id.clone() });
-                }
-                !unconfirmed.is_empty()
+                step.decide(Decision::Wrote { write, request_id: request_id.clone() });
+                false
+            }
+            Ok(receipt) => {
+                report_in_two_parts(write, receipt, ledger, step);
+                true
             }
             Err(error) => {
                 if error.kind == ErrorKind::Unknown && write.reason == Reason::MakeRoom {
@@ -167,4 +172,21 @@ impl Sender {
         self.trouble = None;
         self.reported_busy.clear();
     }
+}
+
+/// For a batch whose answer confirms only some of its instances.
+fn report_in_two_parts(batch: Write, Receipt { request_id, unconfirmed }: &Receipt, ledger: &Ledger, step: &mut Step) {
+    let confirmed: Vec<InstanceId> = batch.instances.iter().filter(|id| !unconfirmed.contains(id)).cloned().collect();
+    let changes = ledger.pending().filter(|(change, _)| change.instance().is_some_and(|id| confirmed.contains(id)));
+    let between = changes.fold(batch.from, |size, (change, _)| change.applied_to(size));
+    if !confirmed.is_empty() {
+        let write = Write { to: between, instances: confirmed, ..batch };
+        step.decide(Decision::Wrote { write, request_id: request_id.clone() });
+    }
+    let error =
+        CloudError::new(ErrorKind::Unknown, Operation::Terminate, "the answer does not confirm these instances");
+    step.decide(Decision::NotConfirmed {
+        write: Write { from: between, instances: unconfirmed.clone(), ..batch },
+        error: CloudError { request_id: request_id.clone(), ..error },
+    });
 }

@@ -65,6 +65,8 @@ struct Oracle<'a> {
     guarded_until: Option<Instant>,
     other_writer: Option<Instant>,
     last_write: Option<Instant>,
+    /// Of any instance, also one that has gone since: its terminate leaves the group as short of room as before.
+    last_listed: Option<Instant>,
     restart: Option<Instant>,
     counted_twice: Option<Instant>,
     /// Each size that the group has had, and until when.
@@ -91,6 +93,7 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         guarded_until: None,
         other_writer: None,
         last_write: None,
+        last_listed: None,
         restart: None,
         counted_twice: None,
         troubles,
@@ -210,7 +213,10 @@ impl Oracle<'_> {
         match fact {
             Fact::LaunchDecided(instance) => self.truth.launch(instance),
             Fact::LaunchShown(id) => self.truth.machines.get_mut(id).unwrap().shown = now,
-            Fact::Listed(id) => self.truth.machines.get_mut(id).unwrap().listed = now,
+            Fact::Listed(id) => {
+                self.truth.machines.get_mut(id).unwrap().listed = now;
+                self.last_listed = now;
+            }
             Fact::InService(id) => self.truth.machines.get_mut(id).unwrap().in_service = now,
             Fact::LaunchFailed => {}
             Fact::Resized(to) => self.judge_resize(*to),
@@ -375,8 +381,7 @@ impl Oracle<'_> {
             return;
         };
         if self.truth.lacks_room() {
-            let last_listed = self.truth.machines.values().filter_map(|machine| machine.listed).max();
-            let is_in_time = self.within(last_listed.max(Some(debt)), self.lag() + REACTION);
+            let is_in_time = self.within(self.last_listed.max(Some(debt)), self.lag() + REACTION);
             self.require(is_in_time, "no room was made in time");
         }
     }

@@ -140,6 +140,7 @@ impl Run<'_> {
             skew: SignedDuration::from_secs(aws.skew_seconds),
             bucket: aws.calls_a_second.map(|rate| Bucket::new(rate.into(), (rate * 2).into())),
             serves_batches: aws.serves_batches,
+            batches_skip_failures: fastrand::bool(),
             mixes_types: true,
         };
         if aws.denies_launches {

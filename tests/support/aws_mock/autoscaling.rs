@@ -39,15 +39,17 @@ fn instance_ids(form: &Form) -> Vec<InstanceId> {
 
 async fn terminate(sim: &Sim, group: &str, form: &Form) -> CloudResult<String> {
     let (batch, decrements) = (instance_ids(form), form.get("ShouldDecrementDesiredCapacity") == Some("true"));
-    if let Some(id) = form.get("InstanceId") {
+    let receipt = if let Some(id) = form.get("InstanceId") {
         let group = sim.world().group_of(id).unwrap_or_default();
-        sim.terminate(&group, &[id.into()]).await?;
+        sim.terminate(&group, &[id.into()]).await?
     } else {
-        sim.terminate_batch(group, &batch).await?;
-    }
-    assert!(decrements, "a real instance was terminated without lowering its group");
+        sim.terminate_batch(group, &batch).await?
+    };
+    let terminated_none = !batch.is_empty() && receipt.unconfirmed == batch;
+    assert!(decrements || terminated_none, "a real instance was terminated without lowering its group");
     Ok(list("Activities", "member", batch, |id| {
-        text("Description", format!("Terminating EC2 instance: {id}")) + &text("StatusCode", "InProgress")
+        let status = if receipt.unconfirmed.contains(&id) { "Failed" } else { "InProgress" };
+        text("Description", format!("Terminating EC2 instance: {id}")) + &text("StatusCode", status)
     }))
 }
 
