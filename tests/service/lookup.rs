@@ -102,6 +102,8 @@ async fn before_the_first_sync_only_what_could_be_ours_waits_and_is_unavailable(
     assert_eq!(service.refresh().await, Err(Code::Unavailable));
     assert_eq!(start.elapsed(), seconds(4));
 
+    // The next try comes 5 s after the first one's retries, which take about a second.
+    tokio::time::sleep(seconds(1)).await;
     sim.faults().clear();
     assert_eq!(
         service.look_up(&provider_id("web", 0)).await.unwrap(),

@@ -130,7 +130,7 @@ impl Sender {
                 false
             }
             Ok(receipt) => {
-                report_in_two_parts(write, receipt, ledger, step);
+                report_in_two_parts(&write, receipt, ledger, step);
                 true
             }
             Err(error) => {
@@ -175,18 +175,18 @@ impl Sender {
 }
 
 /// For a batch whose answer confirms only some of its instances.
-fn report_in_two_parts(batch: Write, Receipt { request_id, unconfirmed }: &Receipt, ledger: &Ledger, step: &mut Step) {
+fn report_in_two_parts(batch: &Write, Receipt { request_id, unconfirmed }: &Receipt, ledger: &Ledger, step: &mut Step) {
     let confirmed: Vec<InstanceId> = batch.instances.iter().filter(|id| !unconfirmed.contains(id)).cloned().collect();
     let changes = ledger.pending().filter(|(change, _)| change.instance().is_some_and(|id| confirmed.contains(id)));
     let between = changes.fold(batch.from, |size, (change, _)| change.applied_to(size));
     if !confirmed.is_empty() {
-        let write = Write { to: between, instances: confirmed, ..batch };
+        let write = Write { to: between, instances: confirmed, ..*batch };
         step.decide(Decision::Wrote { write, request_id: request_id.clone() });
     }
     let error =
         CloudError::new(ErrorKind::Unknown, Operation::Terminate, "the answer does not confirm these instances");
     step.decide(Decision::NotConfirmed {
-        write: Write { from: between, instances: unconfirmed.clone(), ..batch },
+        write: Write { from: between, instances: unconfirmed.clone(), ..*batch },
         error: CloudError { request_id: request_id.clone(), ..error },
     });
 }
