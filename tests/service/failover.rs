@@ -210,6 +210,20 @@ async fn one_zones_failure_condemns_nothing_while_aws_fills_the_group_elsewhere(
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_a_restart_aws_gets_its_time_to_try_another_zone() {
+    let before = three_zones_asked_for_six().await;
+    aws_tries(&before, "a", Some(NO_CAPACITY)).await;
+    before.change_in_aws("web", |group| group.desired = 0);
+    before.pass(45).await;
+    before.increase("web", 2).await.unwrap();
+    let service = before.restarted().await;
+    for (wait, condemned) in [(3, 0), (30, 0), (5, 2)] {
+        service.pass(wait).await;
+        assert_eq!(service.errors("web").await.len(), condemned);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn several_zones_are_condemned_once_aws_has_nowhere_left_or_stops_trying() {
     let everywhere = three_zones_asked_for_six().await;
     for (zone, condemned) in [("a", 0), ("b", 0), ("a", 0), ("c", 6)] {

@@ -34,6 +34,7 @@ const SHORTFALL_IS_OLD_AFTER: Duration = Duration::from_mins(1);
 
 #[derive(Debug)]
 pub struct GroupState {
+    first_look: Instant,
     /// The latest read, with the size and the instances that we believe.
     group: Arc<Group>,
     bounds: Option<Bounds>,
@@ -50,6 +51,7 @@ pub struct GroupState {
 impl GroupState {
     pub fn new(group: Group, bounds: Option<Bounds>, seed: u128, now: Instant) -> Self {
         let mut state = Self {
+            first_look: now,
             ledger: Ledger::new(group.desired, now),
             group: Arc::new(group),
             bounds,
@@ -233,7 +235,8 @@ impl GroupState {
             self.placeholders.judge(0, |_| Some(Failure { code: FailureCode::Configuration, message: reason.into() }));
         } else {
             let under_way = self.under_way();
-            let verdict = |since| verdict::failure_since(&self.launches, &self.group, since, now).cloned();
+            let verdict =
+                |since| verdict::failure_since(&self.launches, &self.group, since, self.first_look, now).cloned();
             self.placeholders.judge(under_way, verdict);
         }
     }

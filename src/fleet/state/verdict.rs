@@ -14,7 +14,13 @@ const ONE_TRY: SignedDuration = SignedDuration::from_secs(2);
 const TIME_FOR_ANOTHER_ZONE: Duration = Duration::from_secs(35);
 
 /// The failure that condemns capacity which `group` has lacked since `since`, if there is one.
-pub fn failure_since<'a>(log: &'a LaunchLog, group: &Group, since: Instant, now: Instant) -> Option<&'a Failure> {
+pub fn failure_since<'a>(
+    log: &'a LaunchLog,
+    group: &Group,
+    since: Instant,
+    first_look: Instant,
+    now: Instant,
+) -> Option<&'a Failure> {
     let last_good =
         log.entries().filter(|entry| entry.launch.failure().is_none()).max_by_key(|entry| entry.launch.started);
     let is_overtaken = |failed: &Logged| {
@@ -25,9 +31,11 @@ pub fn failure_since<'a>(log: &'a LaunchLog, group: &Group, since: Instant, now:
         .filter(|entry| entry.launch.failure().is_some() && entry.noticed > since && !is_overtaken(entry))
         .collect();
     let newest = standing.iter().max_by_key(|entry| entry.launch.started)?;
+    // A shortfall that was there at our first look may be newer than the failure, and AWS just starting on it.
+    let has_been_watched = now >= first_look + TIME_FOR_ANOTHER_ZONE;
     let is_final = group.zones.len() <= 1
         || has_nowhere_left(&standing, last_good, group)
-        || has_stopped(&standing, last_good, now);
+        || (has_been_watched && has_stopped(&standing, last_good, now));
     newest.launch.failure().filter(|_| is_final)
 }
 

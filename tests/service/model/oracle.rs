@@ -61,6 +61,7 @@ struct Oracle<'a> {
     resize_sent: Option<Circumstances>,
     /// Each of our resizes that landed: when, from and to.
     resizes: Vec<(Instant, u32, u32)>,
+    terminates_sent: BTreeMap<InstanceId, Instant>,
     terminated: BTreeMap<InstanceId, Instant>,
     guarded_until: Option<Instant>,
     other_writer: Option<Instant>,
@@ -89,6 +90,7 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         open: BTreeMap::new(),
         resize_sent: None,
         resizes: Vec::new(),
+        terminates_sent: BTreeMap::new(),
         terminated: BTreeMap::new(),
         guarded_until: None,
         other_writer: None,
@@ -170,6 +172,7 @@ impl Oracle<'_> {
             Entry::Wire(Traffic::ResizeSent) => self.judge_resize_sent(),
             Entry::Wire(Traffic::TerminateSent(ids)) => {
                 self.require(ids.iter().all(|id| self.is_named(id)), "sent for nobody: a terminate");
+                self.terminates_sent.extend(ids.iter().map(|id| (id.clone(), self.now)));
                 self.note_guard_if_hurried();
             }
             Entry::Opened(number, call) => drop(self.open.insert(*number, (self.now, call.clone()))),
@@ -300,7 +303,11 @@ impl Oracle<'_> {
         let visible =
             self.truth.units(|machine| was_readable(machine.listed) || (reads_launches && was_readable(machine.shown)));
         self.require(to >= visible.min(from), "cut below its members and launches");
-        self.require(from - to <= nodes * self.smallest_weight(), "lowered by more than was asked");
+        // The double count: when such a terminate gets no answer, the instance's end looks like our doing.
+        let is_recent = |(_, at): &(&InstanceId, &Instant)| self.within(Some(**at), ALLOWED_LAG);
+        let gone = self.terminates_sent.iter().filter(is_recent).filter(|(id, _)| !self.terminated.contains_key(*id));
+        let taken_as_ours: u32 = gone.filter_map(|(id, _)| Some(self.truth.gone.get(id)?.0)).sum();
+        self.require(from - to <= nodes * self.smallest_weight() + taken_as_ours, "lowered by more than was asked");
     }
 
     fn smallest_weight(&self) -> u32 {
