@@ -92,8 +92,18 @@ pub fn launch_spec(from: &ec2::LaunchTemplateVersion) -> Option<LaunchSpec> {
         cpu_cores: data.cpu_options().and_then(|options| count(options.core_count)),
         threads_per_core: data.cpu_options().and_then(|options| count(options.threads_per_core)),
         efa_interfaces: efa_interfaces.count() as u32,
+        has_own_capacity: has_own_capacity(data),
         bootstrap: user_data::read(data.user_data().unwrap_or_default()),
     })
+}
+
+fn has_own_capacity(data: &ec2::ResponseLaunchTemplateData) -> bool {
+    let is_placed = data.placement().is_some_and(|placement| {
+        [placement.group_name(), placement.group_id()].into_iter().flatten().any(|name| !name.is_empty())
+            || placement.tenancy().is_some_and(|tenancy| *tenancy != ec2::Tenancy::Default)
+    });
+    is_placed
+        || data.capacity_reservation_specification().is_some_and(|wish| wish.capacity_reservation_target.is_some())
 }
 
 pub fn image(from: &ec2::Image) -> Image {

@@ -53,6 +53,8 @@ fn group(from: &sdk::AutoScalingGroup, interner: &mut Interner) -> Option<Group>
         },
         zones: from.availability_zones().to_vec(),
         zone_ids: zone_ids(from),
+        subnets: subnets(from),
+        placement_group: from.placement_group.clone().filter(|name| !name.is_empty()),
         tags: from
             .tags()
             .iter()
@@ -75,6 +77,11 @@ fn group(from: &sdk::AutoScalingGroup, interner: &mut Interner) -> Option<Group>
 
 pub fn timestamp(time: &DateTime) -> Option<Timestamp> {
     Timestamp::from_nanosecond(time.as_nanos()).ok()
+}
+
+fn subnets(from: &sdk::AutoScalingGroup) -> Vec<String> {
+    let listed = from.vpc_zone_identifier().unwrap_or_default().split(',').map(str::trim);
+    listed.filter(|id| !id.is_empty()).map(str::to_owned).collect()
 }
 
 /// The group's two lists are not promised to be in the same order, so they pair up only if each has one entry.

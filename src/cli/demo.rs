@@ -38,13 +38,16 @@ pub async fn run() -> anyhow::Result<()> {
 
     let channel = Channel::from_shared(format!("http://{}", service.address))?.connect().await?;
     let mut autoscaler = Autoscaler(CloudProviderClient::with_interceptor(channel, with_deadline));
-    autoscaler.list_groups().await?;
+    autoscaler.list_groups("Which groups are there?").await?;
     let member = autoscaler.instances("web").await?.into_iter().next().context("group web is empty")?.id;
     autoscaler.look_up_nodes(&member).await?;
     autoscaler.show_template("batch-arm").await?;
     autoscaler.scale_up("batch-arm").await?;
     autoscaler.scale_down("web", member).await?;
-    autoscaler.fail_to_launch("gpu-spot").await
+    autoscaler.fail_to_launch("gpu-spot").await?;
+    autoscaler
+        .list_groups("Its sibling gpu-spot-2 has the same spot pool, so it is closed before anyone tries it")
+        .await
 }
 
 type Interceptor = fn(Request<()>) -> Result<Request<()>, Status>;
@@ -63,14 +66,14 @@ fn section(title: &str, body: &str) -> anyhow::Result<()> {
 }
 
 impl Autoscaler {
-    async fn list_groups(&mut self) -> anyhow::Result<()> {
+    async fn list_groups(&mut self, title: &str) -> anyhow::Result<()> {
         self.0.refresh(wire::RefreshRequest {}).await?;
         let mut rows = Vec::new();
         for group in self.0.node_groups(wire::NodeGroupsRequest {}).await?.into_inner().node_groups {
             let target = self.target(&group.id).await?;
             rows.push([group.id, group.min_size.to_string(), group.max_size.to_string(), target.to_string()]);
         }
-        section("Which groups are there?", &table(["GROUP", "MIN", "MAX", "TARGET"], rows))
+        section(title, &table(["GROUP", "MIN", "MAX", "TARGET"], rows))
     }
 
     async fn look_up_nodes(&mut self, member: &str) -> anyhow::Result<()> {

@@ -20,7 +20,7 @@ use crate::{
     inventory::{self, Inventory},
     pacing::metrics::CallMetrics,
     sim::{Sim, fixture::Fixture},
-    template::{self, Mode, config::Config, syntax},
+    template::{self, Mode, config::Config, duration, syntax},
     text_file,
 };
 
@@ -62,6 +62,10 @@ pub struct FleetArgs {
     /// A taint to keep out of templates. Repeatable. --initialize-nodes removes only one: the default if it is given, else the first
     #[arg(long, value_name = "KEY", default_value = DEFAULT_STARTUP_TAINT, value_parser = parse_taint_key)]
     startup_taint: Vec<String>,
+
+    /// How long a failed launch closes the groups that have no other capacity to launch from. 0 turns it off
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration::parse, allow_hyphen_values = true)]
+    shortage_memory: Duration,
 
     /// Use a recording or fixture in place of AWS. With no discovery flag, all its groups are managed
     #[arg(long, value_name = "FIXTURE")]
@@ -148,6 +152,7 @@ impl FleetArgs {
         };
         Ok(inventory::Settings {
             templates: template::Settings { mode, config, startup_taints: self.startup_taint.clone() },
+            shortage_memory: self.shortage_memory,
             static_instance_list: self.aws_use_static_instance_list,
             ..inventory::Settings::new(discovery)
         })

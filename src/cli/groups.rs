@@ -21,6 +21,8 @@ struct Row {
     instance_types: Vec<String>,
     hourly_price: Option<f64>,
     state: &'static str,
+    /// AWS's message, while a shortage closes the group.
+    shortage: Option<String>,
 }
 
 pub async fn run(args: QueryArgs) -> anyhow::Result<()> {
@@ -45,6 +47,8 @@ impl Row {
             "blocked"
         } else if view.failed() > 0 {
             "failing"
+        } else if view.shortage.is_some() {
+            "shortage"
         } else if view.pending() > 0 {
             "scaling"
         } else {
@@ -66,6 +70,7 @@ impl Row {
                 .collect(),
             hourly_price: inventory.prices.hourly_price(view).await,
             state,
+            shortage: view.shortage.as_ref().map(|shortage| shortage.failure.message.to_string()),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::{
 
 /// Kubernetes drops an Event after an hour, and the condition may still hold.
 const REPOST_EVERY: Duration = Duration::from_mins(30);
-/// Launches that keep failing get one Event in each such period.
+/// Launches that keep failing, and a shortage that keeps coming back, get one Event in each such period.
 const LAUNCH_FAILURE_PERIOD_SECONDS: i64 = 600;
 
 pub struct Announcer {
@@ -86,7 +86,7 @@ fn about_finding(group: String, finding: Finding, now: Timestamp) -> Option<Draf
     let (object, identity) = match finding.code {
         // The one finding whose subject is a Node.
         Code::NodeWithoutProviderID => (Object::Node(finding.subject), finding.cause),
-        Code::LaunchFailed => {
+        Code::LaunchFailed | Code::Shortage => {
             let period = now.as_second() / LAUNCH_FAILURE_PERIOD_SECONDS;
             (Object::Group(group), format!("{} {period}", finding.subject))
         }

@@ -72,6 +72,7 @@ codes! {
     ProcessSuspended,
     ProtectionWithheld,
     SeveralZones,
+    Shortage,
     TaggedFalse,
     TemplateDiffers,
     VolumeAssumed,

@@ -28,6 +28,10 @@ pub struct Group {
     /// By zone name, as far as the group's description gives them away.
     #[serde(default, skip_serializing_if = "is_default")]
     pub zone_ids: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subnets: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placement_group: Option<String>,
     #[serde(default)]
     pub tags: Tags,
     #[serde(default)]

@@ -101,6 +101,9 @@ pub struct LaunchSpec {
     pub threads_per_core: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub efa_interfaces: u32,
+    /// It launches into a placement group, a reservation or dedicated hardware, whose shortage is its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_own_capacity: bool,
     /// All that is kept of the user data.
     #[serde(skip_serializing_if = "is_default")]
     pub bootstrap: Bootstrap,
@@ -121,7 +124,7 @@ pub struct Bootstrap {
     pub max_pods: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Market {
     #[default]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::group::InstanceId;
 
@@ -46,6 +47,18 @@ pub struct Failure {
     pub message: Arc<str>,
 }
 
+/// A failed launch, with all that tells how far its cause reaches.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setback {
+    pub failure: Failure,
+    pub zone: Option<Arc<str>>,
+    /// If AWS gave it apart from the message.
+    pub instance_type: Option<Arc<str>>,
+    /// AWS has given up on the whole group, and not only on this zone.
+    pub is_final: bool,
+    pub at: Instant,
+}
+
 /// The autoscaler makes a metric label of this, so the set is small and fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FailureCode {
@@ -69,6 +82,7 @@ const FRAGMENTS: [(FailureCode, &[&str]); 6] = [
             "Max spot instance count exceeded",
             "current instance limit",
             "maximum Fleet Requests",
+            "MaxFleetCountExceeded",
         ],
     ),
     (FailureCode::Spot, &["no Spot capacity available", "minimum required Spot request fulfillment price"]),

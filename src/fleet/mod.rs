@@ -12,6 +12,7 @@ pub mod machine;
 pub mod operation;
 pub mod plan;
 pub mod provider_id;
+pub mod shortage;
 pub mod sizing;
 pub mod state;
 pub mod write;

@@ -14,8 +14,9 @@ use crate::{
         cloud::{CloudError, ErrorKind},
         finding::{Code, Finding, Severity},
         group::{CapacityUnit, Group},
-        hardware::{InstanceType, Nodegroup},
+        hardware::{InstanceType, Market, Nodegroup},
         operation::Operation,
+        shortage::Supply,
         sizing::KnownTypes,
     },
     template::{
@@ -86,7 +87,8 @@ impl Sources<'_> {
 
         let (labels_read, has_all_labels) = judge_label_sources(group, eks.as_deref(), listed);
         let candidates = variants.iter().map(|variant| Arc::clone(&variant.instance_type)).collect();
-        let description = Description { purchase: Purchase::of(group, &variants, built.windows), built, variants };
+        let purchase = Purchase::of(group, &variants, built.windows);
+        let description = Description { supply: supply(&purchase, &variants), purchase, built, variants };
         let found = Found { description, types: KnownTypes { candidates, members }, labels_read, has_all_labels };
         Outcome { found: Some(found), findings, general_findings }
     }
@@ -104,6 +106,20 @@ impl Sources<'_> {
             learned: self.learned,
         };
         build(facts, self.settings)
+    }
+}
+
+fn supply(purchase: &Purchase, variants: &[Variant]) -> Supply {
+    let markets = if variants.iter().any(|variant| variant.spec.market == Market::CapacityBlock) {
+        vec![Market::CapacityBlock]
+    } else {
+        let bought = [(Market::OnDemand, purchase.on_demand.is_some()), (Market::Spot, !purchase.spot.is_empty())];
+        bought.into_iter().filter_map(|(market, is_bought)| is_bought.then_some(market)).collect()
+    };
+    Supply {
+        markets,
+        types: variants.iter().map(|variant| Arc::clone(&variant.instance_type)).collect(),
+        has_own_capacity: variants.iter().any(|variant| variant.spec.has_own_capacity),
     }
 }
 

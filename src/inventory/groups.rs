@@ -16,14 +16,14 @@ use tokio::{
 use super::{
     Findings, Freshness, Settings, Slot, Unavailable,
     records::Records,
+    reports,
+    shortages::ShortageMemory,
     slot::{Contents, Described},
     view::GroupView,
 };
 use crate::{
     fleet::{
-        cloud::CloudError,
         decision::Decision,
-        finding::{Code, Finding},
         group::{Group, GroupName, Instance, InstanceId},
         machine::{
             self, Machine,
@@ -47,6 +47,7 @@ pub struct Groups {
     journal: Arc<Journal>,
     findings: Arc<Findings>,
     records: Records,
+    shortages: ShortageMemory,
     slots: ArcSwap<BTreeMap<GroupName, Arc<Slot>>>,
     shielded: ArcSwap<HashSet<InstanceId>>,
     changes: watch::Sender<()>,
@@ -145,6 +146,7 @@ impl Groups {
         findings: Arc<Findings>,
     ) -> Self {
         Self {
+            shortages: ShortageMemory::new(settings.shortage_memory),
             settings,
             freshness,
             journal,
@@ -175,11 +177,17 @@ impl Groups {
             }
             self.journal.record(Some(slot.name.clone()), decision);
         }
+        let before = slot.view();
         self.publish(slot, &contents);
+        let moves_other_groups = self.shortages.learn(&before, &slot.view(), &step.setbacks);
         if let Some(executor) = self.effects.get() {
             for effect in step.effects {
                 let _ = executor.send((Arc::clone(slot), effect));
             }
+        }
+        drop(contents);
+        if moves_other_groups {
+            self.publish_all();
         }
     }
 
@@ -232,8 +240,22 @@ impl Groups {
         }
     }
 
+    /// Opens groups again as their shortages are forgotten. Never returns.
+    pub(super) async fn run(&self) {
+        loop {
+            self.shortages.until_one_ends().await;
+            self.publish_all();
+        }
+    }
+
+    fn publish_all(&self) {
+        for slot in self.slots.load().values() {
+            self.publish(slot, &slot.contents.lock());
+        }
+    }
+
     fn publish(&self, slot: &Arc<Slot>, contents: &Contents) {
-        let (before, after) = (slot.view(), Arc::new(contents.to_view(&self.shielded.load())));
+        let (before, after) = (slot.view(), Arc::new(contents.to_view(&self.shielded.load(), &self.shortages.known())));
         if after.is_same_as(&before) {
             return;
         }
@@ -241,36 +263,7 @@ impl Groups {
         if !Arc::ptr_eq(&before.group, &after.group) {
             self.records.replace(slot, &before.group, &after.group);
         }
-        self.report_launch_failure(&after);
-        if before.launches_error != after.launches_error {
-            self.report_for_all("launches", |view| view.launches_error.as_ref(), "failed launches go unnoticed");
-        }
-        if before.protection_error != after.protection_error {
-            self.report_for_all("protection", |view| view.protection_error.as_ref(), "some members stay unprotected");
-        }
+        reports::follow(&self.findings, &before, &after, || self.present());
         self.changes.send_replace(());
-    }
-
-    fn report_launch_failure(&self, view: &GroupView) {
-        // A launch under way may yet fail, so the condition lasts as long as the shortfall.
-        let failure = view.failures().next();
-        if failure.is_some() || (view.placeholders.is_empty() && view.written_off == 0) {
-            let finding = failure.map(|failure| {
-                let fix = if failure.code.is_shortage() {
-                    "offer other types, zones or groups, or raise the quota"
-                } else {
-                    "correct the group or its launch template"
-                };
-                Finding::warning(Code::LaunchFailed, &*failure.message, fix).about(failure.code.name())
-            });
-            self.findings.set(Some(view.name()), "launch", finding);
-        }
-    }
-
-    /// A call that fails for every group is one finding, not one for each.
-    fn report_for_all(&self, topic: &'static str, error: fn(&GroupView) -> Option<&CloudError>, loss: &str) {
-        let views = self.present();
-        let failure = views.iter().find_map(|view| error(view));
-        self.findings.set(None, topic, failure.map(|error| Finding::call_failed(error, loss)));
     }
 }

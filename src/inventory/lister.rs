@@ -51,10 +51,10 @@ impl Lister {
         Ok(())
     }
 
-    /// One look at the launches of every group that is short, for a command that then exits.
+    /// One look at the groups' launches, for a command that then exits. A shortage outlasts the shortfall that met it.
     pub async fn read_launches_once(&self) {
-        let slots = self.groups.slots();
-        let reads = slots.values().filter(|slot| slot.view().is_short()).map(async |slot| {
+        let (slots, remembers) = (self.groups.slots(), !self.settings.shortage_memory.is_zero());
+        let reads = slots.values().filter(|slot| remembers || slot.view().is_short()).map(async |slot| {
             let began = Instant::now();
             let answer = self.aws.launches(&slot.name, Urgency::Load).await;
             self.groups.apply(slot, Event::LaunchesRead { purpose: Purpose::Poll, answer, began });

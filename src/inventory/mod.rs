@@ -12,6 +12,8 @@ mod listing_advice;
 mod memo;
 mod prices;
 mod records;
+mod reports;
+mod shortages;
 mod slot;
 pub mod static_types;
 mod templates;
@@ -41,6 +43,7 @@ pub struct Settings {
     pub templates: template::Settings,
     pub refresh_interval: Duration,
     pub max_staleness: Duration,
+    pub shortage_memory: Duration,
     pub static_instance_list: bool,
     pub dry_run: bool,
     pub protect_instances: bool,
@@ -54,6 +57,7 @@ impl Settings {
             templates: template::Settings::default(),
             refresh_interval: Duration::from_secs(15),
             max_staleness: Duration::from_mins(5),
+            shortage_memory: Duration::from_mins(3),
             static_instance_list: false,
             dry_run: false,
             protect_instances: false,
@@ -99,6 +103,11 @@ impl Inventory {
 
     /// Keeps the inventory current. Never returns.
     pub async fn run(&self) {
-        tokio::join!(self.lister.run(), self.templates.run(), self.prices.run(self.templates.rounds()));
+        tokio::join!(
+            self.lister.run(),
+            self.groups.run(),
+            self.templates.run(),
+            self.prices.run(self.templates.rounds())
+        );
     }
 }

@@ -11,6 +11,7 @@ use super::view::{Description, GroupView, LabelsRead};
 use crate::fleet::{
     group::{Group, GroupName, InstanceId},
     machine::Machine,
+    shortage::Shortages,
     sizing::Size,
 };
 
@@ -58,7 +59,7 @@ impl Contents {
         self.discovered = Instant::now();
     }
 
-    pub fn to_view(&self, shielded: &HashSet<InstanceId>) -> GroupView {
+    pub fn to_view(&self, shielded: &HashSet<InstanceId>, shortages: &Shortages) -> GroupView {
         let state = self.machine.state();
         let (group, Described { description, may_initialize, labels_read, is_outdated }) =
             (state.group(), self.described.clone());
@@ -70,9 +71,11 @@ impl Contents {
             group.live().map(|instance| &instance.id).filter(|id| shielded.contains(*id)).cloned().collect();
         let Size { min, target, max } = state.size();
         let [min, target, max] = [min, target, max].map(|nodes| nodes.saturating_sub(shielded.len() as u32));
+        let shortage = shortages.closing(group, &description.supply, &group.zones).cloned();
         GroupView {
             group: Arc::clone(group),
-            size: Size { min, target, max },
+            size: Size { min, target, max: if shortage.is_some() { target } else { max } },
+            shortage,
             placeholders: state.placeholders().listed().to_vec(),
             written_off: state.placeholders().written_off(),
             shielded,

@@ -9,6 +9,7 @@ use crate::{
         cloud::CloudError,
         group::{Group, Instance, InstanceId, Lifecycle},
         launch::Failure,
+        shortage::{Shortage, Supply},
         sizing::Size,
         state::placeholders::Placeholder,
     },
@@ -19,6 +20,8 @@ use crate::{
 pub struct GroupView {
     pub group: Arc<Group>,
     pub size: Size,
+    /// Why it is closed, if every pool that it launches from is out.
+    pub shortage: Option<Shortage>,
     pub placeholders: Vec<Placeholder>,
     /// Missing nodes that only the group's minimum still asks for.
     pub written_off: u32,
@@ -43,6 +46,7 @@ pub struct Description {
     pub built: Built,
     pub variants: Vec<Variant>,
     pub purchase: Purchase,
+    pub supply: Supply,
 }
 
 /// When the sources of a group's declared labels were read.
@@ -77,7 +81,7 @@ impl GroupView {
         (Arc::ptr_eq(&self.group, &other.group) || self.gone)
             && Arc::ptr_eq(&self.description, &other.description)
             && flags(self) == flags(other)
-            && (self.size, self.written_off) == (other.size, other.written_off)
+            && (self.size, self.written_off, &self.shortage) == (other.size, other.written_off, &other.shortage)
             && (&self.placeholders, &self.shielded) == (&other.placeholders, &other.shielded)
             && (&self.launches_error, &self.protection_error) == (&other.launches_error, &other.protection_error)
     }

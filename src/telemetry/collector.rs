@@ -23,13 +23,14 @@ pub struct FleetCollector {
 
 type GroupGauge = (&'static str, &'static str, fn(&GroupView) -> usize);
 
-const GROUP_GAUGES: [GroupGauge; 6] = [
+const GROUP_GAUGES: [GroupGauge; 7] = [
     ("asg_provider_group_min_nodes", "Minimum size, by `group`", |view| view.size.min as usize),
     ("asg_provider_group_max_nodes", "Maximum size, by `group`", |view| view.size.max as usize),
     ("asg_provider_group_target_nodes", "Target size, by `group`", |view| view.size.target as usize),
     ("asg_provider_group_running_nodes", "Instances in service, by `group`", GroupView::running),
     ("asg_provider_group_pending_nodes", "Nodes that are booting or yet to launch, by `group`", GroupView::pending),
     ("asg_provider_group_failed_nodes", "Nodes that AWS failed to launch, by `group`", GroupView::failed),
+    ("asg_provider_group_shortage", "1 while a shortage closes it, by `group`", |view| view.shortage.iter().len()),
 ];
 
 impl Collector for FleetCollector {

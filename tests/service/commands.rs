@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::support::{
     aws_mock::{AwsMock, USER_DATA_SECRET},
-    fleet::{DISCOVER, fixture, group, mixed, provider_id, tagged},
+    fleet::{DISCOVER, NO_CAPACITY, fixture, group, mixed, provider_id, tagged},
     process::{BINARY, NO_AWS, SECRET_KEY, finish, isolated, run},
     repo_path,
 };
@@ -23,6 +23,9 @@ async fn the_demo_runs_anywhere_and_shows_each_case() {
     for shown in ["group web", "creating", "deleting", "error spot: Could not launch Spot Instances"] {
         assert!(demo.stdout.contains(shown), "{shown}");
     }
+    let siblings = demo.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let maximums: Vec<&str> = siblings.filter(|row| row.first() == Some(&"gpu-spot-2")).map(|row| row[2]).collect();
+    assert_eq!(maximums, ["4", "0"], "the shortage closes the sibling");
 }
 
 #[tokio::test]
@@ -35,6 +38,7 @@ async fn a_bad_flag_exits_2_and_names_the_flag_and_the_cause() {
         ("--refresh-interval", "15", "not a duration"),
         ("--refresh-interval", "0s", "above zero"),
         ("--max-staleness", "1s", "longer than"),
+        ("--shortage-memory", "-1m", "not a duration"),
         ("--listen", "localhost", "HOST:PORT"),
         ("--listen", "unix://relative", "absolute"),
         ("--listen", "0.0.0.0:0", "--insecure"),
@@ -121,6 +125,20 @@ async fn doctor_names_each_problem_with_its_group_and_fix_and_writes_nothing() {
     aws.sim.world().remove("typo");
     let warnings_only = run(&aws.url, &["doctor", DISCOVER]).await;
     assert!(warnings_only.code == 0 && !warnings_only.stdout.contains('\u{1b}'), "no colour in a pipe");
+}
+
+#[tokio::test]
+async fn groups_and_doctor_show_a_shortage_after_its_shortfall_was_given_back() {
+    let mut fleet = fixture([group("tried", 1, 0), group("sibling", 0, 0)]);
+    fleet.launch_failures.insert("tried".into(), NO_CAPACITY.into());
+    let aws = AwsMock::start(fleet, None).await;
+    aws.sim.world().disturb("tried", |tried| tried.now.group.desired = 0);
+
+    let groups: Value = serde_json::from_str(&run(&aws.url, &["groups", DISCOVER, "-ojson"]).await.stdout).unwrap();
+    let sibling = ["name", "state", "shortage"].map(|field| groups[0][field].as_str().unwrap());
+    assert_eq!((sibling, &groups[0]["max"]), (["sibling", "shortage", NO_CAPACITY], &Value::from(0)));
+    assert!(run(&aws.url, &["doctor", DISCOVER]).await.stdout.contains("a launch in tried failed"));
+    assert!(!run(&aws.url, &["groups", DISCOVER, "--shortage-memory=0"]).await.stdout.contains("shortage"));
 }
 
 #[tokio::test]

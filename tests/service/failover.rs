@@ -98,7 +98,7 @@ async fn after_a_restart_only_the_last_two_minutes_count_and_ids_are_new() {
 
 #[tokio::test(start_paused = true)]
 async fn capacity_that_the_minimum_keeps_is_written_off_once_deleted_until_aws_fills_it() {
-    let service = Harness::of([Group { min: 3, ..group("web", 4, 1) }]).await;
+    let service = Harness::forgetful([Group { min: 3, ..group("web", 4, 1) }]).await;
     fail_a_launch(&service, NO_CAPACITY);
     service.pass(3).await;
     assert_eq!((service.errors("web").await.len(), service.size("web").await), (3, (3, 4, 10)));

@@ -65,6 +65,13 @@ impl Harness {
         Self::under(Conditions::default(), groups).await
     }
 
+    /// As [`Self::settled`], for a test of sizes that a shortage would mask.
+    pub async fn forgetful(groups: impl IntoIterator<Item = Group>) -> Self {
+        let service = Self::with(fixture(groups), Settings { shortage_memory: Duration::ZERO, ..settings() }).await;
+        service.pass(16).await;
+        service
+    }
+
     pub fn unsynced(sim: &Arc<Sim>) -> Self {
         Self::start(sim, settings())
     }

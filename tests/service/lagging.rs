@@ -147,7 +147,7 @@ async fn a_request_learns_from_two_reads_that_its_group_has_gone() {
 async fn a_group_that_is_made_anew_inherits_nothing() {
     let made = |second, group| Group { created: Timestamp::from_second(second).ok(), ..group };
     for is_seen_gone in [true, false] {
-        let service = Harness::settled([made(1, Group { min: 3, ..group("web", 5, 1) })]).await;
+        let service = Harness::forgetful([made(1, Group { min: 3, ..group("web", 5, 1) })]).await;
         service.sim.world().disturb("web", |group| group.failure = Some(NO_CAPACITY.into()));
         service.aws_steps("web", 1);
         service.pass(3).await;

@@ -16,6 +16,7 @@ mod lowering;
 mod model;
 mod prices;
 mod resize;
+mod shortages;
 mod slow_aws;
 mod throttling;
 

@@ -12,6 +12,7 @@ pub const ENABLED: &str = "k8s.io/cluster-autoscaler/enabled";
 pub const DISCOVER: &str = "--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled";
 pub const ZONE: &str = "us-east-1a";
 pub const NO_CAPACITY: &str = "We currently do not have sufficient m5.large capacity. Launching EC2 instance failed.";
+pub const NO_SPOT: &str = "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity.";
 
 pub fn instance_id(group: &str, number: u32) -> String {
     format!("i-{:.12}{number:05x}", asg_provider::testkit::fleet::fingerprint(group))

@@ -6,7 +6,7 @@ use crate::fleet::{
     cloud::{CloudResult, ErrorKind, Receipt},
     decision::Decision,
     group::{Group, InstanceId},
-    launch::Launches,
+    launch::{Launches, Setback},
     sizing::KnownTypes,
     state::ledger::{Answer, Change},
     write::{CallId, Reason, Request, Unmet, Write, WriteId},
@@ -90,6 +90,8 @@ pub struct Step {
     pub now: Instant,
     pub effects: Vec<Effect>,
     pub decisions: Vec<Decision>,
+    /// For other groups to learn from. The same one may come again.
+    pub setbacks: Vec<Setback>,
     next_wake: Option<Instant>,
 }
 
@@ -118,7 +120,7 @@ impl Order {
 
 impl Step {
     pub(super) fn at(now: Instant) -> Self {
-        Self { now, effects: Vec::new(), decisions: Vec::new(), next_wake: None }
+        Self { now, effects: Vec::new(), decisions: Vec::new(), setbacks: Vec::new(), next_wake: None }
     }
 
     pub(super) fn cause(&mut self, effect: Effect) {

@@ -209,6 +209,7 @@ impl Machine {
                 for failure in self.state.observe_launches(launches, began, step.now) {
                     step.decide(Decision::LaunchFailed(failure));
                 }
+                step.setbacks = self.state.setbacks();
             }
             Err(error) if error.kind == ErrorKind::Denied => self.state.forget_launches(),
             Err(_) => {}

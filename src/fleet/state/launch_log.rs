@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use jiff::SignedDuration;
 use tokio::time::Instant;
 
 use super::members::Members;
@@ -14,6 +15,8 @@ use crate::fleet::{
     launch::{Failure, Launch, Launches, Outcome},
 };
 
+/// Launches that start this close together are one try.
+pub const ONE_TRY: SignedDuration = SignedDuration::from_secs(2);
 /// A launch that was not in a read this recent has only just happened.
 const FOLLOWS_WITHIN: Duration = Duration::from_secs(5);
 /// Unless it is this old by AWS's clock: then that read was incomplete.
@@ -85,6 +88,19 @@ impl LaunchLog {
             }
         }
         failures
+    }
+
+    /// The failures that no later launch in the same zone has shown to be over.
+    pub fn standing_failures(&self) -> impl Iterator<Item = (&Logged, &Failure)> {
+        let is_over = |failed: &Launch| {
+            self.entries().map(|entry| &entry.launch).any(|later| {
+                later.outcome == Outcome::Succeeded
+                    && later.started.duration_since(failed.started) > ONE_TRY
+                    && (failed.zone.is_none() || failed.zone == later.zone)
+            })
+        };
+        let failures = self.entries().filter_map(|entry| Some((entry, entry.launch.failure()?)));
+        failures.filter(move |(entry, _)| !is_over(&entry.launch))
     }
 
     /// Counts the launches that will add a member to `group`, which is as of a read that began at `read_began`.

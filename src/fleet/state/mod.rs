@@ -21,7 +21,7 @@ use super::{
     cloud::MAX_LAG,
     discovery::Bounds,
     group::{Group, Instance, InstanceId, Lifecycle},
-    launch::{Failure, FailureCode, Launches},
+    launch::{Failure, FailureCode, Launches, Setback},
     plan::units,
     sizing::{self, KnownTypes, Size, Sizing},
     write::{Write, WriteId},
@@ -156,6 +156,19 @@ impl GroupState {
         self.launches.take_in(launches, began, now);
         self.review_placeholders(now);
         self.placeholders.since().map(|since| self.launches.new_failures(since)).unwrap_or_default()
+    }
+
+    /// What the launches that we have read say of AWS's capacity.
+    pub fn setbacks(&self) -> Vec<Setback> {
+        let condemned_since = self.placeholders.condemned_since();
+        let setbacks = self.launches.standing_failures().map(|(entry, failure)| Setback {
+            failure: failure.clone(),
+            zone: entry.launch.zone.clone(),
+            instance_type: None,
+            is_final: condemned_since.is_some_and(|since| entry.noticed > since),
+            at: entry.noticed,
+        });
+        setbacks.collect()
     }
 
     pub fn forget_launches(&mut self) {

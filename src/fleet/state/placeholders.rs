@@ -53,6 +53,11 @@ impl Placeholders {
         self.listed.iter().map(|entry| entry.since).min()
     }
 
+    /// When the shortfall began that AWS has given up on, if it has.
+    pub fn condemned_since(&self) -> Option<Instant> {
+        self.listed.iter().filter(|entry| entry.failure.is_some()).map(|entry| entry.since).min()
+    }
+
     pub fn creations(&self) -> impl Iterator<Item = Instant> {
         self.listed.iter().map(|entry| entry.created)
     }

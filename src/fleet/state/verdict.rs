@@ -2,14 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jiff::SignedDuration;
 use tokio::time::Instant;
 
-use super::launch_log::{LaunchLog, Logged};
+use super::launch_log::{LaunchLog, Logged, ONE_TRY};
 use crate::fleet::{group::Group, launch::Failure};
 
-/// Launches that start this close together are one try.
-const ONE_TRY: SignedDuration = SignedDuration::from_secs(2);
 /// How long AWS gets to try another zone: 20 s to act, a read's lag, and a poll.
 const TIME_FOR_ANOTHER_ZONE: Duration = Duration::from_secs(35);
 

@@ -103,6 +103,8 @@ fn group(group: &Group) -> String {
         group.operator.as_ref().map(|name| element("Operator", text("Principal", name))).unwrap_or_default(),
         optional("Status", group.deleting.then_some("Delete in progress")),
         group.mix.as_ref().map_or_else(|| launch(group, "LaunchTemplate"), |mix| mixed_policy(group, mix)),
+        text("VPCZoneIdentifier", group.subnets.join(",")),
+        optional("PlacementGroup", group.placement_group.as_ref()),
         list("AvailabilityZones", "member", &group.zones, Clone::clone),
         list("SuspendedProcesses", "member", &group.suspended, |name| text("ProcessName", name)),
         list("Tags", "member", &group.tags, tag),
