@@ -6,12 +6,15 @@ import subprocess
 import pytest
 import yaml
 
+from harness import objects
 from harness.certificates import Authority
 from harness.kube import render_chart
-from harness.process import REPO, Process, answers, free_port, isolated_env
+from harness.process import REPO, Process, answers, eventually, free_port, isolated_env
 
 EVERYTHING = (
     "initializeNodes=true",
+    "labelBalancingSets=true",
+    "autoscalerVersion=1.37",
     "nodes={0:5:extra}",
     "config.defaults.maxPods=50",
     "extraArgs={--log-format=json}",
@@ -56,6 +59,19 @@ def start_as_rendered(container, aws, kube, keep, directory):
     return process
 
 
+def by_kind(*settings):
+    return {item["kind"]: item for item in render_chart(*settings) if "client" not in item["metadata"]["name"]}
+
+
+def start_chart(settings, aws, kube, keep, directory):
+    rendered = by_kind(*settings)
+    Authority(directory / "tls").issue("tls")
+    (directory / "config").mkdir()
+    (directory / "config/config.yaml").write_text(rendered["ConfigMap"]["data"]["config.yaml"])
+    (container,) = rendered["Deployment"]["spec"]["template"]["spec"]["containers"]
+    return start_as_rendered(container, aws, kube, keep, directory)
+
+
 def test_the_chart_lints():
     subprocess.run(
         ["helm", "lint", "--strict", REPO / "deploy/chart", "--set=clusterName=prod,awsRegion=us-east-1"], check=True
@@ -77,13 +93,50 @@ def test_the_api_server_accepts_the_chart_and_the_binary_its_arguments(aws, kube
             "apply", "--dry-run=server", "--warnings-as-errors", "--filename=-", objects=render_chart(*settings)
         )
 
-    rendered = {item["kind"]: item for item in render_chart(*EVERYTHING) if "client" not in item["metadata"]["name"]}
-    authority = Authority(tmp_path / "tls")
-    authority.issue("tls")
-    (tmp_path / "config").mkdir()
-    (tmp_path / "config/config.yaml").write_text(rendered["ConfigMap"]["data"]["config.yaml"])
-    (container,) = rendered["Deployment"]["spec"]["template"]["spec"]["containers"]
-    assert start_as_rendered(container, aws, kube, keep, tmp_path).stop() == 0
+    assert start_chart(EVERYTHING, aws, kube, keep, tmp_path).stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "node_verbs"),
+    [
+        ((), {"list", "watch"}),
+        (("autoscalerVersion=1.37",), {"list", "watch"}),
+        (("labelBalancingSets=true",), {"get", "list", "watch", "patch"}),
+        (("watchNodes=false", "labelBalancingSets=true"), {"get", "list", "watch", "patch"}),
+        (("watchNodes=false", "autoscalerVersion=1.37"), set()),
+    ],
+)
+def test_the_chart_gives_a_token_and_rights_only_as_its_values_need(settings, node_verbs):
+    rendered = by_kind(*settings)
+    rules = rendered.get("ClusterRole", {}).get("rules", [])
+    assert {verb for rule in rules if "nodes" in rule["resources"] for verb in rule["verbs"]} == node_verbs
+    assert any("Role" in kind for kind in rendered) is bool(node_verbs)
+    assert rendered["Deployment"]["spec"]["template"]["spec"]["automountServiceAccountToken"] is bool(node_verbs)
+
+
+@pytest.mark.parametrize(
+    ("setting", "flag"),
+    [
+        ("labelBalancingSets=true", "--label-balancing-sets"),
+        ("autoscalerVersion=1.40", "--autoscaler-version=1.40"),
+    ],
+)
+def test_a_value_adds_its_flag_and_no_other(setting, flag):
+    def args(*settings):
+        return set(by_kind(*settings)["Deployment"]["spec"]["template"]["spec"]["containers"][0]["args"])
+
+    assert args(setting) == args() | {flag} != args()
+
+
+def test_the_chart_labels_nodes_with_the_label_that_the_overlay_balances_by(aws, kube, keep, tmp_path):
+    settings = "watchNodes=false", "labelBalancingSets=true"
+    aws.group("web", 1, {"k8s.io/cluster-autoscaler/enabled": "true", "k8s.io/cluster-autoscaler/prod": "owned"})
+    aws.untag("web", aws.discovery_tag)
+    kube.add_node(objects.node("web", aws.provider_ids("web")[0]))
+    kube.grant_documented_rbac(*settings)
+    start_chart(settings, aws, kube, keep, tmp_path)
+    label = yaml.safe_load(OVERLAY.read_text())["extraArgs"]["balancing-label_asg-provider"]
+    eventually(lambda: label in kube.node("web")["metadata"]["labels"])
 
 
 def test_every_released_value_of_the_chart_still_takes_effect():
@@ -143,6 +196,10 @@ def test_the_overlay_fits_upstreams_chart_and_keeps_its_service_account(kube):
         before["template"]["spec"]["serviceAccountName"],
     )
     assert [arg for arg in pod["containers"][0]["command"] if "cloud-provider" in arg][-1].endswith("externalgrpc")
+    # The autoscaler does not start with both kinds of flag.
+    balancing = [arg for arg in pod["containers"][0]["command"] if arg.startswith("--balancing-")]
+    assert balancing == ["--balancing-label=asg-provider/balancing-set"]
+    assert "--label-balancing-sets" in pod["initContainers"][0]["args"]
 
     kube.kubectl("apply", "--filename=-", objects=items)
     user = f"--as=system:serviceaccount:kube-system:{pod['serviceAccountName']}"
