@@ -1,7 +1,7 @@
 # Values for upstream's cluster-autoscaler chart that add asg-provider as a sidecar.
 # Pass this file after your own values. It needs Kubernetes 1.29 or later.
 #
-# Edit the three places marked EDIT. Helm replaces lists whole: if your values
+# Edit the four places marked EDIT. Helm replaces lists whole: if your values
 # set initContainers, tolerations, extraVolumes, extraVolumeMounts or
 # rbac.additionalRules, copy your entries into the lists here.
 #
@@ -19,6 +19,8 @@ initContainers:
       # EDIT: the discovery flags that the autoscaler has today, and your cluster's name
       - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/my-cluster
       - --cluster-name=my-cluster
+      - --autoscaler-version=1.35 # EDIT: the tag of the autoscaler's image, and again whenever you change that
+      - --label-balancing-sets
       - --initialize-nodes
       - --startup-taint=node.cluster.x-k8s.io/uninitialized
     # IRSA, Pod Identity and the node's role need nothing here. The chart gives its
@@ -56,9 +58,11 @@ extraArgs:
   startup-taint_asg-provider: node.cluster.x-k8s.io/uninitialized
   # By default the autoscaler prefers its copy of a group's last node to our template, for ten years.
   node-info-cache-expire-time: 10m
-  # Labels that must not keep sibling groups from being balanced. Remove all of
-  # these if you use --balancing-label, which excludes them.
-  # The autoscaler knows these by itself only when its provider is "aws":
+  # With balance-similar-node-groups, the groups that have the same value of this label are balanced.
+  # It overrides every balancing-ignore-label: give any of your own to the provider's args instead.
+  balancing-label_asg-provider: asg-provider/balancing-set
+  # Without that line, and up to 1.36.1, the autoscaler compares groups itself, and must pass over these labels.
+  # It knows these by itself only when its provider is "aws":
   balancing-ignore-label_aws1: alpha.eksctl.io/instance-id
   balancing-ignore-label_aws2: alpha.eksctl.io/nodegroup-name
   balancing-ignore-label_aws3: eks.amazonaws.com/nodegroup

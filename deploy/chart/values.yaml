@@ -16,10 +16,14 @@ nodes: []
 # The contents of the --config file.
 config: {}
 
-# --watch-nodes. Without it and initializeNodes, the pod gets no RBAC and no token.
+# --watch-nodes. Without it and the next two, the pod gets no RBAC and no token.
 watchNodes: true
 # --initialize-nodes. Adds the right to patch Nodes.
 initializeNodes: false
+# --label-balancing-sets. Adds the right to patch Nodes.
+labelBalancingSets: false
+# --autoscaler-version, in quotes, such as "1.37".
+autoscalerVersion: ""
 extraArgs: []
 extraEnv: []
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use aws_sdk_autoscaling::{
     operation::{RequestId, describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder},
-    types::Filter,
+    types::{Filter, RetryStrategy},
 };
 use jiff::Timestamp;
 
@@ -13,13 +13,13 @@ use super::{
     Aws,
     activities::{self, AwsClock},
     call::Page,
-    groups,
+    groups, zone_launch,
 };
 use crate::fleet::{
     cloud::{AutoScaling, CloudResult, Receipt, Urgency, Writes},
     discovery::TagRule,
     group::{Group, GroupName, InstanceId},
-    launch::Launches,
+    launch::{Launches, ZoneLaunch, ZoneLaunched},
     operation::Operation,
 };
 
@@ -99,6 +99,19 @@ impl Writes for Aws {
             .desired_capacity(i32::try_from(desired).unwrap_or(i32::MAX))
             .honor_cooldown(false);
         Ok(receipt(&self.caller.write(Operation::SetDesiredCapacity, request.send()).await?))
+    }
+
+    async fn launch(&self, group: &str, ZoneLaunch { zone, units, token }: &ZoneLaunch) -> CloudResult<ZoneLaunched> {
+        let request = self
+            .autoscaling
+            .launch_instances()
+            .auto_scaling_group_name(group)
+            .requested_capacity(i32::try_from(*units).unwrap_or(i32::MAX))
+            .availability_zones(&**zone)
+            .client_token(&**token)
+            // AWS's own retries could launch in any zone.
+            .retry_strategy(RetryStrategy::None);
+        zone_launch::convert(&self.caller.write(Operation::LaunchInstances, request.send()).await?, zone)
     }
 
     async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {

@@ -1,6 +1,7 @@
 //! The EC2 and EKS calls that templates are made from.
 
 use async_trait::async_trait;
+use aws_sdk_arczonalshift::types::{AppliedStatus, AutoshiftAppliedStatus, ManagedResourceSummary};
 use aws_sdk_ec2::types as ec2;
 
 use super::{Aws, call::Page, ec2_types, groups, requirements};
@@ -9,6 +10,7 @@ use crate::fleet::{
     group::LaunchSource,
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
     operation::Operation,
+    split::ZonalShift,
 };
 
 const TYPES_PER_CALL: usize = 100;
@@ -134,6 +136,16 @@ impl Describe for Aws {
         Ok(zones.filter_map(|zone| Some(Zone { name: zone.zone_name?, id: zone.zone_id? })).collect())
     }
 
+    async fn zonal_shifts(&self) -> CloudResult<Vec<ZonalShift>> {
+        let send = |token| self.shifts.list_managed_resources().set_next_token(token).send();
+        self.caller
+            .list(Operation::ListZonalShifts, Load, send, |page| Page {
+                items: page.items.iter().flat_map(applied_shifts).collect(),
+                next: page.next_token,
+            })
+            .await
+    }
+
     async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {
         const OPERATION: Operation = Operation::DescribeNodegroup;
         let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
@@ -148,4 +160,12 @@ impl Describe for Aws {
     async fn spot_prices(&self, product: &Product) -> CloudResult<SpotPrices> {
         self.load_spot_prices(product).await
     }
+}
+
+fn applied_shifts(resource: &ManagedResourceSummary) -> impl Iterator<Item = ZonalShift> {
+    let manual = resource.zonal_shifts().iter().filter(|shift| shift.applied_status == AppliedStatus::Applied);
+    let automatic =
+        resource.autoshifts().iter().filter(|shift| shift.applied_status == AutoshiftAppliedStatus::Applied);
+    let zone_ids = manual.map(|shift| shift.away_from.clone()).chain(automatic.map(|shift| shift.away_from.clone()));
+    zone_ids.map(|zone_id| ZonalShift { resource: resource.arn.clone().unwrap_or_default(), zone_id })
 }

@@ -47,13 +47,14 @@ fn describe_credentials(error: &CredentialsError) -> String {
     format!("AWS credentials could not be loaded: {}", root.map_or_else(|| error.to_string(), ToString::to_string))
 }
 
-fn kind_of(code: &str, message: &str, status: Option<u16>) -> ErrorKind {
+pub fn kind_of(code: &str, message: &str, status: Option<u16>) -> ErrorKind {
     let says_missing = message.contains("not found") || message.contains("No managed instance found");
     match (code, status) {
         ("Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "TooManyRequestsException", _)
         | (_, Some(429)) => ErrorKind::Throttled,
         ("ScalingActivityInProgress", _) => ErrorKind::Busy,
         ("ResourceContention", _) => ErrorKind::Contended,
+        ("IdempotentCallInProgress", _) => ErrorKind::Unknown,
         (
             "AuthFailure"
             | "InvalidClientTokenId"
@@ -66,7 +67,14 @@ fn kind_of(code: &str, message: &str, status: Option<u16>) -> ErrorKind {
             _,
         )
         | (_, Some(401)) => ErrorKind::Credentials,
-        ("AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" | "InvalidAction", _)
+        (
+            "AccessDenied"
+            | "AccessDeniedException"
+            | "UnauthorizedOperation"
+            | "InvalidAction"
+            | "UnsupportedOperation",
+            _,
+        )
         | (_, Some(403 | 501)) => ErrorKind::Denied,
         _ if code.contains("NotFound")
             || code == "InvalidInstanceType"
@@ -95,6 +103,8 @@ mod tests {
             ("ValidationError", "will violate group's min size constraint", 400, Rejected),
             ("ScalingActivityInProgress", "", 400, Busy),
             ("ResourceContention", "", 500, Contended),
+            ("IdempotentCallInProgress", "", 400, Unknown),
+            ("UnsupportedOperation", "", 400, Denied),
             ("InternalFailure", "", 500, Unknown),
             ("", "", 408, Unknown),
             ("", "", 502, Unknown),

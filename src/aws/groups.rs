@@ -71,6 +71,7 @@ fn group(from: &sdk::AutoScalingGroup, interner: &mut Interner) -> Option<Group>
         operator: from.operator().and_then(|operator| operator.principal.clone()).filter(|name| !name.is_empty()),
         capacity_rebalance: from.capacity_rebalance.unwrap_or(false),
         max_lifetime_seconds: count(from.max_instance_lifetime).unwrap_or(0),
+        has_warm_pool: from.warm_pool_configuration.is_some(),
         instances,
     })
 }

@@ -10,6 +10,7 @@ mod errors;
 mod groups;
 mod pricing;
 mod requirements;
+mod zone_launch;
 
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ pub struct Aws {
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
     eks: aws_sdk_eks::Client,
+    shifts: aws_sdk_arczonalshift::Client,
     /// None in partitions without the Pricing API.
     pricing: Option<aws_sdk_pricing::Client>,
     caller: Caller,
@@ -70,6 +72,7 @@ impl Aws {
             autoscaling: client!(aws_sdk_autoscaling, "autoscaling", region),
             ec2: client!(aws_sdk_ec2, "ec2", region),
             eks: client!(aws_sdk_eks, "eks", region),
+            shifts: client!(aws_sdk_arczonalshift, "arc-zonal-shift", region),
             pricing: pricing::endpoint_region(&region).map(|at| client!(aws_sdk_pricing, "pricing", at)),
             caller: Caller::new(Pacer::new(attempts, metrics)),
             region,

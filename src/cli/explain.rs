@@ -34,7 +34,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         ours => {
             let inventory = args.query.load().await?;
             (
-                inventory.groups.node_group_for_node(provider_id)?.map(|view| view.name().to_owned()),
+                inventory.groups.node_group_for_node(provider_id)?.map(|view| view.id.to_string()),
                 reason(&inventory, ours),
             )
         }

@@ -20,7 +20,7 @@ use crate::{
     inventory::{self, Inventory},
     pacing::metrics::CallMetrics,
     sim::{Sim, fixture::Fixture},
-    template::{self, Mode, config::Config, duration, syntax},
+    template::{self, Mode, balancing, config::Config, duration, syntax},
     text_file,
 };
 
@@ -62,6 +62,14 @@ pub struct FleetArgs {
     /// A taint to keep out of templates. Repeatable. --initialize-nodes removes only one: the default if it is given, else the first
     #[arg(long, value_name = "KEY", default_value = DEFAULT_STARTUP_TAINT, value_parser = parse_taint_key)]
     startup_taint: Vec<String>,
+
+    /// Give templates and Nodes the label asg-provider/balancing-set, for the autoscaler's --balancing-label. In serve, implies --watch-nodes
+    #[arg(long, switch())]
+    pub label_balancing_sets: bool,
+
+    /// A declared label that does not keep two groups out of one balancing set. Repeatable
+    #[arg(long, value_name = "KEY", requires = "label_balancing_sets", value_parser = parse_label_key)]
+    balancing_ignore_label: Vec<String>,
 
     /// How long a failed launch closes the groups that have no other capacity to launch from. 0 turns it off
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration::parse, allow_hyphen_values = true)]
@@ -150,8 +158,10 @@ impl FleetArgs {
             TemplatesFlag::Accurate => Mode::Accurate,
             TemplatesFlag::Builtin => Mode::Builtin,
         };
+        let balancing =
+            self.label_balancing_sets.then(|| balancing::Rules { ignored: self.balancing_ignore_label.clone() });
         Ok(inventory::Settings {
-            templates: template::Settings { mode, config, startup_taints: self.startup_taint.clone() },
+            templates: template::Settings { mode, config, startup_taints: self.startup_taint.clone(), balancing },
             shortage_memory: self.shortage_memory,
             static_instance_list: self.aws_use_static_instance_list,
             ..inventory::Settings::new(discovery)
@@ -213,6 +223,9 @@ fn blame(flag: &'static str) -> impl Fn(String) -> UsageError {
 
 /// People paste the whole taint, so a value and an effect are passed over.
 fn parse_taint_key(text: &str) -> Result<String, String> {
-    let key = text.split(['=', ':']).next().unwrap_or(text);
+    parse_label_key(text.split(['=', ':']).next().unwrap_or(text))
+}
+
+fn parse_label_key(key: &str) -> Result<String, String> {
     syntax::check_key(key).map(|()| key.to_owned())
 }

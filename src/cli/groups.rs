@@ -32,7 +32,7 @@ pub async fn run(args: QueryArgs) -> anyhow::Result<()> {
     drop(progress);
 
     let mut rows = Vec::new();
-    for view in inventory.groups.present() {
+    for view in inventory.groups.node_groups() {
         rows.push(Row::of(&inventory, &view).await);
     }
     let header = ["GROUP", "MIN", "MAX", "TARGET", "RUNNING", "PENDING", "FAILED", "TYPE", "PRICE/H", "STATE"];
@@ -43,7 +43,7 @@ impl Row {
     async fn of(inventory: &Inventory, view: &GroupView) -> Self {
         let state = if !view.is_listed() {
             "broken"
-        } else if view.group.growth_blocker().is_some() {
+        } else if view.group.growth_blocker().is_some() || view.is_shifted() {
             "blocked"
         } else if view.failed() > 0 {
             "failing"
@@ -55,7 +55,7 @@ impl Row {
             "ok"
         };
         Self {
-            name: view.name().to_owned(),
+            name: view.id.to_string(),
             min: view.size.min,
             max: view.size.max,
             target: view.size.target,

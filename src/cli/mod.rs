@@ -12,6 +12,7 @@ mod record;
 mod serve;
 mod service;
 mod template;
+mod version;
 
 use std::{io::Write, process::ExitCode};
 

@@ -85,6 +85,9 @@ pub async fn probe_all(cloud: &Cloud, inventory: &Inventory) -> Vec<Probe> {
             describe.instance_types(Some(&types)),
         ));
     }
+    if groups.iter().any(|view| view.is_split()) {
+        probes.push(probe(Operation::ListZonalShifts, "keeping out of shifted zones", describe.zonal_shifts()));
+    }
     // Policies often allow this one only for the cluster's own node groups.
     if let Some((cluster, name)) = &nodegroup {
         probes.push(probe(

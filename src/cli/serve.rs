@@ -13,6 +13,7 @@ use super::{
     Switch, UsageError,
     fleet_args::{ClusterArgs, FleetArgs, OptionsArgs},
     service::{self, Service},
+    version::AutoscalerVersion,
 };
 use crate::{
     cluster,
@@ -91,6 +92,10 @@ pub struct Args {
     /// Follow later changes to a group's labels on its Nodes. Implies --initialize-nodes
     #[arg(long, switch(), help_heading = "Kubernetes")]
     sync_labels: bool,
+
+    /// The autoscaler's version, such as 1.37. From 1.36, with --watch-nodes, it keeps nodes that are on their way from being bought twice
+    #[arg(long, value_name = "VERSION", help_heading = "Kubernetes")]
+    autoscaler_version: Option<AutoscalerVersion>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -109,8 +114,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     exit_on_panic();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
-    let initializes = args.initialize_nodes || args.sync_labels;
-    let connection = if initializes || args.cluster.watch_nodes { Some(args.cluster.connect().await?) } else { None };
+    let connection = if args.watches_nodes() { Some(args.cluster.connect().await?) } else { None };
     let metrics = Arc::new(Metrics::default());
     let (cloud, writes) = args.fleet.connect_to_write(metrics.aws.clone()).await?;
     let region = cloud.describe.region().to_owned();
@@ -119,15 +123,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let probes = TcpListener::bind(args.http_listen)
         .await
         .with_context(|| format!("--http-listen: cannot listen on {}", args.http_listen))?;
-    let settings = service::Settings { listen: args.listen, tls, group_options: args.options.policy() };
+    let settings = service::Settings { listen: args.listen.clone(), tls, group_options: args.options.policy() };
     let service = Service::start(inventory.clone(), cloud.autoscaling, writes, Arc::clone(&metrics), settings).await?;
     let (listen, http_listen) = (service.address.to_string(), probes.local_addr()?.to_string());
     info!(listen, http_listen, region, version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "listening");
+    if let Some(flag) = args.missing_for_claims() {
+        info!("without {flag}, an autoscaler of 1.36 or later buys again the nodes that it did not ask for");
+    }
 
     if let Some(connection) = connection {
         let settings = cluster::Settings {
             startup_taint: args.fleet.taint_to_remove(),
-            initialize: initializes,
+            initialize: args.initialize_nodes || args.sync_labels,
             sync_labels: args.sync_labels,
             dry_run: args.dry_run,
         };
@@ -154,6 +161,23 @@ fn exit_on_panic() {
 }
 
 impl Args {
+    fn watches_nodes(&self) -> bool {
+        self.cluster.watch_nodes || self.initialize_nodes || self.sync_labels || self.fleet.label_balancing_sets
+    }
+
+    fn needs_claims(&self) -> bool {
+        self.autoscaler_version.is_some_and(AutoscalerVersion::ignores_unasked_launches)
+    }
+
+    /// For one who has given the one flag and not the other.
+    fn missing_for_claims(&self) -> Option<&'static str> {
+        if self.watches_nodes() {
+            self.autoscaler_version.is_none().then_some("--autoscaler-version")
+        } else {
+            self.needs_claims().then_some("--watch-nodes")
+        }
+    }
+
     fn inventory_settings(&self) -> Result<inventory::Settings, UsageError> {
         let Self { refresh_interval, max_staleness, dry_run, protect_instances, .. } = *self;
         if max_staleness <= refresh_interval {
@@ -164,6 +188,7 @@ impl Args {
             max_staleness,
             dry_run,
             protect_instances,
+            claim_launches: self.needs_claims() && self.watches_nodes(),
             ..self.fleet.settings()?
         })
     }

@@ -7,7 +7,7 @@ use crate::{fleet::finding::Severity, telemetry::logs::printable, template::Temp
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Auto Scaling group's name
+    /// The Auto Scaling group's name, or GROUP:ZONE for a zone of a split group
     group: String,
 
     #[command(flatten)]
@@ -17,9 +17,10 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let inventory = args.query.load().await?;
     let mut notices = inventory.findings.current();
-    notices.retain(|notice| notice.group.as_deref() == Some(&args.group));
     let view = inventory.groups.get(&args.group);
-    let Some(template) = view.as_ref().and_then(|view| view.template()) else {
+    let group = view.as_ref().map_or(args.group.as_str(), |view| view.name());
+    notices.retain(|notice| notice.group.as_deref() == Some(group));
+    let Some(template) = view.as_ref().and_then(|view| view.offered_template()) else {
         let cause = notices.iter().find(|notice| notice.finding.severity == Severity::Error).or(notices.first());
         bail!(
             "group {}: {}",
@@ -27,11 +28,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             cause.map_or("no managed group has this name", |notice| &notice.finding.cause)
         );
     };
-    args.query.output.print(template, || {
+    args.query.output.print(&template, || {
         let remarks = notices
             .iter()
             .map(|notice| format!("{}: {}", notice.finding.severity.name(), printable(&notice.finding.cause)));
-        let sections = sections(template).into_iter().chain([remarks.collect::<Vec<_>>().join("\n")]);
+        let sections = sections(&template).into_iter().chain([remarks.collect::<Vec<_>>().join("\n")]);
         sections.collect::<Vec<_>>().join("\n\n")
     })
 }

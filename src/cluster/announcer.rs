@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_termination_is_a_normal_event_for_each_instance() {
         let instances = vec!["i-1".into(), "i-2".into()];
-        let write = Write { from: 2, to: 0, instances, reason: Reason::NodeDeleted, rpc: Rpc::DeleteNodes };
+        let write = Write { from: 2, to: 0, instances, zone: None, reason: Reason::NodeDeleted, rpc: Rpc::DeleteNodes };
         let drafts = drafts_at(0, Some("web"), Decision::Wrote { write, request_id: None });
         let summaries: Vec<_> = drafts.iter().map(|draft| (draft.reason, &*draft.identity, draft.is_warning)).collect();
         assert_eq!(summaries, [("InstanceTerminated", "i-1", false), ("InstanceTerminated", "i-2", false)]);

@@ -1,4 +1,4 @@
-//! Gives one Node its group's labels and takes its start-up taint away, in one patch.
+//! Gives one Node its group's labels and balancing set, and takes its start-up taint away, in one patch.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,7 +13,10 @@ use super::{
     patch::{self, ANNOTATION, Basis, Change, Wanted},
     store::Facts,
 };
-use crate::inventory::{Freshness, Groups, Inventory, view::GroupView};
+use crate::{
+    inventory::{Attendance, Freshness, Groups, Inventory, view::GroupView},
+    template::balancing,
+};
 
 const CONCURRENT_PATCHES: usize = 16;
 /// A new Node has many writers, so a conflict is tried again at once, this often, before it counts as a failure.
@@ -40,6 +43,8 @@ pub struct Labeller {
     api: Arc<dyn ApiServer>,
     groups: Arc<Groups>,
     freshness: Arc<Freshness>,
+    attendance: Arc<Attendance>,
+    labels_balancing_sets: bool,
     places: Semaphore,
     config_fingerprint: String,
     config_read: Timestamp,
@@ -50,6 +55,8 @@ impl Labeller {
         Self {
             settings,
             api,
+            attendance: Arc::clone(&inventory.attendance),
+            labels_balancing_sets: inventory.settings.templates.balancing.is_some(),
             places: Semaphore::new(CONCURRENT_PATCHES),
             config_fingerprint: inventory.settings.templates.config.labels_fingerprint(),
             config_read: Timestamp::now(),
@@ -60,6 +67,9 @@ impl Labeller {
 
     /// Judges by what the watch has shown, with no call to the API server.
     pub fn has_work_on(&self, facts: &Facts) -> bool {
+        if self.balancing_set_to_give(facts.instance.as_deref(), facts.balancing_set.as_deref()).is_some() {
+            return true;
+        }
         let initializing = facts.has_startup_taint && self.settings.taint_to_remove.is_some();
         if !initializing && !self.settings.sync_labels {
             return false;
@@ -82,19 +92,25 @@ impl Labeller {
 
     async fn read_and_patch(&self, name: &str) -> ApiResult<Done> {
         let node = self.api.get_node(name).await?;
-        let Some(view) = self.group_to_label_for(node.instance_id()) else { return Ok(Done::NothingToDo) };
-        let taint = self.settings.taint_to_remove.as_deref().filter(|key| node.has_taint(key));
+        let view = self.group_to_label_for(node.instance_id());
+        let taint = self.settings.taint_to_remove.as_deref().filter(|key| view.is_some() && node.has_taint(key));
         let annotation = node.annotations().get(ANNOTATION).map(String::as_str);
-        let Some(change) = self.plan(&view, node.labels(), annotation, taint.is_some()) else {
+        let change = view.and_then(|view| self.plan(&view, node.labels(), annotation, taint.is_some()));
+        let set =
+            self.balancing_set_to_give(node.instance_id(), node.labels().get(balancing::LABEL).map(String::as_str));
+        if change.is_none() && set.is_none() {
             return Ok(Done::NothingToDo);
-        };
+        }
 
         // With a resource version, the API server refuses the patch if anyone has written since our read.
-        let mut patch = json!({"metadata": {
-            "resourceVersion": node.resource_version(),
-            "labels": change.labels,
-            "annotations": {ANNOTATION: json!(change.record).to_string()},
-        }});
+        let mut patch = json!({"metadata": {"resourceVersion": node.resource_version(), "labels": {}}});
+        if let Some(Change { labels, record }) = change {
+            patch["metadata"]["labels"] = json!(labels);
+            patch["metadata"]["annotations"] = json!({ANNOTATION: json!(record).to_string()});
+        }
+        if let Some(set) = set {
+            patch["metadata"]["labels"][balancing::LABEL] = set.into();
+        }
         if let Some(key) = taint {
             patch["spec"] =
                 json!({"taints": node.spec.taints.iter().filter(|other| other.key != key).collect::<Vec<_>>()});
@@ -105,8 +121,17 @@ impl Labeller {
             self.api.patch_node(name, &patch).await?;
             (Done::Patched, "patched the Node")
         };
-        info!(node = name, group = view.name(), labels = %json!(change.labels), removed_taint = taint, "{message}");
+        let group = node.instance_id().and_then(|id| self.groups.group_of_instance(id));
+        let (group, labels) = (group.as_ref().map(|view| view.name()), &patch["metadata"]["labels"]);
+        info!(node = name, group, %labels, removed_taint = taint, "{message}");
         Ok(done)
+    }
+
+    /// Any replica adds the label. Only the leading one corrects it, so that two never fight.
+    fn balancing_set_to_give(&self, instance: Option<&str>, current: Option<&str>) -> Option<String> {
+        let view = self.groups.group_of_instance(instance.filter(|_| self.labels_balancing_sets)?)?;
+        let wanted = &view.template().filter(|_| view.may_initialize)?.labels.get(balancing::LABEL)?.value;
+        current.is_none_or(|current| current != wanted && self.attendance.leads()).then(|| wanted.clone())
     }
 
     /// None too until the group's labels have first been worked out.

@@ -1,7 +1,7 @@
 //! The Kubernetes side, with `--watch-nodes`. The only room with kube types.
 //!
 //! ```text
-//! NodeWatch ──> Store ──> Survey ─┬─> Shield
+//! NodeWatch ──> Store ──> Survey ─┬─> Shield, and the groups
 //!     │                           ├─> Learner ──> StoredSizes
 //!     └───────────────────────────┴─> Initializer ─┬─> Labeller
 //!                                                  └─> EventPoster <── Announcer
@@ -17,6 +17,7 @@ mod initializer;
 mod labeller;
 mod learner;
 mod node;
+mod node_state;
 mod patch;
 mod shield;
 mod store;
@@ -60,7 +61,8 @@ pub struct Settings {
 pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Inventory, metrics: Arc<Metrics>) {
     let Settings { startup_taint, initialize, sync_labels, dry_run } = settings;
     let Inventory { groups, findings, attendance, journal, .. } = inventory.clone();
-    let store = Arc::new(Store::new(startup_taint.clone(), sync_labels));
+    let store =
+        Arc::new(Store::new(startup_taint.clone(), inventory.settings.templates.startup_taints.clone(), sync_labels));
     let poster = Arc::new(EventPoster::new(Arc::clone(&api), Arc::clone(&findings), dry_run));
     let labelling = labeller::Settings { taint_to_remove: startup_taint.filter(|_| initialize), sync_labels, dry_run };
     let labeller = Labeller::new(labelling, Arc::clone(&api), &inventory);
@@ -76,6 +78,7 @@ pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Invento
     };
     let survey = Survey {
         store,
+        groups: Arc::clone(&groups),
         initializer,
         shield: Shield { groups: Arc::clone(&groups), findings: Arc::clone(&findings) },
         learner: Learner::new(Lessons::of(&inventory), Arc::clone(&learned_more)),

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use k8s_openapi::{ClusterResourceScope, api::core::v1::Taint};
+use k8s_openapi::{ClusterResourceScope, api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
 
@@ -48,11 +48,13 @@ fn slim_metadata<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Ob
         name: Option<String>,
         uid: Option<String>,
         resource_version: Option<String>,
+        creation_timestamp: Option<Time>,
         labels: Option<BTreeMap<String, String>>,
         annotations: Option<BTreeMap<String, String>>,
     }
-    let Slim { name, uid, resource_version, labels, annotations } = Slim::deserialize(deserializer)?;
-    Ok(ObjectMeta { name, uid, resource_version, labels, annotations, ..ObjectMeta::default() })
+    let Slim { name, uid, resource_version, creation_timestamp, labels, annotations } =
+        Slim::deserialize(deserializer)?;
+    Ok(ObjectMeta { name, uid, resource_version, creation_timestamp, labels, annotations, ..ObjectMeta::default() })
 }
 
 impl Node {

@@ -6,10 +6,11 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{node::Node, patch::ANNOTATION};
+use super::{node::Node, node_state, patch::ANNOTATION};
 use crate::{
-    fleet::group::InstanceId,
+    fleet::{group::InstanceId, node::NodeState},
     template::{
+        balancing,
         declared::CAPACITY_TYPE_LABEL,
         learned::{Figures, is_huge_pages, is_learnable},
         quantity::Quantity,
@@ -20,7 +21,9 @@ use crate::{
 const CLOUD_PROVIDER_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 pub struct Store {
+    /// Ours, and then everyone's.
     startup_taint: Option<String>,
+    all_startup_taints: Vec<String>,
     keeps_labels: bool,
     contents: Mutex<Contents>,
     changed: Notify,
@@ -31,6 +34,8 @@ struct Contents {
     nodes: BTreeMap<Arc<str>, Listed>,
     /// Counts the lists. A Node that the latest one lacks was deleted while the watch was down.
     listing: u64,
+    is_listed_whole: bool,
+    is_watch_failing: bool,
 }
 
 struct Listed {
@@ -52,6 +57,8 @@ pub struct Facts {
     pub instance: Option<InstanceId>,
     pub hinted_instance: Option<InstanceId>,
     pub ready: bool,
+    pub state: NodeState,
+    pub balancing_set: Option<Box<str>>,
     pub has_startup_taint: bool,
     /// Our start-up taint or the cloud provider's still keeps pods off it.
     pub uninitialized: bool,
@@ -64,14 +71,17 @@ pub struct Facts {
 }
 
 impl Facts {
-    fn of(node: &Node, startup_taint: Option<&str>, keeps_labels: bool) -> Self {
+    fn of(node: &Node, store: &Store) -> Self {
+        let startup_taint = store.startup_taint.as_deref();
         let sizes = [&node.status.capacity, &node.status.allocatable];
-        let synced = Some(node).filter(|node| keeps_labels && node.instance_id().is_some());
+        let synced = Some(node).filter(|node| store.keeps_labels && node.instance_id().is_some());
         Self {
             uid: node.uid().unwrap_or_default().into(),
             instance: node.instance_id().map(Into::into),
             hinted_instance: node.hinted_instance_id().map(Into::into),
             ready: node.is_ready(),
+            state: node_state::of(node, &store.all_startup_taints),
+            balancing_set: node.labels().get(balancing::LABEL).map(|set| set.as_str().into()),
             has_startup_taint: startup_taint.is_some_and(|key| node.has_taint(key)),
             uninitialized: node.is_closed_by(CLOUD_PROVIDER_TAINT)
                 || startup_taint.is_some_and(|key| node.is_closed_by(key)),
@@ -105,8 +115,8 @@ impl Facts {
 }
 
 impl Store {
-    pub fn new(startup_taint: Option<String>, keeps_labels: bool) -> Self {
-        Self { startup_taint, keeps_labels, contents: Mutex::default(), changed: Notify::new() }
+    pub fn new(startup_taint: Option<String>, all_startup_taints: Vec<String>, keeps_labels: bool) -> Self {
+        Self { startup_taint, all_startup_taints, keeps_labels, contents: Mutex::default(), changed: Notify::new() }
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<KnownNode>> {
@@ -126,7 +136,7 @@ impl Store {
         let known = Arc::new(KnownNode {
             name: node.name_any().into(),
             version: node.resource_version().unwrap_or_default().into(),
-            facts: Facts::of(node, self.startup_taint.as_deref(), self.keeps_labels),
+            facts: Facts::of(node, self),
         });
         let mut contents = self.contents.lock();
         let listed = Listed { node: Arc::clone(&known), listing: contents.listing };
@@ -144,14 +154,29 @@ impl Store {
         self.changed.notify_one();
     }
 
+    /// Whether it has every Node, as it is now.
+    pub fn is_in_sync(&self) -> bool {
+        let contents = self.contents.lock();
+        contents.is_listed_whole && !contents.is_watch_failing
+    }
+
+    pub fn set_watch_failing(&self, is_failing: bool) {
+        self.contents.lock().is_watch_failing = is_failing;
+        self.changed.notify_one();
+    }
+
     pub fn begin_listing(&self) {
-        self.contents.lock().listing += 1;
+        let mut contents = self.contents.lock();
+        contents.listing += 1;
+        contents.is_listed_whole = false;
+        self.changed.notify_one();
     }
 
     pub fn end_listing(&self) {
         let mut contents = self.contents.lock();
         let latest = contents.listing;
         contents.nodes.retain(|_, listed| listed.listing == latest);
+        contents.is_listed_whole = true;
         self.changed.notify_one();
     }
 }
@@ -169,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_node_that_a_whole_list_lacks_is_dropped() {
-        let store = Store::new(None, false);
+        let store = Store::new(None, Vec::new(), false);
         store.apply(&node("stays", "1", "1"));
         store.apply(&node("goes", "2", "1"));
 
@@ -182,7 +207,7 @@ mod tests {
 
     #[test]
     fn a_heartbeat_wakes_nobody() {
-        let store = Store::new(None, false);
+        let store = Store::new(None, Vec::new(), false);
         let wakes = |uid, version| {
             store.apply(&node("a", uid, version));
             store.changed().now_or_never().is_some()

@@ -1,20 +1,30 @@
 //! Has the Nodes looked over whenever they or the groups change, at a bounded pace.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
     time::{Instant, interval_at, sleep},
 };
 
-use super::{initializer::Initializer, learner::Learner, shield::Shield, store::Store};
-use crate::telemetry::metrics::Metrics;
+use super::{
+    initializer::Initializer,
+    learner::Learner,
+    shield::Shield,
+    store::{KnownNode, Store},
+};
+use crate::{
+    fleet::{group::InstanceId, node::NodeState},
+    inventory::Groups,
+    telemetry::metrics::Metrics,
+};
 
 const AT_MOST_EVERY: Duration = Duration::from_millis(250);
 const RESYNC_EVERY: Duration = Duration::from_mins(5);
 
 pub struct Survey {
     pub store: Arc<Store>,
+    pub groups: Arc<Groups>,
     pub initializer: Arc<Initializer>,
     pub shield: Shield,
     pub learner: Learner,
@@ -43,6 +53,7 @@ impl Survey {
             self.initializer.look_at(node);
         }
         self.shield.update(&nodes);
+        self.groups.set_nodes(self.store.is_in_sync().then(|| by_instance(&nodes)).as_ref());
         self.learner.learn_from(&nodes).await;
 
         let backlog = self.initializer.backlog();
@@ -55,4 +66,10 @@ impl Survey {
             self.metrics.tracked.get_or_create(&[("structure", structure)]).set(size as i64);
         }
     }
+}
+
+/// A Node that names its instance counts before one that only hints at it.
+fn by_instance(nodes: &[Arc<KnownNode>]) -> HashMap<InstanceId, NodeState> {
+    let hinted = nodes.iter().filter_map(|node| Some((node.facts.hinted_instance.clone()?, node.facts.state)));
+    hinted.chain(nodes.iter().filter_map(|node| Some((node.facts.instance.clone()?, node.facts.state)))).collect()
 }

@@ -95,5 +95,6 @@ impl NodeWatch {
         let finding =
             error.map(|error| api_failing(Code::KubernetesFailing, format!("Nodes cannot be watched: {error}")));
         self.findings.set(None, "watch", finding);
+        self.store.set_watch_failing(error.is_some());
     }
 }

@@ -8,8 +8,9 @@ use super::{
     discovery::TagRule,
     group::{Group, GroupName, InstanceId, LaunchSource},
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
-    launch::Launches,
+    launch::{Launches, ZoneLaunch, ZoneLaunched},
     operation::Operation,
+    split::ZonalShift,
 };
 
 /// How far behind a read of AWS may be. AWS promises no bound; this is the one that we are safe within.
@@ -96,9 +97,11 @@ pub trait AutoScaling: Send + Sync {
 /// The right to change a group. Only the executor holds it.
 #[async_trait]
 pub trait Writes: Send + Sync {
-    /// Waits until the rate limit allows one resize or terminate. Those two then go out at once, and only once.
+    /// Waits until the rate limit allows one resize, launch or terminate. Those then go out at once, and only once.
     async fn turn(&self);
     async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt>;
+    /// The same token gives the same answer again, and launches nothing more. A shortage is no error.
+    async fn launch(&self, group: &str, launch: &ZoneLaunch) -> CloudResult<ZoneLaunched>;
     /// Terminates up to 100 instances and lowers the desired capacity. Not idempotent.
     async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt>;
     /// Whether the endpoint takes several instances in one terminate. Changes nothing.
@@ -130,6 +133,8 @@ pub trait Describe: Send + Sync {
     async fn types_matching(&self, requirements: &Requirements, arch: Arch) -> CloudResult<Vec<String>>;
     async fn image(&self, id: &str) -> CloudResult<Image>;
     async fn zones(&self) -> CloudResult<Vec<Zone>>;
+    /// Those that are in force.
+    async fn zonal_shifts(&self) -> CloudResult<Vec<ZonalShift>>;
     async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup>;
     async fn on_demand_price(&self, product: &Product) -> CloudResult<f64>;
     async fn spot_prices(&self, product: &Product) -> CloudResult<SpotPrices>;

@@ -5,6 +5,7 @@ use super::{
     finding::Finding,
     group::InstanceId,
     launch::Failure,
+    offer::Part,
     plan::Refusal,
     write::{Rpc, Write},
 };
@@ -15,6 +16,17 @@ pub enum Decision {
     Wrote {
         write: Write,
         request_id: Option<String>,
+    },
+    /// AWS has answered a launch in one zone, with these instances.
+    Launched {
+        write: Write,
+        instances: Vec<InstanceId>,
+        request_id: Option<String>,
+    },
+    /// An increase got this many nodes that were on their way already.
+    Claimed {
+        part: Part,
+        nodes: u32,
     },
     /// With `--dry-run`.
     WouldWrite(Write),

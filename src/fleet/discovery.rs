@@ -100,7 +100,7 @@ impl Discovery {
     }
 }
 
-fn owner_named_by<'a>(key: &'a str, value: &'a str) -> Option<&'a str> {
+pub(super) fn owner_named_by<'a>(key: &'a str, value: &'a str) -> Option<&'a str> {
     const NAME_IN_VALUE: [&str; 4] =
         ["eks:cluster-name", "aws:eks:cluster-name", "alpha.eksctl.io/cluster-name", "KubernetesCluster"];
     const NAME_IN_KEY: [&str; 2] = ["kubernetes.io/cluster/", "sigs.k8s.io/cluster-api-provider-aws/cluster/"];

@@ -65,6 +65,7 @@ codes! {
     MixedSizes,
     NodeWithoutProviderID,
     NoGroups,
+    NotSplit,
     OptionsLossy,
     OptionsWithheld,
     OtherCluster,
@@ -76,6 +77,7 @@ codes! {
     TaggedFalse,
     TemplateDiffers,
     VolumeAssumed,
+    ZonalShift,
     ZoneRebalancing,
 }
 

@@ -12,6 +12,7 @@ use super::{hardware::Requirements, is_default};
 
 pub type GroupName = Arc<str>;
 pub type InstanceId = Arc<str>;
+pub type ZoneName = Arc<str>;
 pub type Tags = BTreeMap<String, String>;
 
 /// `min`, `max` and `desired` are in capacity units, which need not be nodes.
@@ -52,6 +53,8 @@ pub struct Group {
     pub capacity_rebalance: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_lifetime_seconds: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_warm_pool: bool,
     #[serde(default)]
     pub instances: Vec<Instance>,
 }
@@ -103,7 +106,7 @@ pub struct Override {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Instance {
     pub id: InstanceId,
-    pub zone: Arc<str>,
+    pub zone: ZoneName,
     pub instance_type: Arc<str>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: Lifecycle,
@@ -169,6 +172,10 @@ impl Group {
 
     pub fn overrides(&self) -> &[Override] {
         self.mix.as_ref().map_or(&[], |mix| &mix.overrides)
+    }
+
+    pub fn has_zone(&self, zone: &str) -> bool {
+        self.zones.iter().any(|name| name == zone)
     }
 
     pub fn has_suspended(&self, process: &str) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::group::InstanceId;
+use super::group::{Instance, InstanceId, ZoneName};
 
 /// One read of a group's launches. Every time in it is by AWS's clock.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +45,23 @@ impl Launch {
 pub struct Failure {
     pub code: FailureCode,
     pub message: Arc<str>,
+}
+
+/// Asks AWS to launch now, in one zone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ZoneLaunch {
+    pub zone: ZoneName,
+    pub units: u32,
+    pub token: Arc<str>,
+}
+
+/// AWS's answer to a [`ZoneLaunch`]. Both lists may be filled.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ZoneLaunched {
+    pub instances: Vec<Instance>,
+    /// Each with the type that it concerns, if AWS names one.
+    pub failures: Vec<(Option<Arc<str>>, Failure)>,
+    pub request_id: Option<String>,
 }
 
 /// A failed launch, with all that tells how far its cause reaches.

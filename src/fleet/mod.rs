@@ -9,11 +9,14 @@ pub mod group;
 pub mod hardware;
 pub mod launch;
 pub mod machine;
+pub mod node;
+pub mod offer;
 pub mod operation;
 pub mod plan;
 pub mod provider_id;
 pub mod shortage;
 pub mod sizing;
+pub mod split;
 pub mod state;
 pub mod write;
 

@@ -9,6 +9,7 @@ pub enum Service {
     Ec2,
     Eks,
     Pricing,
+    ZonalShift,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,7 @@ pub enum Operation {
     SetDesiredCapacity,
     Terminate,
     Protect,
+    LaunchInstances,
     DescribeLaunchTemplates,
     DescribeInstanceTypes,
     MatchRequirements,
@@ -27,6 +29,7 @@ pub enum Operation {
     DescribeSpotPrices,
     DescribeNodegroup,
     GetProducts,
+    ListZonalShifts,
 }
 
 impl Service {
@@ -37,6 +40,7 @@ impl Service {
             Self::Ec2 => "ec2",
             Self::Eks => "eks",
             Self::Pricing => "pricing",
+            Self::ZonalShift => "arc-zonal-shift",
         }
     }
 }
@@ -51,6 +55,7 @@ impl Operation {
             Self::SetDesiredCapacity => "autoscaling:SetDesiredCapacity",
             Self::Terminate => "autoscaling:TerminateInstanceInAutoScalingGroup",
             Self::Protect => "autoscaling:SetInstanceProtection",
+            Self::LaunchInstances => "autoscaling:LaunchInstances",
             Self::DescribeLaunchTemplates => "ec2:DescribeLaunchTemplateVersions",
             Self::DescribeInstanceTypes => "ec2:DescribeInstanceTypes",
             Self::MatchRequirements => "ec2:GetInstanceTypesFromInstanceRequirements",
@@ -59,6 +64,7 @@ impl Operation {
             Self::DescribeSpotPrices => "ec2:DescribeSpotPriceHistory",
             Self::DescribeNodegroup => "eks:DescribeNodegroup",
             Self::GetProducts => "pricing:GetProducts",
+            Self::ListZonalShifts => "arc-zonal-shift:ListManagedResources",
         }
     }
 
@@ -69,7 +75,8 @@ impl Operation {
             | Self::DescribeLaunchConfigurations
             | Self::SetDesiredCapacity
             | Self::Terminate
-            | Self::Protect => Service::AutoScaling,
+            | Self::Protect
+            | Self::LaunchInstances => Service::AutoScaling,
             Self::DescribeLaunchTemplates
             | Self::DescribeInstanceTypes
             | Self::MatchRequirements
@@ -78,6 +85,7 @@ impl Operation {
             | Self::DescribeSpotPrices => Service::Ec2,
             Self::DescribeNodegroup => Service::Eks,
             Self::GetProducts => Service::Pricing,
+            Self::ListZonalShifts => Service::ZonalShift,
         }
     }
 }

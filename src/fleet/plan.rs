@@ -14,6 +14,8 @@ pub enum Refusal {
     CannotGrow(&'static str),
     #[error("adding {delta} to the target of {target} would pass the maximum of {max}")]
     AboveMax { delta: u32, target: u32, max: u32 },
+    #[error("other zones have just taken the group's last places, so {0} of the nodes are not launched")]
+    RoomTaken(u32),
     #[error("terminating {count} of its instances would take the group below its minimum of {min}")]
     BelowMin { count: usize, min: u32 },
     #[error("the group is at its minimum")]
@@ -40,6 +42,21 @@ pub fn increase(state: &GroupState, delta: u32) -> Result<u32, Refusal> {
         return Err(Refusal::AboveMax { delta, target: size.target, max: size.max });
     }
     Ok(units(state.sizing().desired_after_adding(delta)))
+}
+
+/// The sizes before and after a launch of `delta` nodes in one zone.
+pub fn launch(state: &GroupState, delta: u32, is_early: bool) -> Result<(u32, u32), Refusal> {
+    let (from, to) = (units(state.sizing().occupied()), increase(state, delta)?);
+    let unexplained = if is_early { allow_for_the_last_process(state, to) - to } else { 0 };
+    Ok((from + unexplained, to + unexplained))
+}
+
+/// Launches beyond the size that we read betray a raise by the last process, which `to` must not undo.
+pub fn allow_for_the_last_process(state: &GroupState, to: u32) -> u32 {
+    let sizing = state.sizing();
+    let unexplained =
+        sizing.committed_at_least(state.under_way()).saturating_sub(sizing.committed_at_least(0).max(sizing.desired));
+    units((u64::from(to) + unexplained).min(sizing.max)).max(to)
 }
 
 /// Gives back up to `nodes` that have not launched. Stays at or above the

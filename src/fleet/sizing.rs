@@ -70,9 +70,24 @@ impl Sizing {
         self.live.saturating_add(u64::from(under_way).saturating_mul(self.step))
     }
 
+    /// How many of the live instances are not surplus.
+    pub fn needed_members(&self) -> usize {
+        self.needed.len()
+    }
+
+    /// The desired capacity, or more where large instances overshoot it.
+    pub fn occupied(&self) -> u64 {
+        self.desired.max(self.needed.iter().sum())
+    }
+
     /// Nodes that were asked for and have not launched.
     pub fn missing_nodes(&self) -> u32 {
         nodes(self.desired.saturating_sub(self.live).div_ceil(self.step))
+    }
+
+    /// How many nodes of the smallest type it takes to fill `units`.
+    pub fn nodes_for(&self, units: u32) -> u32 {
+        nodes(u64::from(units).div_ceil(self.step))
     }
 
     /// The missing nodes that the minimum keeps us from giving back.

@@ -4,7 +4,12 @@ use std::{collections::HashSet, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{cloud::CloudError, group::InstanceId, plan::Refusal};
+use super::{
+    cloud::CloudError,
+    group::{InstanceId, ZoneName},
+    offer::Part,
+    plan::Refusal,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallId(pub u64);
@@ -22,6 +27,7 @@ pub enum Rpc {
 #[derive(Debug)]
 pub struct Request {
     pub call: CallId,
+    pub rpc: Rpc,
     pub ask: Ask,
     /// Shortly before the caller's deadline. Nothing is sent for it from then on.
     pub send_by: Instant,
@@ -32,7 +38,7 @@ pub struct Request {
 /// Counts are in nodes.
 #[derive(Debug)]
 pub enum Ask {
-    Increase(u32),
+    Increase { nodes: u32, part: Part },
     Decrease(u32),
     Delete { instances: Vec<InstanceId>, placeholders: HashSet<Arc<str>> },
 }
@@ -57,6 +63,8 @@ pub struct Write {
     pub to: u32,
     /// The instances to terminate. With none, it is a resize.
     pub instances: Vec<InstanceId>,
+    /// Where to launch the difference, for a resize that is a launch.
+    pub zone: Option<ZoneName>,
     pub reason: Reason,
     /// The call that led to it.
     pub rpc: Rpc,
@@ -68,6 +76,7 @@ pub enum Reason {
     GivenBack,
     NodeDeleted,
     MakeRoom,
+    CoverLaunch,
 }
 
 impl Rpc {
@@ -81,18 +90,28 @@ impl Rpc {
 }
 
 impl Write {
+    pub fn resize(from: u32, to: u32, reason: Reason, rpc: Rpc) -> Self {
+        Self { from, to, instances: Vec::new(), zone: None, reason, rpc }
+    }
+
     pub fn is_resize(&self) -> bool {
         self.instances.is_empty()
     }
 }
 
 impl Reason {
+    /// Such a write is a guard's, and does no harm if it is sent twice.
+    pub fn makes_room(self) -> bool {
+        matches!(self, Self::MakeRoom | Self::CoverLaunch)
+    }
+
     pub fn text(self) -> &'static str {
         match self {
             Self::MoreNodes => "the autoscaler asked for more nodes",
             Self::GivenBack => "the autoscaler gave back nodes that had not launched",
             Self::NodeDeleted => "the autoscaler deleted the node",
             Self::MakeRoom => "our last write left too little room for the group's members and launches",
+            Self::CoverLaunch => "the desired capacity must cover what we launched",
         }
     }
 }

@@ -20,10 +20,10 @@ pub fn node_group(view: &GroupView, dry_run: bool) -> wire::NodeGroup {
     // The autoscaler drains a node before it asks us to delete it, so a dry run must keep it from choosing one.
     let min = if dry_run { target } else { min };
     wire::NodeGroup {
-        id: view.name().to_owned(),
+        id: (*view.id).to_owned(),
         min_size: min as i32,
         max_size: max as i32,
-        debug: view.name().to_owned(),
+        debug: (*view.id).to_owned(),
     }
 }
 

@@ -55,8 +55,12 @@ fn group_of(groups: &Groups, node: &wire::ExternalGrpcNode) -> Option<Arc<GroupV
             node.name.strip_prefix(wire::SIMULATED_NODE_PREFIX).filter(|rest| rest.len() <= MAX_SIMULATED_NAME)?;
         rest.rmatch_indices('-').find_map(|(end, _)| groups.get(rest.get(..end)?))
     };
-    let by_template_name =
-        || groups.present().into_iter().find(|view| view.template().is_some_and(|template| template.name == node.name));
+    let by_template_name = || {
+        groups
+            .node_groups()
+            .into_iter()
+            .find(|view| view.offered_template().is_some_and(|template| template.name == node.name))
+    };
     by_simulated_name()
         .or_else(|| groups.node_group_for_node(&node.provider_id).ok().flatten())
         .or_else(by_template_name)

@@ -15,14 +15,17 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::{Service, ServiceExt};
 
 use super::{
-    server::Handler,
+    server::{FirstCall, Handler},
     service::Provider,
     wire::{
         self,
         cloud_provider_server::{CloudProviderServer, SERVICE_NAME},
     },
 };
-use crate::{inventory::Freshness, telemetry::metrics::Metrics};
+use crate::{
+    inventory::{Attendance, Freshness},
+    telemetry::metrics::Metrics,
+};
 
 /// What the autoscaler accepts from us, too.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -49,6 +52,7 @@ const METHODS: [&str; 15] = [
 pub struct Router {
     provider: CloudProviderServer<Provider>,
     others: Routes,
+    attendance: Arc<Attendance>,
     metrics: Arc<Metrics>,
     /// Each method's series for OK, kept so that a call needs no search for it.
     successes: [OnceLock<Histogram>; METHODS.len()],
@@ -69,8 +73,9 @@ impl Router {
         let others = Routes::new(tonic_health::pb::health_server::HealthServer::new(health))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
+        let attendance = provider.attendance();
         let provider = CloudProviderServer::new(provider).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(Self { provider, others: others.prepare(), metrics, successes: Default::default() })
+        Ok(Self { provider, others: others.prepare(), attendance, metrics, successes: Default::default() })
     }
 }
 
@@ -85,6 +90,9 @@ impl Handler for Router {
             let Ok(response) = answer.await;
             return response;
         };
+        if request.extensions().get::<FirstCall>().is_some() {
+            self.attendance.note_newcomer();
+        }
         let mut call = Unanswered { metrics: &self.metrics, method: Some(method), began: Instant::now() };
         let Ok(response) = self.provider.clone().call(request).await;
         call.method = None;

@@ -36,6 +36,10 @@ pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request<Incoming>) -> impl Future<Output = Response<Body>> + Send;
 }
 
+/// An extension of the first request on each connection.
+#[derive(Clone, Copy)]
+pub struct FirstCall;
+
 pub struct Server<H> {
     handler: H,
     tls: Option<Tls>,
@@ -133,7 +137,11 @@ impl<H: Handler> Server<H> {
         is_refused: bool,
     ) {
         let last_call = Mutex::new(Instant::now());
-        let service = service_fn(|request| {
+        let first_call = Mutex::new(Some(FirstCall));
+        let service = service_fn(|mut request: Request<Incoming>| {
+            if let Some(mark) = first_call.lock().take() {
+                request.extensions_mut().insert(mark);
+            }
             *last_call.lock() = Instant::now();
             self.linger.note_call();
             let server = Arc::clone(self);

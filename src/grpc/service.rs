@@ -54,6 +54,10 @@ impl Provider {
         }
     }
 
+    pub(super) fn attendance(&self) -> Arc<Attendance> {
+        Arc::clone(&self.attendance)
+    }
+
     async fn group(&self, id: &str) -> Result<Arc<GroupView>, Status> {
         self.freshness.first_sync().await?;
         self.groups.get(id).ok_or_else(|| status(id, &Refusal::UnknownGroup.into()))
@@ -76,7 +80,7 @@ impl Provider {
 impl wire::cloud_provider_server::CloudProvider for Provider {
     async fn refresh(&self, _: Request<wire::RefreshRequest>) -> Reply<wire::RefreshResponse> {
         let was_standby = self.attendance.is_standby();
-        self.attendance.note_call();
+        self.attendance.note_refresh();
         if was_standby {
             self.freshness.catch_up().await;
         }
@@ -92,7 +96,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
 
     async fn node_groups(&self, _: Request<wire::NodeGroupsRequest>) -> Reply<wire::NodeGroupsResponse> {
         self.freshness.first_sync().await?;
-        let groups = self.groups.present();
+        let groups = self.groups.node_groups();
         let node_groups = groups.iter().filter(|view| view.is_listed()).map(|view| self.describe(view)).collect();
         Ok(Response::new(wire::NodeGroupsResponse { node_groups }))
     }
@@ -146,7 +150,8 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
     ) -> Reply<wire::NodeGroupTemplateNodeInfoResponse> {
         let view = self.group(&request.get_ref().id).await?;
         // An answer with no Node in it would crash the autoscaler.
-        let node = convert::node(view.template().ok_or_else(|| status(view.name(), &Refusal::UnknownGroup.into()))?);
+        let node =
+            convert::node(&*view.offered_template().ok_or_else(|| status(&view.id, &Refusal::UnknownGroup.into()))?);
         Ok(Response::new(wire::NodeGroupTemplateNodeInfoResponse { node_info: node.clone(), node_bytes: node }))
     }
 
@@ -159,7 +164,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         let overrides = view.template().filter(|_| !view.gone).map(|template| template.options).unwrap_or_default();
         let (node_group_autoscaling_options, finding) =
             options::answer(&overrides, &defaults.unwrap_or_default(), self.group_options);
-        self.findings.set(Some(&id), "options", finding);
+        self.findings.set(Some(view.name()), "options", finding);
         Ok(Response::new(wire::NodeGroupAutoscalingOptionsResponse { node_group_autoscaling_options }))
     }
 
@@ -198,7 +203,10 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         Ok(Response::new(wire::NodeGroupDeleteNodesResponse {}))
     }
 
+    /// Each autoscaler process asks this once, before its first scale-up. If someone else does, nothing is lost:
+    /// the autoscaler asks again for what is on its way, and gets that.
     async fn gpu_label(&self, _: Request<wire::GpuLabelRequest>) -> Reply<wire::GpuLabelResponse> {
+        self.groups.note_new_autoscaler();
         Ok(Response::new(wire::GpuLabelResponse { label: labels::GPU.to_owned() }))
     }
 

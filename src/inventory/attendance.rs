@@ -1,6 +1,9 @@
-//! Whether an autoscaler is using us, or we sit beside a standby one.
+//! Whether an autoscaler is using us or is starting up, or we sit beside a standby one.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
@@ -9,11 +12,14 @@ use tokio::{sync::watch, time::Instant};
 const FIRST_CALL_WITHIN: Duration = Duration::from_mins(1);
 /// Whatever the scan interval, all that a loop sets off is over by then.
 const ACTIVE_FOR: Duration = Duration::from_hours(1);
+/// Longer than any usual scan interval.
+const LEADS_FOR: Duration = Duration::from_mins(1);
 
 pub struct Attendance {
     started: Instant,
     term: Mutex<Option<Term>>,
     activated: watch::Sender<()>,
+    is_starting_up: AtomicBool,
 }
 
 /// A stretch of time in which an autoscaler has kept calling.
@@ -25,7 +31,12 @@ struct Term {
 
 impl Default for Attendance {
     fn default() -> Self {
-        Self { started: Instant::now(), term: Mutex::new(None), activated: watch::Sender::new(()) }
+        Self {
+            started: Instant::now(),
+            term: Mutex::new(None),
+            activated: watch::Sender::new(()),
+            is_starting_up: AtomicBool::new(false),
+        }
     }
 }
 
@@ -41,6 +52,25 @@ impl Attendance {
             self.activated.send_replace(());
         }
         first_call
+    }
+
+    /// A new connection has made its first call. An autoscaler clears old taints between that and its first Refresh.
+    pub fn note_newcomer(&self) {
+        self.is_starting_up.store(true, Ordering::Relaxed);
+    }
+
+    pub fn note_refresh(&self) {
+        self.is_starting_up.store(false, Ordering::Relaxed);
+        self.note_call();
+    }
+
+    pub fn is_starting_up(&self) -> bool {
+        self.is_starting_up.load(Ordering::Relaxed)
+    }
+
+    /// Unlike [`Self::is_standby`], this holds for two replicas only just after a take-over.
+    pub fn leads(&self) -> bool {
+        self.term.lock().is_some_and(|term| term.last_call.elapsed() < LEADS_FOR)
     }
 
     pub fn is_standby(&self) -> bool {

@@ -3,7 +3,13 @@
 //! When AWS fails, each serves its last good value. Only instance types have a
 //! stand-in beyond that, the built-in table.
 
-use std::{collections::BTreeSet, future::ready, hash::Hash, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::ready,
+    hash::Hash,
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     Settings,
@@ -16,6 +22,7 @@ use crate::{
         group::{Group, LaunchSource, Override},
         hardware::{Image, InstanceType, LaunchSpec, Nodegroup, Requirements, Zone},
         operation::Operation,
+        split::ZonalShift,
     },
     template::declared,
 };
@@ -39,6 +46,8 @@ pub struct Catalog {
     types: Memo<String, InstanceType>,
     images: Memo<Arc<str>, Image>,
     zones: Memo<(), Vec<Zone>>,
+    /// One for the whole region, and only while a group is split.
+    shifts: Memo<(), Vec<ZonalShift>>,
 }
 
 /// A [`crate::template::Variant`] whose type is only a name so far.
@@ -71,6 +80,7 @@ impl Catalog {
             types: Memo::new(DAY),
             images: Memo::new(DAY),
             zones: Memo::new(DAY),
+            shifts: Memo::new(Duration::from_secs(30)),
         }
     }
 
@@ -146,13 +156,25 @@ impl Walk<'_> {
         self.visit(&catalog.nodegroups, &key, async { catalog.describe.nodegroup(&key.0, &key.1).await }).await
     }
 
-    pub async fn zone_id(&mut self, group: &Group) -> Option<String> {
-        let (catalog, name) = (self.catalog, group.zones.first()?);
-        if let Some(id) = group.zone_ids.get(name) {
-            return Some(id.clone());
+    /// By zone name, as far as they are known.
+    pub async fn zone_ids(&mut self, group: &Group) -> BTreeMap<String, String> {
+        let (catalog, mut ids) = (self.catalog, group.zone_ids.clone());
+        if group.zones.iter().any(|name| !ids.contains_key(name)) {
+            let all = self.visit(&catalog.zones, &(), async { catalog.describe.zones().await }).await;
+            let all = all.and_then(|loaded| loaded.get()).unwrap_or_default();
+            ids.extend(
+                all.iter().filter(|zone| group.has_zone(&zone.name)).map(|zone| (zone.name.clone(), zone.id.clone())),
+            );
         }
-        let zones = self.visit(&catalog.zones, &(), async { catalog.describe.zones().await }).await?.get()?;
-        zones.iter().find(|zone| zone.name == *name).map(|zone| zone.id.clone())
+        ids
+    }
+
+    /// A shift that can no longer be read is taken to be over, or it could close a zone for good.
+    pub async fn zonal_shifts(&mut self) -> Arc<Vec<ZonalShift>> {
+        let catalog = self.catalog;
+        let loaded = self.visit(&catalog.shifts, &(), async { catalog.describe.zonal_shifts().await }).await;
+        let is_readable = |loaded: &Arc<Loaded<_>>| loaded.error.as_ref().is_none_or(CloudError::is_passing);
+        loaded.filter(is_readable).and_then(|loaded| loaded.get()).unwrap_or_default()
     }
 
     pub async fn instance_type(&mut self, name: &str) -> Option<Arc<InstanceType>> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     catalog::{Catalog, Walk},
     memo::Loaded,
-    view::{Description, LabelsRead},
+    view::{Description, GroupView, LabelsRead},
 };
 use crate::{
     fleet::{
@@ -53,8 +53,14 @@ pub struct Found {
 
 impl Sources<'_> {
     /// `last` is what the group launched when it was last described, and `listed` when its tags were read.
-    pub async fn describe(&self, group: &Group, last: &[Variant], listed: Timestamp) -> Outcome {
-        let mut walk = self.catalog.cached();
+    pub async fn describe(
+        &self,
+        view: &GroupView,
+        last: &[Variant],
+        listed: Timestamp,
+        cluster: Option<&str>,
+    ) -> Outcome {
+        let (group, mut walk) = (&*view.group, self.catalog.cached());
         let launchable = launchable_variants(&mut walk, group).await;
         let reason = walk.errors.last().map(ToString::to_string);
         let members = if launchable.is_empty() || group.unit != CapacityUnit::Units {
@@ -64,9 +70,15 @@ impl Sources<'_> {
         };
         let eks = walk.nodegroup(group).await;
         let is_early = walk.is_early;
-        walk.zone_id(group).await;
-        let (about_group, general): (Vec<CloudError>, _) =
-            walk.errors.into_iter().partition(CloudError::is_about_the_request);
+        let zone_ids = walk.zone_ids(group).await;
+        let shifts = if view.is_split() { walk.zonal_shifts().await } else { Arc::default() };
+        let is_shifted =
+            |id: &String| shifts.iter().any(|shift| shift.zone_id == *id && shift.concerns(group, cluster));
+        let shifted_zones = zone_ids.iter().filter(|(_, id)| is_shifted(id)).map(|(name, _)| name.clone()).collect();
+        let (about_group, general): (Vec<CloudError>, _) = walk
+            .errors
+            .into_iter()
+            .partition(|error| error.is_about_the_request() && error.operation != Operation::ListZonalShifts);
         let general_findings = general.iter().map(service_failure).collect();
         // Half a template could wake the group for pods that do not fit it. One with members must be listed.
         if is_early && last.is_empty() && group.live().next().is_none() {
@@ -88,7 +100,8 @@ impl Sources<'_> {
         let (labels_read, has_all_labels) = judge_label_sources(group, eks.as_deref(), listed);
         let candidates = variants.iter().map(|variant| Arc::clone(&variant.instance_type)).collect();
         let purchase = Purchase::of(group, &variants, built.windows);
-        let description = Description { supply: supply(&purchase, &variants), purchase, built, variants };
+        let description =
+            Description { supply: supply(&purchase, &variants), purchase, built, variants, zone_ids, shifted_zones };
         let found = Found { description, types: KnownTypes { candidates, members }, labels_read, has_all_labels };
         Outcome { found: Some(found), findings, general_findings }
     }
@@ -96,13 +109,13 @@ impl Sources<'_> {
     pub async fn build(&self, group: &Group, variants: &[Variant]) -> Built {
         let mut walk = self.catalog.cached();
         let nodegroup = walk.nodegroup(group).await.and_then(|loaded| loaded.get());
-        let zone_id = walk.zone_id(group).await;
+        let zone_ids = walk.zone_ids(group).await;
         let facts = Facts {
             group,
             variants,
             nodegroup: nodegroup.as_deref(),
             region: self.catalog.region(),
-            zone_id: zone_id.as_deref(),
+            zone_id: group.zones.first().and_then(|first| zone_ids.get(first)).map(String::as_str),
             learned: self.learned,
         };
         build(facts, self.settings)
@@ -175,7 +188,11 @@ fn broken_group(fallback: Option<&str>, reason: Option<String>, error: Option<&C
 }
 
 fn service_failure(error: &CloudError) -> Finding {
-    let finding = Finding::call_failed(error, "templates are made without it, or from its last good answer");
-    // The built-in provider's policy lacks this one, and it costs only the zone id label.
-    if error.operation == Operation::DescribeZones { Finding { severity: Severity::Note, ..finding } } else { finding }
+    // The built-in provider's policy lacks the first two.
+    let (severity, loss) = match error.operation {
+        Operation::DescribeZones => (Severity::Note, "zone ids may be unknown, to templates and for zonal shifts"),
+        Operation::ListZonalShifts => (Severity::Note, "a zone under a zonal shift may still grow"),
+        _ => (Severity::Warning, "templates are made without it, or from its last good answer"),
+    };
+    Finding { severity, ..Finding::call_failed(error, loss) }
 }

@@ -1,9 +1,11 @@
-//! The managed groups: whose a node is, what each group looks like, and the one way to change one.
+//! The managed groups: what each looks like, and the one way to change one.
 
 use std::{
-    collections::{BTreeMap, HashSet},
-    sync::{Arc, OnceLock},
-    time::Duration,
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use arc_swap::ArcSwap;
@@ -14,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    Findings, Freshness, Settings, Slot, Unavailable,
+    Attendance, Findings, Freshness, Settings, Slot,
     records::Records,
     reports,
     shortages::ShortageMemory,
@@ -24,88 +26,53 @@ use super::{
 use crate::{
     fleet::{
         decision::Decision,
-        group::{Group, GroupName, Instance, InstanceId},
+        group::{Group, GroupName, InstanceId},
         machine::{
             self, Machine,
             messages::{Effect, Event},
         },
-        provider_id::{self, ProviderId},
+        node::{NodeState, Nodes},
+        offer::REMEMBER_GONE_FOR,
         sizing::KnownTypes,
+        split,
     },
     journal::Journal,
 };
-
-/// The autoscaler may ask about a group that it cached. An error there would end its loop.
-const REMEMBER_GONE_FOR: Duration = Duration::from_mins(10);
 
 /// What the groups' machines want done. A machine has few effects out at a time, which bounds the channel.
 pub type Effects = mpsc::UnboundedReceiver<(Arc<Slot>, Effect)>;
 
 pub struct Groups {
     settings: Arc<Settings>,
-    freshness: Arc<Freshness>,
+    pub(super) freshness: Arc<Freshness>,
+    pub(super) attendance: Arc<Attendance>,
     journal: Arc<Journal>,
     findings: Arc<Findings>,
-    records: Records,
+    pub(super) records: Records,
     shortages: ShortageMemory,
     slots: ArcSwap<BTreeMap<GroupName, Arc<Slot>>>,
     shielded: ArcSwap<HashSet<InstanceId>>,
+    /// A group that we find now cannot have a scale-up that the autoscaler knows of.
+    new_groups_are_unasked: AtomicBool,
     changes: watch::Sender<()>,
     effects: OnceLock<mpsc::UnboundedSender<(Arc<Slot>, Effect)>>,
 }
 
 /// Reading.
 impl Groups {
-    /// The group that a node belongs to.
-    ///
-    /// - `Ok(Some(_))`: a member of a managed group, or one of its placeholders.
-    /// - `Ok(None)`: any other node. The autoscaler skips it.
-    /// - `Err(_)`: it could be ours, and we have no fresh facts to judge by.
-    pub fn node_group_for_node(&self, provider_id: &str) -> Result<Option<Arc<GroupView>>, Unavailable> {
-        self.look_up(provider_id, false)
-    }
-
-    /// As [`Self::node_group_for_node`], for a real Node: its instance is
-    /// listed under this spelling of the providerID from now on.
-    pub fn node_group_for_real_node(&self, provider_id: &str) -> Result<Option<Arc<GroupView>>, Unavailable> {
-        self.look_up(provider_id, true)
-    }
-
-    fn look_up(&self, provider_id: &str, is_real_node: bool) -> Result<Option<Arc<GroupView>>, Unavailable> {
-        let view = match ProviderId::parse(provider_id) {
-            ProviderId::Foreign => return Ok(None),
-            ProviderId::Placeholder { group } => self.freshness.check().map(|()| self.get(group))?,
-            ProviderId::Instance(id) => {
-                self.freshness.check()?;
-                let record = self.records.get(id);
-                if let Some(record) = record.as_ref().filter(|_| is_real_node) {
-                    record.note_spelling(provider_id);
-                }
-                record.map(|record| record.slot.view())
-            }
+    /// A node group that is listed or was until a few minutes ago, or the whole of a split group.
+    pub fn get(&self, id: &str) -> Option<Arc<GroupView>> {
+        let slots = self.slots.load();
+        let as_a_zone = || {
+            let whole = slots.get(split::parse_id(id)?.0)?.view();
+            whole.zones.iter().find(|zone| &*zone.id == id).cloned()
         };
-        // Naming a group that the group list lacks can crash the autoscaler.
-        Ok(view.filter(|view| view.is_listed()))
+        slots.get(id).map(|slot| slot.view()).or_else(as_a_zone).filter(|view| view.template().is_some())
     }
 
-    /// The group of an instance by the last good read, however old.
-    pub fn group_of_instance(&self, id: &str) -> Option<Arc<GroupView>> {
-        self.records.get(id).map(|record| record.slot.view())
-    }
-
-    /// The providerID under which the autoscaler knows the instance's real Node.
-    pub fn seen_spelling(&self, id: &str) -> Option<String> {
-        self.records.get(id)?.spelling()
-    }
-
-    /// Under any other spelling the autoscaler would take the instance for unregistered, and terminate it.
-    pub fn provider_id_of(&self, instance: &Instance) -> String {
-        self.seen_spelling(&instance.id).unwrap_or_else(|| provider_id::canonical(&instance.zone, &instance.id))
-    }
-
-    /// A group that is listed, or was until a few minutes ago.
-    pub fn get(&self, name: &str) -> Option<Arc<GroupView>> {
-        self.slots.load().get(name).map(|slot| slot.view()).filter(|view| view.template().is_some())
+    /// As [`Self::present`], with each split group's zones in its place.
+    pub fn node_groups(&self) -> Vec<Arc<GroupView>> {
+        self.present().iter().flat_map(GroupView::parts).cloned().collect()
     }
 
     /// The groups that AWS has, by name, also those that are left out for want of a template.
@@ -142,6 +109,7 @@ impl Groups {
     pub(super) fn new(
         settings: Arc<Settings>,
         freshness: Arc<Freshness>,
+        attendance: Arc<Attendance>,
         journal: Arc<Journal>,
         findings: Arc<Findings>,
     ) -> Self {
@@ -149,11 +117,13 @@ impl Groups {
             shortages: ShortageMemory::new(settings.shortage_memory),
             settings,
             freshness,
+            attendance,
             journal,
             findings,
             records: Records::default(),
             slots: ArcSwap::default(),
             shielded: ArcSwap::default(),
+            new_groups_are_unasked: AtomicBool::new(false),
             changes: watch::Sender::new(()),
             effects: OnceLock::new(),
         }
@@ -203,19 +173,54 @@ impl Groups {
             slot.contents.lock().machine.gone_since().is_none_or(|since| since.elapsed() < REMEMBER_GONE_FOR)
         });
         for (name, group) in listed {
-            let Settings { discovery, dry_run, protect_instances, .. } = &*self.settings;
-            let settings = machine::Settings {
-                bounds: discovery.named.get(&name).copied(),
-                dry_run: *dry_run,
-                protect_instances: *protect_instances,
-            };
-            let slot = Slot::new(Machine::new(group, settings, fastrand::u128(..), Instant::now()), wall);
+            let machine = Machine::new(group, self.settings_for(&name), fastrand::u128(..), Instant::now());
+            let slot = Slot::new(machine, wall);
             self.apply(&slot, Event::Woke);
+            if self.new_groups_are_unasked.load(Ordering::Relaxed) {
+                self.apply(&slot, Event::AutoscalerStarted);
+            }
             slots.insert(name, slot);
         }
         self.slots.store(Arc::new(slots));
         self.changes.send_replace(());
+        self.new_groups_are_unasked.store(true, Ordering::Relaxed);
         self.records.tidy();
+    }
+
+    fn settings_for(&self, name: &str) -> machine::Settings {
+        let Settings { dry_run, protect_instances, claim_launches, .. } = *self.settings;
+        machine::Settings {
+            bounds: self.settings.discovery.named.get(name).copied(),
+            split_zones: self.settings.templates.config.splits_zones(name),
+            dry_run,
+            protect_instances,
+            claim_launches,
+        }
+    }
+
+    /// A new autoscaler process has asked for nothing that is on its way.
+    pub fn note_new_autoscaler(&self) {
+        if self.settings.claim_launches {
+            self.new_groups_are_unasked.store(true, Ordering::Relaxed);
+            self.slots().values().for_each(|slot| self.apply(slot, Event::AutoscalerStarted));
+        }
+    }
+
+    /// The cluster's Nodes by their instances, or None while the watch is out of sync.
+    pub fn set_nodes(&self, all: Option<&HashMap<InstanceId, NodeState>>) {
+        if let Some(all) = all {
+            self.records.pin(all.iter().filter(|(_, node)| node.lacks_its_gpu).map(|(id, _)| id.clone()).collect());
+        }
+        for slot in self.slots().values() {
+            let group = Arc::clone(&slot.view().group);
+            let nodes: Option<Nodes> = all.map(|all| {
+                group.instances.iter().filter_map(|member| Some((member.id.clone(), *all.get(&member.id)?))).collect()
+            });
+            let is_news = slot.contents.lock().machine.offers().arrivals().nodes() != nodes.as_ref();
+            if is_news {
+                self.apply(slot, Event::NodesSeen(nodes));
+            }
+        }
     }
 
     pub(super) fn slots(&self) -> Arc<BTreeMap<GroupName, Arc<Slot>>> {

@@ -9,6 +9,7 @@ mod freshness;
 mod groups;
 mod lister;
 mod listing_advice;
+mod lookup;
 mod memo;
 mod prices;
 mod records;
@@ -47,6 +48,8 @@ pub struct Settings {
     pub static_instance_list: bool,
     pub dry_run: bool,
     pub protect_instances: bool,
+    /// The autoscaler counts only the launches that it has asked for.
+    pub claim_launches: bool,
 }
 
 impl Settings {
@@ -61,6 +64,7 @@ impl Settings {
             static_instance_list: false,
             dry_run: false,
             protect_instances: false,
+            claim_launches: false,
         }
     }
 }
@@ -85,7 +89,13 @@ impl Inventory {
             (Arc::new(settings), Arc::<Journal>::default(), Arc::<Attendance>::default());
         let findings = Arc::new(Findings::new(journal.clone()));
         let freshness = Arc::new(Freshness::new(settings.refresh_interval, settings.max_staleness));
-        let groups = Arc::new(Groups::new(settings.clone(), freshness.clone(), journal.clone(), findings.clone()));
+        let groups = Arc::new(Groups::new(
+            settings.clone(),
+            freshness.clone(),
+            attendance.clone(),
+            journal.clone(),
+            findings.clone(),
+        ));
         let templates =
             Arc::new(Templates::new(settings.clone(), cloud.describe.clone(), groups.clone(), findings.clone()));
         let prices = Arc::new(Prices::new(settings.clone(), cloud.describe, groups.clone(), findings.clone()));

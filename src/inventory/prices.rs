@@ -80,7 +80,7 @@ impl Prices {
         for product in &purchase.spot {
             spot.extend(self.spot.peek(product).await.and_then(|loaded| loaded.get()));
         }
-        purchase.hourly(&view.group.zones, on_demand, &spot.iter().map(Arc::as_ref).collect::<Vec<_>>())
+        purchase.hourly(&view.zone_names(), on_demand, &spot.iter().map(Arc::as_ref).collect::<Vec<_>>())
     }
 
     pub async fn on_demand_price(&self, product: &Product) -> Option<f64> {

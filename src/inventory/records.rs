@@ -1,6 +1,6 @@
 //! The instance records: which group each instance is in.
 //!
-//! Key: the instance id. Lifetime: until a read of its group no longer has it.
+//! Key: the instance id. Lifetime: until a read of its group no longer has it, or longer if it is pinned.
 //! A record that was dropped by mistake would read as "not ours", so the cache
 //! has no size limit and no expiry. When AWS fails, it serves what it has.
 
@@ -10,14 +10,18 @@ use moka::{ops::compute::Op, sync::Cache};
 use parking_lot::Mutex;
 
 use super::Slot;
-use crate::fleet::group::{Group, InstanceId, Lifecycle};
+use crate::fleet::group::{Group, Instance, InstanceId, Lifecycle, ZoneName};
 
 pub struct Record {
     pub slot: Arc<Slot>,
+    pub zone: ZoneName,
     spelling: Mutex<Option<Box<str>>>,
 }
 
-pub struct Records(Cache<InstanceId, Arc<Record>>);
+pub struct Records {
+    cache: Cache<InstanceId, Arc<Record>>,
+    pinned: Mutex<HashSet<InstanceId>>,
+}
 
 impl Record {
     pub fn spelling(&self) -> Option<String> {
@@ -34,40 +38,63 @@ impl Record {
 
 impl Default for Records {
     fn default() -> Self {
-        Self(Cache::builder().build())
+        Self { cache: Cache::builder().build(), pinned: Mutex::default() }
     }
 }
 
 impl Records {
     pub fn get(&self, id: &str) -> Option<Arc<Record>> {
-        self.0.get(id)
+        self.cache.get(id)
     }
 
     /// Brings one group's records from `before` to `after`, with no moment at which a member is missing.
     pub fn replace(&self, slot: &Arc<Slot>, before: &Group, after: &Group) {
         let is_ours = |record: &Record| Arc::ptr_eq(&record.slot, slot);
-        for id in members(after) {
-            let known = self.0.get(id);
+        for Instance { id, zone, .. } in members(after) {
+            let known = self.cache.get(id);
             if !known.as_deref().is_some_and(is_ours) {
                 let spelling = Mutex::new(known.and_then(|record| record.spelling.lock().clone()));
-                self.0.insert(id.clone(), Arc::new(Record { slot: Arc::clone(slot), spelling }));
+                self.cache
+                    .insert(id.clone(), Arc::new(Record { slot: Arc::clone(slot), zone: zone.clone(), spelling }));
             }
         }
-        let staying: HashSet<&InstanceId> = members(after).collect();
-        for id in members(before).filter(|id| !staying.contains(id)) {
-            // It may have been attached to another group, which then holds the record.
-            self.0.entry(id.clone()).and_compute_with(|entry| {
-                if entry.is_some_and(|entry| is_ours(entry.value())) { Op::Remove } else { Op::Nop }
-            });
+        let (staying, pinned): (HashSet<&InstanceId>, _) =
+            (members(after).map(|member| &member.id).collect(), self.pinned.lock());
+        for Instance { id, .. } in
+            members(before).filter(|member| !staying.contains(&member.id) && !pinned.contains(&member.id))
+        {
+            self.remove(id, slot);
         }
+    }
+
+    /// The records of `ids` stay although their instances go. Those that were pinned until now are let go.
+    pub fn pin(&self, ids: HashSet<InstanceId>) {
+        let released: Vec<InstanceId> = {
+            let mut pinned = self.pinned.lock();
+            let before = std::mem::replace(&mut *pinned, ids);
+            before.difference(&pinned).cloned().collect()
+        };
+        for (id, record) in released.iter().filter_map(|id| Some((id, self.get(id)?))) {
+            let _no_change_meanwhile = record.slot.contents.lock();
+            if members(&record.slot.view().group).all(|member| member.id != *id) {
+                self.remove(id, &record.slot);
+            }
+        }
+    }
+
+    /// The instance may have been attached to another group, which then holds the record.
+    fn remove(&self, id: &InstanceId, slot: &Arc<Slot>) {
+        self.cache.entry(id.clone()).and_compute_with(|entry| {
+            if entry.is_some_and(|entry| Arc::ptr_eq(&entry.value().slot, slot)) { Op::Remove } else { Op::Nop }
+        });
     }
 
     /// Does moka's bookkeeping now, so that lookups have less of it to do.
     pub fn tidy(&self) {
-        self.0.run_pending_tasks();
+        self.cache.run_pending_tasks();
     }
 }
 
-fn members(group: &Group) -> impl Iterator<Item = &InstanceId> {
-    group.instances.iter().filter(|instance| instance.state != Lifecycle::Outside).map(|instance| &instance.id)
+fn members(group: &Group) -> impl Iterator<Item = &Instance> {
+    group.instances.iter().filter(|instance| instance.state != Lifecycle::Outside)
 }

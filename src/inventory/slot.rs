@@ -11,8 +11,11 @@ use super::view::{Description, GroupView, LabelsRead};
 use crate::fleet::{
     group::{Group, GroupName, InstanceId},
     machine::Machine,
+    node::Belonging,
+    offer::{Offer, Part},
     shortage::Shortages,
     sizing::Size,
+    split,
 };
 
 pub struct Slot {
@@ -60,32 +63,66 @@ impl Contents {
     }
 
     pub fn to_view(&self, shielded: &HashSet<InstanceId>, shortages: &Shortages) -> GroupView {
-        let state = self.machine.state();
-        let (group, Described { description, may_initialize, labels_read, is_outdated }) =
-            (state.group(), self.described.clone());
-        if self.machine.gone_since().is_some() {
-            let group = Arc::new(Group { name: group.name.clone(), ..Group::default() });
-            return GroupView { group, description, gone: true, ..GroupView::default() };
-        }
-        let shielded: Vec<InstanceId> =
-            group.live().map(|instance| &instance.id).filter(|id| shielded.contains(*id)).cloned().collect();
-        let Size { min, target, max } = state.size();
-        let [min, target, max] = [min, target, max].map(|nodes| nodes.saturating_sub(shielded.len() as u32));
-        let shortage = shortages.closing(group, &description.supply, &group.zones).cloned();
+        let (state, offers) = (self.machine.state(), self.machine.offers());
+        let view_of = |zone: Part, offer: Option<&Offer>| match offer.filter(|_| self.machine.gone_since().is_none()) {
+            Some(offer) => self.present_view(zone, offer, shielded, shortages),
+            None => self.gone_view(zone),
+        };
+        let zones = offers.zones().map(|(zone, offer)| Arc::new(view_of(Some(zone.clone()), offer))).collect();
+        let belonging =
+            state.group().instances.iter().map(|instance| (instance, offers.arrivals().belonging(instance)));
+        let leaving = belonging.filter(|(_, belonging)| *belonging != Belonging::Belongs);
         GroupView {
-            group: Arc::clone(group),
-            size: Size { min, target, max: if shortage.is_some() { target } else { max } },
-            shortage,
-            placeholders: state.placeholders().listed().to_vec(),
-            written_off: state.placeholders().written_off(),
-            shielded,
+            zones,
+            obstacles: offers.splitting.obstacles().to_vec(),
+            leaving: leaving.map(|(instance, belonging)| (instance.id.clone(), belonging)).collect(),
+            ..view_of(None, Some(offers.whole()))
+        }
+    }
+
+    fn id_of(&self, zone: &Part) -> Arc<str> {
+        let name = &self.machine.state().group().name;
+        zone.as_ref().map_or_else(|| name.clone(), |zone| split::zone_id(name, zone).into())
+    }
+
+    fn gone_view(&self, zone: Part) -> GroupView {
+        let group = Arc::new(Group { name: self.machine.state().group().name.clone(), ..Group::default() });
+        let description = Arc::clone(&self.described.description);
+        GroupView { id: self.id_of(&zone), zone, group, description, gone: true, ..GroupView::default() }
+    }
+
+    fn present_view(
+        &self,
+        zone: Part,
+        offer: &Offer,
+        shielded: &HashSet<InstanceId>,
+        shortages: &Shortages,
+    ) -> GroupView {
+        let (state, Described { description, may_initialize, labels_read, is_outdated }) =
+            (self.machine.state(), self.described.clone());
+        let mut view = GroupView {
+            id: self.id_of(&zone),
+            written_off: if zone.is_none() { state.placeholders().written_off() } else { 0 },
+            zone,
+            group: Arc::clone(state.group()),
+            held: offer.held,
+            placeholders: offer.placeholders.clone(),
             description,
             is_description_outdated: is_outdated,
             may_initialize,
             labels_read,
             launches_error: self.machine.launches_error().cloned(),
             protection_error: self.machine.protection_error().cloned(),
-            gone: false,
-        }
+            ..GroupView::default()
+        };
+        let live = view.instances().filter(|instance| instance.state.is_live());
+        view.shielded = live.map(|instance| &instance.id).filter(|id| shielded.contains(*id)).cloned().collect();
+        view.shortage = shortages.closing(&view.group, &view.description.supply, &view.zone_names()).cloned();
+
+        let Size { min, target, max } = offer.size;
+        let is_closed = view.shortage.is_some() || view.is_shifted();
+        let max = if is_closed { max.min(target + offer.held) } else { max };
+        let [min, target, max] = [min, target, max].map(|nodes| nodes.saturating_sub(view.shielded.len() as u32));
+        GroupView { size: Size { min, target, max }, ..view }
     }
 }

@@ -122,16 +122,22 @@ impl Templates {
         let load_nodegroup =
             |view: Arc<GroupView>| async move { drop(self.catalog.loading().nodegroup(&view.group).await) };
         let from_eks = stream::iter(groups.clone()).for_each_concurrent(CONCURRENT_LOADS, load_nodegroup).boxed();
+        let has_a_split_group = groups.iter().any(|view| view.is_split());
+        let shifts = async {
+            if has_a_split_group {
+                self.catalog.loading().zonal_shifts().await;
+            }
+        };
         // Types are loaded last, for all groups in one call.
         let load_all_but_types = |view: Arc<GroupView>| async move {
             let mut walk = self.catalog.loading();
-            walk.zone_id(&view.group).await;
+            walk.zone_ids(&view.group).await;
             let launchable = walk.choices(&view.group).await.into_iter().map(|choice| choice.instance_type);
             launchable.chain(member_type_names(&view.group).into_iter().map(str::to_owned)).collect::<Vec<_>>()
         };
         let type_names = stream::iter(groups).map(load_all_but_types).buffer_unordered(CONCURRENT_LOADS);
         let type_names = type_names.flat_map(stream::iter).collect().boxed();
-        tokio::join!(from_eks, async { self.catalog.load_types(type_names.await).await });
+        tokio::join!(from_eks, shifts, async { self.catalog.load_types(type_names.await).await });
     }
 
     /// Builds every template anew from the caches, with no call to AWS.
@@ -145,7 +151,8 @@ impl Templates {
                 continue;
             }
             let last = if view.is_description_outdated { &[] } else { view.description.variants.as_slice() };
-            let Outcome { found, findings, general_findings } = sources.describe(&view.group, last, listed).await;
+            let cluster = self.settings.discovery.cluster_name.as_deref();
+            let Outcome { found, findings, general_findings } = sources.describe(&view, last, listed, cluster).await;
             if let Some(found) = found {
                 self.store(slot, found);
             }

@@ -1,6 +1,6 @@
-//! An unchanging snapshot of one group, which is all that a read touches.
+//! An unchanging snapshot of one group, or of one zone of a split group. It is all that a read touches.
 
-use std::sync::Arc;
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -9,17 +9,36 @@ use crate::{
         cloud::CloudError,
         group::{Group, Instance, InstanceId, Lifecycle},
         launch::Failure,
+        node::Belonging,
+        offer::Part,
         shortage::{Shortage, Supply},
         sizing::Size,
+        split::Obstacle,
         state::placeholders::Placeholder,
     },
-    template::{Template, Variant, build::Built, price::Purchase},
+    template::{
+        Template, Variant,
+        build::{self, Built},
+        price::Purchase,
+    },
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct GroupView {
+    /// As the autoscaler knows it.
+    pub id: Arc<str>,
+    /// The whole group, also in a zone's view.
     pub group: Arc<Group>,
+    pub zone: Part,
+    /// The views of the zones that the group is split into, or was until lately.
+    pub zones: Vec<Arc<GroupView>>,
+    /// What keeps it from being split as asked.
+    pub obstacles: Vec<Obstacle>,
     pub size: Size,
+    /// Nodes on their way that are left out of the target until an increase claims them.
+    pub held: u32,
+    /// The instances whose Node is not simply the group's any more.
+    pub leaving: BTreeMap<InstanceId, Belonging>,
     /// Why it is closed, if every pool that it launches from is out.
     pub shortage: Option<Shortage>,
     pub placeholders: Vec<Placeholder>,
@@ -47,6 +66,9 @@ pub struct Description {
     pub variants: Vec<Variant>,
     pub purchase: Purchase,
     pub supply: Supply,
+    /// By zone name.
+    pub zone_ids: BTreeMap<String, String>,
+    pub shifted_zones: Vec<String>,
 }
 
 /// When the sources of a group's declared labels were read.
@@ -57,12 +79,47 @@ pub struct LabelsRead {
 }
 
 impl GroupView {
+    /// Of the Auto Scaling group.
     pub fn name(&self) -> &str {
         &self.group.name
     }
 
     pub fn template(&self) -> Option<&Template> {
         self.description.built.template.as_ref()
+    }
+
+    /// With the labels of this view's zone.
+    pub fn offered_template(&self) -> Option<Cow<'_, Template>> {
+        let whole = self.template()?;
+        let Some(zone) = &self.zone else { return Some(Cow::Borrowed(whole)) };
+        let zone_id = self.description.zone_ids.get(&**zone).map(String::as_str);
+        Some(Cow::Owned(build::in_zone(whole, &self.id, zone, zone_id)))
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.zones.iter().any(|zone| !zone.gone)
+    }
+
+    /// The node groups that it is offered as: its zones, or itself.
+    pub fn parts(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        self.zones.iter().filter(|zone| !zone.gone).chain(Some(self).filter(|whole| !whole.is_split()))
+    }
+
+    /// The first of its parts if none is the one wanted: a node is never said to be in a group that is not offered.
+    pub fn part_with(self: Arc<Self>, is_wanted: impl Fn(&Self) -> bool) -> Arc<Self> {
+        if self.zones.is_empty() {
+            return self;
+        }
+        Arc::clone(self.parts().find(|part| is_wanted(part)).or(self.parts().next()).unwrap_or(&self))
+    }
+
+    /// The zones that it launches into.
+    pub fn zone_names(&self) -> Vec<String> {
+        self.zone.as_ref().map_or_else(|| self.group.zones.clone(), |zone| vec![zone.to_string()])
+    }
+
+    pub fn is_shifted(&self) -> bool {
+        self.zone.as_deref().is_some_and(|zone| self.description.shifted_zones.iter().any(|shifted| shifted == zone))
     }
 
     /// Up to 1.34, one listed group without a template fails every scale-up in the cluster.
@@ -83,6 +140,9 @@ impl GroupView {
             && flags(self) == flags(other)
             && (self.size, self.written_off, &self.shortage) == (other.size, other.written_off, &other.shortage)
             && (&self.placeholders, &self.shielded) == (&other.placeholders, &other.shielded)
+            && (self.held, &self.leaving, &self.obstacles) == (other.held, &other.leaving, &other.obstacles)
+            && self.zones.len() == other.zones.len()
+            && self.zones.iter().zip(&other.zones).all(|(ours, theirs)| ours.id == theirs.id && ours.is_same_as(theirs))
             && (&self.launches_error, &self.protection_error) == (&other.launches_error, &other.protection_error)
     }
 
@@ -90,7 +150,11 @@ impl GroupView {
     pub fn members(&self) -> impl Iterator<Item = &Instance> {
         let is_shown =
             |instance: &&Instance| instance.state != Lifecycle::Outside && !self.shielded.contains(&instance.id);
-        self.group.instances.iter().filter(is_shown)
+        self.instances().filter(is_shown)
+    }
+
+    pub(super) fn instances(&self) -> impl Iterator<Item = &Instance> {
+        self.group.instances.iter().filter(|instance| self.zone.as_ref().is_none_or(|zone| instance.zone == *zone))
     }
 
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
@@ -98,12 +162,13 @@ impl GroupView {
     }
 
     pub fn running(&self) -> usize {
-        self.group.instances.iter().filter(|instance| instance.state == Lifecycle::Running).count()
+        self.instances().filter(|instance| instance.state == Lifecycle::Running).count()
     }
 
     /// Booting instances, and placeholders that have not failed.
     pub fn pending(&self) -> usize {
-        self.group.live().count() - self.running() + self.placeholders.len() - self.failures().count()
+        self.instances().filter(|instance| instance.state == Lifecycle::Pending).count() + self.placeholders.len()
+            - self.failures().count()
     }
 
     pub fn failed(&self) -> usize {

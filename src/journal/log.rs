@@ -13,9 +13,16 @@ pub fn write(Entry { group, decision, .. }: &Entry) {
     let group = group.as_deref();
     match decision {
         Decision::Wrote { write, request_id } => wrote(group, write, request_id.as_deref(), "wrote"),
+        Decision::Launched { write, instances, request_id } => {
+            wrote(group, &Write { instances: instances.clone(), ..write.clone() }, request_id.as_deref(), "launched");
+        }
+        Decision::Claimed { part, nodes } => {
+            info!(group, zone = part.as_deref(), nodes, "an increase got nodes that were on their way already");
+        }
         Decision::WouldWrite(write) => wrote(group, write, None, "dry run: would write"),
         Decision::NotConfirmed { write, error } => warn!(
             group,
+            zone = write.zone.as_deref(),
             rpc = write.rpc.name(),
             instances = write.instances.join(","),
             desired_before = write.from,
@@ -70,6 +77,7 @@ pub fn write(Entry { group, decision, .. }: &Entry) {
 fn wrote(group: Option<&str>, write: &Write, request_id: Option<&str>, message: &str) {
     info!(
         group,
+        zone = write.zone.as_deref(),
         rpc = write.rpc.name(),
         instances = write.instances.join(","),
         desired_before = write.from,

@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::Entry;
-use crate::fleet::{decision::Decision, group::GroupName, launch::FailureCode, write::Reason};
+use crate::fleet::{
+    decision::Decision,
+    group::GroupName,
+    launch::FailureCode,
+    write::{Reason, Rpc},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
@@ -16,7 +21,8 @@ impl Tally {
     pub(super) fn count(&mut self, Entry { group, decision, .. }: &Entry) {
         let (outcome, rpc) = match (decision, group) {
             (Decision::Wrote { write, .. }, _) if write.reason == Reason::MakeRoom => ("made_room", write.rpc),
-            (Decision::Wrote { write, .. }, _) => ("wrote", write.rpc),
+            (Decision::Wrote { write, .. } | Decision::Launched { write, .. }, _) => ("wrote", write.rpc),
+            (Decision::Claimed { .. }, _) => ("claimed", Rpc::IncreaseSize),
             (Decision::WouldWrite(write), _) => ("dry_run", write.rpc),
             (Decision::NotConfirmed { write, .. }, _) => ("not_confirmed", write.rpc),
             (Decision::Refused { about, .. }, _) => ("refused", about.rpc),

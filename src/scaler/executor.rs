@@ -106,6 +106,9 @@ impl Hands {
                 };
                 Event::Answered { order, answer }
             }
+            Effect::Launch(order, launch) => {
+                Event::LaunchAnswered { order, answer: self.writes.launch(group, &launch).await }
+            }
             Effect::Protect(Purpose::Poll, _) if self.attendance.is_standby() => {
                 self.attendance.until_in_use().await;
                 Event::ProtectionPutOff

@@ -26,7 +26,7 @@ use crate::{
         plan::Refusal,
         write::{Ask, CallId, Request, Rpc, Unmet},
     },
-    inventory::{Attendance, Freshness, Groups, Inventory, Slot},
+    inventory::{Attendance, Freshness, Groups, Inventory, Slot, view::GroupView},
     journal::Journal,
 };
 
@@ -47,7 +47,7 @@ pub struct Scaler {
     is_closed: AtomicBool,
 }
 
-/// Who asks, for which group, and how long they will wait.
+/// Who asks, for which node group, and how long they will wait.
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     pub group: &'a str,
@@ -67,16 +67,16 @@ impl Scaler {
     }
 
     pub async fn increase(&self, call: Call<'_>, delta: i32) -> Result<(), Unmet> {
-        self.submit(call, Rpc::IncreaseSize, &[], || request::increase(&self.groups, call.group, delta)).await
+        self.submit(call, Rpc::IncreaseSize, &[], |view| request::increase(view, delta)).await
     }
 
     pub async fn decrease(&self, call: Call<'_>, delta: i32) -> Result<(), Unmet> {
-        self.submit(call, Rpc::DecreaseTargetSize, &[], || request::decrease(delta)).await
+        self.submit(call, Rpc::DecreaseTargetSize, &[], |view| request::decrease(view, delta)).await
     }
 
     pub async fn delete(&self, call: Call<'_>, nodes: &[NamedNode]) -> Result<(), Unmet> {
-        let validate = || {
-            let (ask, undrained) = request::delete(&self.groups, call.group, nodes)?;
+        let validate = |view: &GroupView| {
+            let (ask, undrained) = request::delete(&self.groups, view.name(), nodes)?;
             for id in undrained {
                 self.record_refusal(call.group, Rpc::DeleteNodes, vec![id], Refusal::Undrained);
             }
@@ -102,32 +102,37 @@ impl Scaler {
         call: Call<'_>,
         rpc: Rpc,
         nodes: &[NamedNode],
-        validate: impl FnOnce() -> Result<Ask, Refusal>,
+        validate: impl FnOnce(&GroupView) -> Result<Ask, Refusal>,
     ) -> Result<(), Unmet> {
         let timeout = call.timeout.map_or(LONGEST_WAIT, |timeout| timeout.min(LONGEST_WAIT));
         let send_by = Instant::now() + timeout.saturating_sub(MOST_KEPT_FOR_THE_ANSWER.min(timeout / 5));
         let took_over = self.attendance.note_call();
         let (slot, ask) =
-            self.find(call.group).await.and_then(|slot| Ok((slot, validate()?))).inspect_err(|refusal| {
-                let named =
-                    nodes.iter().take(NODES_IN_A_LOG_LINE).map(|node| format!("{:.255}", node.provider_id).into());
-                self.record_refusal(call.group, rpc, named.collect(), refusal.clone());
-            })?;
+            self.find(call.group).await.and_then(|(slot, view)| Ok((slot, validate(&view)?))).inspect_err(
+                |refusal| {
+                    let named =
+                        nodes.iter().take(NODES_IN_A_LOG_LINE).map(|node| format!("{:.255}", node.provider_id).into());
+                    self.record_refusal(call.group, rpc, named.collect(), refusal.clone());
+                },
+            )?;
 
         let (call, reply) = self.replies.expect();
-        self.groups.apply(&slot, Event::Asked(Request { call, ask, send_by, took_over }));
+        self.groups.apply(&slot, Event::Asked(Request { call, rpc, ask, send_by, took_over }));
         let mut caller = Caller { groups: &self.groups, slot, waits_for: Some(call) };
         let result = reply.await;
         caller.waits_for = None;
         result.unwrap_or_else(|_| Err(shutting_down().into()))
     }
 
-    async fn find(&self, group: &str) -> Result<Arc<Slot>, Refusal> {
+    async fn find(&self, group: &str) -> Result<(Arc<Slot>, Arc<GroupView>), Refusal> {
         self.freshness.first_sync().await.map_err(|cause| Refusal::NotReady(cause.to_string()))?;
         if self.is_closed.load(Ordering::Relaxed) {
             return Err(shutting_down());
         }
-        self.groups.get(group).and(self.groups.slot(group)).ok_or(Refusal::UnknownGroup)
+        self.groups
+            .get(group)
+            .and_then(|view| Some((self.groups.slot(view.name())?, view)))
+            .ok_or(Refusal::UnknownGroup)
     }
 
     fn record_refusal(&self, group: &str, rpc: Rpc, instances: Vec<Arc<str>>, reason: Refusal) {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::{
     fleet::{group::InstanceId, plan::Refusal, provider_id::ProviderId, write::Ask},
-    inventory::Groups,
+    inventory::{Groups, view::GroupView},
 };
 
 /// A node as DeleteNodes names it.
@@ -15,23 +15,38 @@ pub struct NamedNode {
     pub unregistered: bool,
 }
 
-pub fn increase(groups: &Groups, group: &str, delta: i32) -> Result<Ask, Refusal> {
+pub fn increase(view: &GroupView, delta: i32) -> Result<Ask, Refusal> {
     if delta <= 0 {
         return Err(Refusal::BadDelta(format!("delta must be positive, not {delta}")));
     }
-    let view = groups.get(group).ok_or(Refusal::UnknownGroup)?;
     if delta.checked_add_unsigned(view.size.target).is_none() {
         return Err(Refusal::BadDelta(format!("delta {delta} overflows the target size")));
     }
-    Ok(Ask::Increase(delta.unsigned_abs()))
+    let nodes = delta.unsigned_abs();
+    if view.is_shifted() && nodes > view.held {
+        return Err(Refusal::CannotGrow("the zone is under a zonal shift"));
+    }
+    Ok(Ask::Increase { nodes, part: view.zone.clone() })
 }
 
-pub fn decrease(delta: i32) -> Result<Ask, Refusal> {
+pub fn decrease(view: &GroupView, delta: i32) -> Result<Ask, Refusal> {
     match delta.checked_neg() {
+        Some(nodes @ 1..) if view.zone.is_some() => give_back_in_zone(view, nodes.unsigned_abs()),
         Some(nodes @ 1..) => Ok(Ask::Decrease(nodes.unsigned_abs())),
         Some(_) => Err(Refusal::BadDelta(format!("delta must be negative, not {delta}"))),
         None => Err(Refusal::BadDelta(format!("delta {delta} overflows"))),
     }
+}
+
+/// A lower desired capacity names no zone, so a zone gives back placeholders of its own.
+fn give_back_in_zone(view: &GroupView, nodes: u32) -> Result<Ask, Refusal> {
+    let (failed, others): (Vec<_>, Vec<_>) = view.placeholders.iter().partition(|entry| entry.failure.is_some());
+    let placeholders: HashSet<_> =
+        failed.iter().chain(&others).take(nodes as usize).map(|entry| entry.id.clone()).collect();
+    if placeholders.is_empty() {
+        return Err(Refusal::NothingMissing);
+    }
+    Ok(Ask::Delete { instances: Vec::new(), placeholders })
 }
 
 /// Also returns the instances that are left out because their Node has not been drained.

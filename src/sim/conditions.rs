@@ -23,6 +23,16 @@ pub struct Conditions {
     pub batches_skip_failures: bool,
     /// Each launch is of any of the group's types, instead of its first.
     pub mixes_types: bool,
+    pub launch_raises: Raise,
+}
+
+/// What a launch in a zone does to the desired capacity, which AWS does not say.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Raise {
+    NotAtAll,
+    ByWhatLaunched,
+    /// If anything launched.
+    ByWhatWasAsked,
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +54,7 @@ impl Default for Conditions {
             serves_batches: true,
             batches_skip_failures: false,
             mixes_types: false,
+            launch_raises: Raise::NotAtAll,
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::fleet::{
     group::LaunchSource,
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
     operation::Operation,
+    split::ZonalShift,
 };
 
 impl Sim {
@@ -62,6 +63,10 @@ impl Describe for Sim {
 
     async fn zones(&self) -> CloudResult<Vec<Zone>> {
         self.call(Operation::DescribeZones, |_| Ok(self.catalog().zones.clone())).await
+    }
+
+    async fn zonal_shifts(&self) -> CloudResult<Vec<ZonalShift>> {
+        self.call(Operation::ListZonalShifts, |_| Ok(self.catalog().zonal_shifts.clone())).await
     }
 
     async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {

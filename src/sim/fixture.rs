@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::fleet::{
     group::{Group, LaunchSource},
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+    split::ZonalShift,
 };
 
 pub const VERSION: u32 = 1;
@@ -38,6 +39,8 @@ pub struct Fixture {
     pub images: BTreeMap<String, Image>,
     #[serde(default)]
     pub zones: Vec<Zone>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub zonal_shifts: Vec<ZonalShift>,
     #[serde(default)]
     pub nodegroups: Vec<Nodegroup>,
     #[serde(default)]

@@ -9,7 +9,7 @@ use super::conditions::{Conditions, up_to};
 use crate::fleet::{
     group::{CapacityUnit, Group, Instance, InstanceId, Lifecycle},
     hardware::Requirements,
-    launch::{Failure, Launch, Outcome},
+    launch::{Failure, Launch, Outcome, ZoneLaunch, ZoneLaunched},
 };
 
 const MAX_LAUNCHES_PER_STEP: usize = 500;
@@ -29,6 +29,8 @@ pub struct SimGroup {
     pub failure: Option<Arc<str>>,
     /// Where they fail. With none named, everywhere.
     pub failing_zones: Vec<String>,
+    /// How many more instances a launch in a zone gets, before the rest of it fails. With None, any number.
+    pub left_in_zones: Option<u32>,
     /// Running instances that AWS refuses to terminate, as it does those that are launching.
     pub busy: Vec<InstanceId>,
     /// What has happened and when, if a test has asked for that by making it `Some`.
@@ -36,7 +38,9 @@ pub struct SimGroup {
     pub(super) stepped: Instant,
     /// Earlier states, each with the time at which it ended.
     past: VecDeque<(Instant, Snapshot)>,
-    attempts: Vec<Attempt>,
+    pub(super) attempts: Vec<Attempt>,
+    /// The latest launches in a zone, for their tokens.
+    pub(super) answered: VecDeque<(ZoneLaunch, ZoneLaunched)>,
     scale_in_at: Option<Instant>,
     zones_tried: usize,
     /// A launch has failed since AWS last chose zones, so it tries the others.
@@ -47,6 +51,12 @@ pub struct SimGroup {
 pub enum Fact {
     /// AWS has made up its mind, and a lower desired capacity no longer stops it.
     LaunchDecided(Instance),
+    /// At our call. The desired capacity is now `desired`.
+    LaunchedInZone {
+        launch: ZoneLaunch,
+        instances: Vec<Instance>,
+        desired: u32,
+    },
     LaunchShown(InstanceId),
     LaunchFailed,
     Listed(InstanceId),
@@ -57,11 +67,11 @@ pub enum Fact {
 }
 
 /// A launch whose instance is not in the group yet.
-struct Attempt {
-    instance: Instance,
-    failure: Option<Arc<str>>,
+pub(super) struct Attempt {
+    pub instance: Instance,
+    pub failure: Option<Arc<str>>,
     /// None once it has shown.
-    shows_at: Option<Instant>,
+    pub shows_at: Option<Instant>,
 }
 
 /// The moment of a step, on both clocks, and what AWS is like.
@@ -78,11 +88,13 @@ impl SimGroup {
             now: Snapshot { group, launches: Vec::new() },
             failure: None,
             failing_zones: Vec::new(),
+            left_in_zones: None,
             busy: Vec::new(),
             trace: None,
             stepped: Instant::now(),
             past: VecDeque::new(),
             attempts: Vec::new(),
+            answered: VecDeque::new(),
             scale_in_at: None,
             zones_tried: 0,
             avoids_failing_zones: false,
@@ -195,9 +207,7 @@ impl SimGroup {
                 break;
             }
             let instance = self.next_instance(tick);
-            let fails_here =
-                self.failing_zones.is_empty() || self.failing_zones.iter().any(|zone| **zone == *instance.zone);
-            let failure = self.failure.clone().filter(|_| fails_here);
+            let failure = self.failure_in(&instance.zone);
             if failure.is_none() {
                 self.note(tick.at, Fact::LaunchDecided(instance.clone()));
             }
@@ -208,7 +218,12 @@ impl SimGroup {
         self.show_launches(tick);
     }
 
-    fn show_launches(&mut self, tick: &Tick<'_>) {
+    pub(super) fn failure_in(&self, zone: &str) -> Option<Arc<str>> {
+        let fails_here = self.failing_zones.is_empty() || self.failing_zones.iter().any(|failing| failing == zone);
+        self.failure.clone().filter(|_| fails_here)
+    }
+
+    pub(super) fn show_launches(&mut self, tick: &Tick<'_>) {
         let mut facts = Vec::new();
         for attempt in self.attempts.iter_mut().filter(|attempt| attempt.shows_at.is_some_and(|at| at <= tick.at)) {
             attempt.shows_at = None;
@@ -237,7 +252,7 @@ impl SimGroup {
         }
     }
 
-    fn next_instance(&mut self, tick: &mut Tick<'_>) -> Instance {
+    pub(super) fn next_instance(&mut self, tick: &mut Tick<'_>) -> Instance {
         *tick.serial += 1;
         self.zones_tried += 1;
         let (group, overrides) = (&self.now.group, self.now.group.overrides());

@@ -11,6 +11,7 @@ pub mod fixture;
 pub mod group;
 pub mod recorder;
 pub mod world;
+mod zone_launch;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -28,7 +29,7 @@ use crate::fleet::{
     cloud::{AutoScaling, CloudError, CloudResult, ErrorKind, Receipt, Urgency, Writes},
     discovery::TagRule,
     group::{Group, GroupName, InstanceId},
-    launch::Launches,
+    launch::{Launches, ZoneLaunch, ZoneLaunched},
     operation::Operation,
 };
 
@@ -36,6 +37,7 @@ pub const DESCRIBE_GROUPS: &str = Operation::DescribeGroups.action();
 pub const DESCRIBE_ACTIVITIES: &str = Operation::DescribeActivities.action();
 pub const SET_DESIRED: &str = Operation::SetDesiredCapacity.action();
 pub const TERMINATE: &str = Operation::Terminate.action();
+pub const LAUNCH: &str = Operation::LaunchInstances.action();
 pub const PROTECT: &str = Operation::Protect.action();
 
 pub struct Sim {
@@ -213,6 +215,10 @@ impl Writes for Sim {
 
     async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt> {
         self.write(Operation::SetDesiredCapacity, |world| world.set_desired(group, desired)).await
+    }
+
+    async fn launch(&self, group: &str, launch: &ZoneLaunch) -> CloudResult<ZoneLaunched> {
+        self.call(Operation::LaunchInstances, |_| self.world().launch(group, launch)).await
     }
 
     async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {

@@ -11,6 +11,7 @@ use crate::fleet::{
     cloud::{CloudError, CloudResult, Describe, ErrorKind},
     group::LaunchSource,
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+    split::ZonalShift,
 };
 
 pub struct Recorder {
@@ -78,6 +79,10 @@ impl Describe for Recorder {
 
     async fn zones(&self) -> CloudResult<Vec<Zone>> {
         self.note(self.inner.zones().await, |all, zones| all.zones = zones)
+    }
+
+    async fn zonal_shifts(&self) -> CloudResult<Vec<ZonalShift>> {
+        self.note(self.inner.zonal_shifts().await, |all, shifts| all.zonal_shifts = shifts)
     }
 
     async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {

@@ -16,6 +16,7 @@ use super::{
 use crate::fleet::{
     cloud::ErrorKind,
     group::{Group, GroupName, Instance, InstanceId, Lifecycle},
+    launch::{ZoneLaunch, ZoneLaunched},
 };
 
 /// A group that nobody has looked at for longer than this many steps takes only the last of them.
@@ -163,6 +164,12 @@ impl World {
         group.note(now, Fact::Resized(to));
         self.record(Record::Resized { group: name.into(), from, to });
         Ok(())
+    }
+
+    pub(super) fn launch(&mut self, name: &str, launch: &ZoneLaunch) -> Result<ZoneLaunched, (ErrorKind, String)> {
+        self.current_mut(name)?;
+        let answer = self.on_tick(name, Instant::now(), |group, tick| group.launch_in_zone(launch, tick));
+        answer.unwrap_or_else(|| Err((ErrorKind::NotFound, "AutoScalingGroup name not found".into())))
     }
 
     /// The group that lists the instance, if any does.

@@ -23,13 +23,16 @@ pub struct FleetCollector {
 
 type GroupGauge = (&'static str, &'static str, fn(&GroupView) -> usize);
 
-const GROUP_GAUGES: [GroupGauge; 7] = [
+const GROUP_GAUGES: [GroupGauge; 8] = [
     ("asg_provider_group_min_nodes", "Minimum size, by `group`", |view| view.size.min as usize),
     ("asg_provider_group_max_nodes", "Maximum size, by `group`", |view| view.size.max as usize),
     ("asg_provider_group_target_nodes", "Target size, by `group`", |view| view.size.target as usize),
     ("asg_provider_group_running_nodes", "Instances in service, by `group`", GroupView::running),
     ("asg_provider_group_pending_nodes", "Nodes that are booting or yet to launch, by `group`", GroupView::pending),
     ("asg_provider_group_failed_nodes", "Nodes that AWS failed to launch, by `group`", GroupView::failed),
+    ("asg_provider_group_held_nodes", "Nodes on their way that wait to be claimed, by `group`", |view| {
+        view.held as usize
+    }),
     ("asg_provider_group_shortage", "1 while a shortage closes it, by `group`", |view| view.shortage.iter().len()),
 ];
 
@@ -51,11 +54,11 @@ impl Collector for FleetCollector {
         let took = encoder.encode_descriptor("asg_provider_inventory_read_seconds", help, None, MetricType::Gauge)?;
         ConstGauge::new(self.freshness.last_read_took().as_secs_f64()).encode(took)?;
 
-        let groups: Vec<_> = self.groups.present().into_iter().filter(|view| view.is_listed()).collect();
+        let groups: Vec<_> = self.groups.node_groups().into_iter().filter(|view| view.is_listed()).collect();
         for (name, help, value) in GROUP_GAUGES {
             let mut family = encoder.encode_descriptor(name, &format!("{help}."), None, MetricType::Gauge)?;
             for view in &groups {
-                ConstGauge::new(value(view) as i64).encode(family.encode_family(&[("group", view.name())])?)?;
+                ConstGauge::new(value(view) as i64).encode(family.encode_family(&[("group", &*view.id)])?)?;
             }
         }
         self.encode_journal(&mut encoder)?;
@@ -77,7 +80,7 @@ impl FleetCollector {
         for ((group, code), count) in &tally.launch_failures {
             ConstCounter::new(*count).encode(family.encode_family(&[("group", &**group), ("code", code.name())])?)?;
         }
-        let help = "Writes and requests for them, by `rpc` and `outcome`: wrote, made_room, dry_run, not_confirmed, refused or dropped.";
+        let help = "Writes and requests for them, by `rpc` and `outcome`: wrote, made_room, claimed, dry_run, not_confirmed, refused or dropped.";
         let mut family = encoder.encode_descriptor("asg_provider_writes", help, None, MetricType::Counter)?;
         for ((outcome, rpc), count) in tally.writes {
             ConstCounter::new(count).encode(family.encode_family(&[("rpc", rpc), ("outcome", outcome)])?)?;

@@ -7,22 +7,33 @@ use super::{
 use crate::fleet::{
     finding::{Code, Finding},
     group::Group,
+    split,
 };
+
+/// Why a group that should be split is not is reported apart, since a denial can be the reason.
+pub fn on_zones(group: &Group, splits_by_config: bool) -> Option<Finding> {
+    if let Some(Err(value)) = split::by_tag(group) {
+        let cause = format!("{:?} is ignored: {value:?} is neither true nor false", split::TAG);
+        return Some(Finding::error(Code::BadTag, cause, "remove it, or set it to true").about(split::TAG));
+    }
+    let [first, _, ..] = group.zones.as_slice() else { return None };
+    let cause = format!("it spans {} zones, and its template can name only one ({first})", group.zones.len());
+    let finding = if group.has_suspended("AZRebalance") {
+        let fix =
+            format!("for pods that need a zone or a volume, tag it {}=true, or use one group per zone", split::TAG);
+        Finding::warning(Code::SeveralZones, cause, fix)
+    } else {
+        Finding::warning(
+            Code::ZoneRebalancing,
+            format!("{cause}; AZRebalance is on, so AWS may terminate a node undrained after a scale-down"),
+            "use one group per zone, or suspend the AZRebalance process",
+        )
+    };
+    (!split::is_wished(group, splits_by_config)).then_some(finding)
+}
 
 pub fn on_group(group: &Group) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let [first, _, ..] = group.zones.as_slice() {
-        let cause = format!("it spans {} zones, and its template can name only one ({first})", group.zones.len());
-        findings.push(if group.has_suspended("AZRebalance") {
-            Finding::warning(Code::SeveralZones, cause, "use one group per zone for pods that need a zone or a volume")
-        } else {
-            Finding::warning(
-                Code::ZoneRebalancing,
-                format!("{cause}; AZRebalance is on, so AWS may terminate a node undrained after a scale-down"),
-                "use one group per zone, or suspend the AZRebalance process",
-            )
-        });
-    }
     for (process, effect) in [
         ("Launch", "the group cannot grow"),
         ("Terminate", "AWS removes no instance on its own"),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Mode, Settings, Template, Variant, advice,
+    Mode, Settings, Source, Template, Variant, advice, balancing,
     config::GroupConfig,
     declared::{CAPACITY_TYPE_LABEL, Declared},
     estimate::Machine,
@@ -56,8 +56,17 @@ pub fn build(facts: Facts<'_>, settings: &Settings) -> Built {
         })
         .collect();
 
-    let template = machines.first().map(|first| assemble(facts, settings.mode, first, &machines, &mut declared));
-    declared.node_labels.retain(|key, _| !labels::is_template_only(key));
+    let template = machines.first().map(|first| {
+        let mut template = assemble(facts, settings.mode, first, &machines, &mut declared);
+        if let Some(rules) = &settings.balancing {
+            let set = rules.set_of(facts.group, first.variant, &template);
+            template.labels.insert(balancing::LABEL.to_owned(), Source::Aws.of(set));
+        }
+        template
+    });
+    let is_ours = |key: &str| settings.balancing.is_some() && key == balancing::LABEL;
+    declared.node_labels.retain(|key, _| !labels::is_template_only(key) && !is_ours(key));
+    declared.findings.extend(advice::on_zones(facts.group, settings.config.splits_zones(&facts.group.name)));
     declared.findings.extend(advice::on_group(facts.group));
     declared.findings.extend(advice::on_variants(facts.variants));
     Built {
@@ -67,6 +76,13 @@ pub fn build(facts: Facts<'_>, settings: &Settings) -> Built {
         windows: machines.first().is_some_and(|first| first.family == Family::Windows),
         findings: declared.findings,
     }
+}
+
+/// A split group's template, for its node group `id`.
+pub fn in_zone(whole: &Template, id: &str, zone: &str, zone_id: Option<&str>) -> Template {
+    let mut template = Template { name: node_name(id), ..whole.clone() };
+    labels::move_to_zone(&mut template.labels, &template.name, zone, zone_id);
+    template
 }
 
 fn declare(facts: Facts<'_>, settings: &Settings, config: &GroupConfig) -> Declared {
@@ -114,7 +130,7 @@ fn assemble(
         labels::add_aliases(&mut labels);
     }
     for (key, _) in first.config.labels.iter().filter(|(_, value)| value.is_none()) {
-        labels.retain(|name, label| *name != key.0 || label.source > super::Source::Config);
+        labels.retain(|name, label| *name != key.0 || label.source > Source::Config);
     }
 
     declared.findings.extend(advice::on_gpus(sizes.has_gpu(), labels.contains_key(labels::GPU)));

@@ -38,6 +38,7 @@ pub struct GroupConfig {
     pub max_pods: Option<u32>,
     pub pod_enis: Option<u32>,
     pub price: Option<HourlyPrice>,
+    split_zones: Option<bool>,
 }
 
 /// The kubelet's kube-reserved plus system-reserved.
@@ -111,6 +112,11 @@ impl Config {
             price: own.price.or(merged.price),
             ..merged
         }
+    }
+
+    /// For a group without the tag.
+    pub fn splits_zones(&self, name: &str) -> bool {
+        self.groups.get(name).and_then(|own| own.split_zones).or(self.defaults.split_zones).unwrap_or(false)
     }
 
     /// Equal for two configs that declare the same labels.

@@ -24,6 +24,7 @@ const ARCH: &str = "kubernetes.io/arch";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const REGION: &str = "topology.kubernetes.io/region";
 const ZONE: &str = "topology.kubernetes.io/zone";
+const OLD_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 const ZONE_ID: &str = "topology.k8s.aws/zone-id";
 const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
 
@@ -33,7 +34,7 @@ const ALIASES: [(&str, &str); 5] = [
     ("beta.kubernetes.io/os", OS),
     ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),
     ("failure-domain.beta.kubernetes.io/region", REGION),
-    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+    (OLD_ZONE, ZONE),
 ];
 
 /// Whether the label states a fact about one machine. A tag may promise it to
@@ -72,6 +73,21 @@ pub fn accurate(group: &Group, machine: &Machine<'_>, region: &str, zone_id: Opt
     ])
 }
 
+/// Makes a group's labels those of its node group for one zone. It adds none that was left out.
+pub fn move_to_zone(labels: &mut Labels, name: &str, zone: &str, zone_id: Option<&str>) {
+    let moved = [
+        (HOSTNAME, Some(name)),
+        (ZONE, Some(zone)),
+        (OLD_ZONE, Some(zone)),
+        (EBS_ZONE, Some(zone)),
+        (ZONE_ID, zone_id),
+    ];
+    let mut moved = known(moved);
+    moved.retain(|key, _| labels.contains_key(key));
+    labels.remove(ZONE_ID);
+    labels.append(&mut moved);
+}
+
 pub fn add_aliases(labels: &mut Labels) {
     for (alias, stable) in ALIASES {
         if let Some(label) = labels.get(stable).cloned() {
@@ -81,7 +97,7 @@ pub fn add_aliases(labels: &mut Labels) {
 }
 
 /// None where the next node could be either.
-fn capacity_type(group: &Group, market: Market) -> Option<&'static str> {
+pub fn capacity_type(group: &Group, market: Market) -> Option<&'static str> {
     match (group.mix.as_ref().map(|mix| (mix.on_demand_base, mix.on_demand_percent)), market) {
         (Some((0, 0)), _) | (None, Market::Spot) => Some("SPOT"),
         (None, Market::CapacityBlock) => Some("CAPACITY_BLOCK"),

@@ -1,6 +1,7 @@
 //! Describes the Node that a group would launch. Pure.
 
 pub mod advice;
+pub mod balancing;
 pub mod build;
 pub mod config;
 pub mod declared;
@@ -85,6 +86,8 @@ pub struct Settings {
     pub config: Config,
     /// Keys of taints that a node carries only while it starts.
     pub startup_taints: Vec<String>,
+    /// None unless groups that are alike are to be labelled as such.
+    pub balancing: Option<balancing::Rules>,
 }
 
 impl Source {

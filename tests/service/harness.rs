@@ -3,7 +3,12 @@
 use std::{cell::RefCell, io, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::{cloud::Cloud, discovery::Discovery, group::Group},
+    fleet::{
+        cloud::Cloud,
+        discovery::Discovery,
+        group::{Group, Lifecycle},
+        node::NodeState,
+    },
     grpc::{
         options::Policy,
         service::Provider,
@@ -122,6 +127,11 @@ impl Harness {
         unwrapped(self.provider.refresh(Request::new(wire::RefreshRequest {})).await).map(drop)
     }
 
+    /// What a new autoscaler process asks once.
+    pub async fn autoscaler_starts(&self) {
+        self.provider.gpu_label(Request::new(wire::GpuLabelRequest {})).await.unwrap();
+    }
+
     pub async fn groups(&self) -> Vec<wire::NodeGroup> {
         unwrapped(self.provider.node_groups(Request::new(wire::NodeGroupsRequest {})).await).unwrap().node_groups
     }
@@ -207,6 +217,23 @@ impl Harness {
 
     pub fn change_in_aws(&self, group: &str, change: impl FnOnce(&mut Group)) {
         self.sim.world().disturb(group, |found| change(&mut found.now.group));
+    }
+
+    /// As the Node watch would: each instance that is past booting has a Node, which `state` gives by the instance's id.
+    pub fn see_nodes(&self, group: &str, state: impl Fn(&str) -> Option<NodeState>) {
+        let booted = self.in_aws(group).instances.into_iter().filter(|instance| instance.state != Lifecycle::Pending);
+        let nodes = booted.filter_map(|instance| Some((instance.id.clone(), state(&instance.id)?)));
+        self.inventory.groups.set_nodes(Some(&nodes.collect()));
+    }
+
+    pub fn all_nodes_are_ready(&self, group: &str) {
+        self.see_nodes(group, |_| Some(NodeState::default()));
+    }
+
+    /// AWS begins to terminate the group's first member, and a listing shows that.
+    pub async fn reclaim_first(&self, group: &str) {
+        self.change_in_aws(group, |found| found.instances[0].state = Lifecycle::Terminating);
+        self.pass(16).await;
     }
 
     pub fn aws_steps(&self, group: &str, count: usize) {

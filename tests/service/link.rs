@@ -8,8 +8,9 @@ use asg_provider::testkit::{
         discovery::TagRule,
         group::{Group, GroupName, InstanceId, LaunchSource},
         hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
-        launch::Launches,
+        launch::{Launches, ZoneLaunch, ZoneLaunched},
         operation::Operation,
+        split::ZonalShift,
     },
     pacing::{Pacer, metrics::CallMetrics},
     sim::Sim,
@@ -22,12 +23,15 @@ pub struct Link {
     pub observer: Box<dyn Fn(Traffic) + Send + Sync>,
     /// A defect: sends a failed terminate again, as the SDK does by default.
     pub retries_terminates: bool,
+    /// A defect: gives each launch a new token, as the SDK does by default.
+    pub invents_tokens: bool,
     pacer: Pacer,
 }
 
 #[derive(Clone, Debug)]
 pub enum Traffic {
     ResizeSent,
+    LaunchSent(ZoneLaunch),
     TerminateSent(Vec<InstanceId>),
     CallEnded { operation: Operation, took: Duration, failure: Option<ErrorKind> },
 }
@@ -35,7 +39,7 @@ pub enum Traffic {
 impl Link {
     pub fn new(sim: &Arc<Sim>) -> Self {
         let pacer = Pacer::new(3, CallMetrics::default());
-        Self { sim: Arc::clone(sim), observer: Box::new(drop), retries_terminates: false, pacer }
+        Self { sim: Arc::clone(sim), observer: Box::new(drop), retries_terminates: false, invents_tokens: false, pacer }
     }
 
     async fn observed<T>(&self, operation: Operation, call: impl Future<Output = CloudResult<T>>) -> CloudResult<T> {
@@ -55,11 +59,7 @@ impl Link {
         self.pacer.read(operation, urgency, || self.observed(operation, call())).await
     }
 
-    async fn write(
-        &self,
-        operation: Operation,
-        call: impl Future<Output = CloudResult<Receipt>>,
-    ) -> CloudResult<Receipt> {
+    async fn write<T>(&self, operation: Operation, call: impl Future<Output = CloudResult<T>>) -> CloudResult<T> {
         self.pacer.write(operation, self.observed(operation, call)).await
     }
 }
@@ -88,6 +88,15 @@ impl Writes for Link {
     async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt> {
         (self.observer)(Traffic::ResizeSent);
         self.write(Operation::SetDesiredCapacity, self.sim.set_desired(group, desired)).await
+    }
+
+    async fn launch(&self, group: &str, launch: &ZoneLaunch) -> CloudResult<ZoneLaunched> {
+        let mut launch = launch.clone();
+        if self.invents_tokens {
+            launch.token = fastrand::u128(..).to_string().into();
+        }
+        (self.observer)(Traffic::LaunchSent(launch.clone()));
+        self.write(Operation::LaunchInstances, self.sim.launch(group, &launch)).await
     }
 
     async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
@@ -131,6 +140,10 @@ impl Describe for Link {
 
     async fn zones(&self) -> CloudResult<Vec<Zone>> {
         self.read(Operation::DescribeZones, Urgency::Load, || self.sim.zones()).await
+    }
+
+    async fn zonal_shifts(&self) -> CloudResult<Vec<ZonalShift>> {
+        self.read(Operation::ListZonalShifts, Urgency::Load, || self.sim.zonal_shifts()).await
     }
 
     async fn nodegroup(&self, cluster: &str, name: &str) -> CloudResult<Nodegroup> {

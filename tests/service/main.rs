@@ -5,11 +5,14 @@ mod support;
 
 // On paused time, over the in-memory AWS.
 mod bad_days;
+mod balancing;
 mod caller;
+mod claims;
 mod failover;
 mod groups;
 mod harness;
 mod lagging;
+mod leaving;
 mod link;
 mod lookup;
 mod lowering;
@@ -18,7 +21,9 @@ mod prices;
 mod resize;
 mod shortages;
 mod slow_aws;
+mod split_groups;
 mod throttling;
+mod zone_launches;
 
 // The real binary, over loopback.
 mod commands;

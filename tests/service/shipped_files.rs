@@ -21,10 +21,15 @@ fn actions_in_the_code() -> BTreeSet<String> {
         .unwrap()
         .map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap());
     let code: String = files.collect::<String>().split_whitespace().collect();
-    let mut actions = BTreeSet::new();
-    for (service, client) in
-        [("autoscaling", "self.autoscaling."), ("ec2", "self.ec2."), ("eks", "self.eks."), ("pricing", "=pricing.")]
-    {
+    // AWS makes this call in our name, for LaunchInstances.
+    let mut actions = BTreeSet::from(["ec2:CreateFleet".to_owned()]);
+    for (service, client) in [
+        ("autoscaling", "self.autoscaling."),
+        ("ec2", "self.ec2."),
+        ("eks", "self.eks."),
+        ("pricing", "=pricing."),
+        ("arc-zonal-shift", "self.shifts."),
+    ] {
         for call in code.split(client).skip(1) {
             let words = call.split('(').next().unwrap().split('_');
             actions

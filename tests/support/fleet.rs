@@ -50,6 +50,21 @@ pub fn tagged(mut group: Group, tags: &[(&str, &str)]) -> Group {
     group
 }
 
+/// In the zones a, b and c, with that many running members in each.
+pub fn in_three_zones(name: &str, running: [u32; 3]) -> Group {
+    let zones = ["a", "b", "c"].map(|letter| format!("us-east-1{letter}"));
+    let mut group = Group { zones: zones.to_vec(), ..group(name, running.iter().sum(), running.iter().sum()) };
+    let places = zones.iter().zip(running).flat_map(|(zone, count)| std::iter::repeat_n(zone, count as usize));
+    for (instance, zone) in group.instances.iter_mut().zip(places) {
+        instance.zone = zone.as_str().into();
+    }
+    group
+}
+
+pub fn split(group: Group) -> Group {
+    tagged(Group { suspended: vec!["AZRebalance".into()], ..group }, &[("asg-provider/split-zones", "true")])
+}
+
 pub fn mixed(group: Group, types: &[(&str, Option<u32>)], on_demand_percent: u32) -> Group {
     let entry = |(name, weight): &(&str, _)| Override {
         instance_type: Some((*name).into()),

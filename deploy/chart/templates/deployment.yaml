@@ -20,7 +20,7 @@ spec:
         checksum/config: {{ toYaml .Values.config | sha256sum }}
     spec:
       serviceAccountName: {{ .Release.Name }}
-      automountServiceAccountToken: {{ or .Values.watchNodes .Values.initializeNodes }}
+      automountServiceAccountToken: {{ or .Values.watchNodes .Values.initializeNodes .Values.labelBalancingSets false }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       # Cluster DNS may be waiting for a node that this pod has yet to untaint.
       dnsPolicy: Default
@@ -45,6 +45,12 @@ spec:
             - --watch-nodes={{ .Values.watchNodes }}
             - --initialize-nodes={{ .Values.initializeNodes }}
             - --startup-taint=node.cluster.x-k8s.io/uninitialized
+            {{- if .Values.labelBalancingSets }}
+            - --label-balancing-sets
+            {{- end }}
+            {{- with .Values.autoscalerVersion }}
+            - --autoscaler-version={{ . }}
+            {{- end }}
             {{- with .Values.clusterName }}
             - --cluster-name={{ . }}
             - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/{{ . }}

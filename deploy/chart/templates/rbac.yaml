@@ -3,10 +3,10 @@ kind: ServiceAccount
 metadata:
   {{- include "asg-provider.metadata" (list . "") | nindent 2 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
-{{- if or .Values.watchNodes .Values.initializeNodes }}
+{{- if or .Values.watchNodes .Values.initializeNodes .Values.labelBalancingSets }}
 {{- $subject := dict "kind" "ServiceAccount" "name" .Release.Name "namespace" .Release.Namespace }}
 {{- $name := printf "%s-%s" .Release.Namespace .Release.Name }}
-{{- $nodeVerbs := ternary (list "get" "list" "watch" "patch") (list "list" "watch") .Values.initializeNodes }}
+{{- $nodeVerbs := ternary (list "get" "list" "watch" "patch") (list "list" "watch") (or .Values.initializeNodes .Values.labelBalancingSets false) }}
 {{- $core := list "" }}
 {{- $nodes := dict "apiGroups" $core "resources" (list "nodes") "verbs" $nodeVerbs }}
 {{- $events := dict "apiGroups" $core "resources" (list "events") "verbs" (list "create") }}

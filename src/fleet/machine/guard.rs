@@ -31,6 +31,8 @@ pub struct Guard {
     /// The highest size that our writes can have replaced. What does not fit below it was surplus anyway.
     ceiling: u32,
     rpc: Rpc,
+    /// Why its next write is made.
+    reason: Reason,
     not_before: Instant,
 }
 
@@ -42,7 +44,14 @@ impl Guard {
         // The last process may have set any size, and an early terminate may have counted its instances down again.
         let floor = if order.write.is_resize() { floor.min(to) } else { 0 };
         let ceiling = if order.is_early { group.max } else { ceiling };
-        Self { until: now + GUARD_FOR, floor, ceiling, rpc, not_before: now }
+        Self { until: now + GUARD_FOR, floor, ceiling, rpc, reason: Reason::MakeRoom, not_before: now }
+    }
+
+    /// For a launch that has happened or may have, and that needs a size of up to `ceiling`.
+    pub fn after_launch(order: &Order, ceiling: u32, earlier: Option<Self>, state: &GroupState, now: Instant) -> Self {
+        let guard = Self::after(order, earlier, state.group(), now);
+        let floor = guard.floor.min(state.ledger().at_least());
+        Self { floor, ceiling: guard.ceiling.max(ceiling), reason: Reason::CoverLaunch, ..guard }
     }
 
     /// Keeps up with a change of ours.
@@ -50,6 +59,8 @@ impl Guard {
         self.floor = change.applied_to(self.floor);
         if change.instance().is_some() {
             self.ceiling = change.applied_to(self.ceiling);
+        } else {
+            self.reason = Reason::MakeRoom;
         }
     }
 
@@ -74,13 +85,7 @@ impl Guard {
 
     pub fn restore(&self, state: &GroupState, step: &mut Step) -> Option<Plan> {
         let to = self.size_with_room(state).filter(|_| step.has_reached(self.not_before))?;
-        let write = Write {
-            from: state.ledger().desired(),
-            to,
-            instances: Vec::new(),
-            reason: Reason::MakeRoom,
-            rpc: self.rpc,
-        };
+        let write = Write::resize(state.ledger().desired(), to, self.reason, self.rpc);
         Some(Plan { write, call: None, is_early: false })
     }
 

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{messages::Step, presence::SECOND_READ_AFTER};
+use super::{increase::Increase, messages::Step, presence::SECOND_READ_AFTER};
 use crate::fleet::{
     cloud::{CloudError, ErrorKind, MAX_LAG},
     decision::{Decision, DropReason, Subject},
@@ -36,6 +36,9 @@ pub struct Context {
     pub must_protect: bool,
     /// We wait for a turn at the rate limit. To read again now would give that place up.
     pub is_in_line: bool,
+    /// A launch in a zone has yet to be answered.
+    pub is_launching: bool,
+    pub has_launched_lately: bool,
     pub dry_run: bool,
 }
 
@@ -60,7 +63,7 @@ pub struct Job {
 
 #[derive(Debug)]
 pub enum Task {
-    Increase(u32),
+    Increase(Increase),
     Decrease(u32),
     /// The placeholders are given back afterwards.
     Terminate {
@@ -96,6 +99,8 @@ pub enum Look {
 pub enum Resize {
     Unsent,
     Pending(WriteId),
+    /// Its launch in a zone is out, and then the resize that covers it. Both go on without the caller.
+    Launching,
     Done,
 }
 
@@ -109,16 +114,16 @@ pub enum Next {
 
 impl Job {
     /// Waits for reads to show the last process's writes, if that leaves it time and it is going to write.
-    pub fn new(Request { call, ask, send_by, took_over }: Request, dry_run: bool, now: Instant) -> Self {
-        let (rpc, task, instances) = match ask {
-            Ask::Increase(nodes) => (Rpc::IncreaseSize, Task::Increase(nodes), 0),
-            Ask::Decrease(nodes) => (Rpc::DecreaseTargetSize, Task::Decrease(nodes), 0),
+    pub fn new(Request { call, rpc, ask, send_by, took_over }: Request, dry_run: bool, now: Instant) -> Self {
+        let (task, instances) = match ask {
+            Ask::Increase { nodes, part } => (Task::Increase(Increase::new(nodes, part)), 0),
+            Ask::Decrease(nodes) => (Task::Decrease(nodes), 0),
             Ask::Delete { mut instances, placeholders } => {
                 let mut seen = HashSet::new();
                 instances.retain(|id| seen.insert(id.clone()));
                 let target = |instance| Target { instance, not_before: now, times_busy: 0 };
                 let targets = instances.into_iter().map(target).collect();
-                (Rpc::DeleteNodes, Task::Terminate { targets, placeholders }, seen.len() as u32)
+                (Task::Terminate { targets, placeholders }, seen.len() as u32)
             }
         };
         let time_needed = TIME_TO_WRITE + TIME_FOR_EACH_INSTANCE * instances;
@@ -142,6 +147,9 @@ impl Job {
 
     pub fn advance(&mut self, state: &GroupState, context: Context, step: &mut Step) -> Next {
         self.cross_off_what_is_done(state);
+        if self.resize == Resize::Launching {
+            self.follow_the_launch(state, context, step);
+        }
         if self.resize == Resize::Done {
             return Next::Reply(self.failure.take().map_or(Ok(()), Err));
         }
@@ -175,6 +183,15 @@ impl Job {
             && !state.placeholders().listed().iter().any(|entry| ids.contains(&entry.id))
         {
             self.resize = Resize::Done;
+        }
+    }
+
+    /// Any error backs the zone off, so a launch that outlasts its caller's deadline is a success so far.
+    fn follow_the_launch(&mut self, state: &GroupState, context: Context, step: &mut Step) {
+        let is_covered = !context.is_launching && state.ledger().is_quiet() && !state.ledger().may_be_lower();
+        if is_covered || self.has_left || step.has_reached(self.send_by) {
+            let has_more = matches!(&self.task, Task::Increase(increase) if increase.nodes > 0);
+            self.resize = if has_more { Resize::Unsent } else { Resize::Done };
         }
     }
 
@@ -222,6 +239,11 @@ impl Job {
 
     pub fn lowers(&self) -> bool {
         matches!(self.task, Task::Decrease(_) | Task::GiveBack(_))
+    }
+
+    /// AWS may not raise the size for a launch, and is then short of room until we do.
+    pub fn may_leave_too_little_room(&self) -> bool {
+        self.lowers() || matches!(&self.task, Task::Increase(increase) if increase.part.is_some())
     }
 
     /// Whether its read may lack the last process's writes.

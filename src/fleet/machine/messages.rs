@@ -6,7 +6,8 @@ use crate::fleet::{
     cloud::{CloudResult, ErrorKind, Receipt},
     decision::Decision,
     group::{Group, InstanceId},
-    launch::{Launches, Setback},
+    launch::{Launches, Setback, ZoneLaunch, ZoneLaunched},
+    node::Nodes,
     sizing::KnownTypes,
     state::ledger::{Answer, Change},
     write::{CallId, Reason, Request, Unmet, Write, WriteId},
@@ -40,6 +41,10 @@ pub enum Event {
         order: Order,
         answer: CloudResult<Receipt>,
     },
+    LaunchAnswered {
+        order: Order,
+        answer: CloudResult<ZoneLaunched>,
+    },
     Protected {
         purpose: Purpose,
         instances: Vec<InstanceId>,
@@ -48,6 +53,10 @@ pub enum Event {
     /// We were a standby, so what was to be protected has to be decided anew.
     ProtectionPutOff,
     TypesKnown(KnownTypes),
+    /// None while the Node watch is out of sync.
+    NodesSeen(Option<Nodes>),
+    /// The autoscaler is a new process, or has not been told of this group before.
+    AutoscalerStarted,
     Woke,
 }
 
@@ -59,6 +68,7 @@ pub enum Effect {
     AskForTurn,
     ProbeBatches,
     Send(Order),
+    Launch(Order, ZoneLaunch),
     Protect(Purpose, Vec<InstanceId>),
     WakeAt(Instant),
     Reply(CallId, Result<(), Unmet>),
@@ -111,7 +121,7 @@ impl Order {
             // AWS does not say that a batch is all or nothing.
             _ if self.write.instances.len() > 1 => Answer::Lost,
             // Making room twice does no harm, and cannot wait for a doubt to end.
-            ErrorKind::Unknown if self.write.reason == Reason::MakeRoom => Answer::Repeatable,
+            ErrorKind::Unknown if self.write.reason.makes_room() => Answer::Repeatable,
             ErrorKind::Unknown => Answer::Lost,
             _ => Answer::Refused,
         }

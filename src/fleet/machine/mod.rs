@@ -11,6 +11,8 @@
 //! 7. After a lowering, or a write that may have missed an earlier process's, the group is guarded for
 //!    a minute: whatever turns up is given room, ahead of every request.
 //! 8. A group is gone only when two reads agree, and one that is made anew starts from nothing.
+//! 9. A launch in a zone is the group's only write until it is answered, but for making room. It has one token however
+//!    often it is sent, and a guard then sets the size that covers it.
 //!
 //! # A timeline
 //!
@@ -32,7 +34,10 @@
 
 mod batching;
 mod guard;
+mod increase;
 mod job;
+mod launcher;
+mod launching;
 pub mod messages;
 mod presence;
 mod protection;
@@ -47,6 +52,7 @@ use tokio::time::Instant;
 use self::{
     guard::Guard,
     job::Context,
+    launcher::Launcher,
     messages::{Effect, Event, Order, Purpose, Step},
     presence::{Presence, Sighting},
     protection::Protection,
@@ -62,8 +68,9 @@ use super::{
     discovery::Bounds,
     group::Group,
     launch::Launches,
+    offer::Offers,
     state::{GroupState, ledger::Settled},
-    write::Reason,
+    write::{Ask, Request},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -71,15 +78,20 @@ pub struct Settings {
     pub bounds: Option<Bounds>,
     pub dry_run: bool,
     pub protect_instances: bool,
+    /// Unless the group's tag says otherwise.
+    pub split_zones: bool,
+    pub claim_launches: bool,
 }
 
 #[derive(Debug)]
 pub struct Machine {
     settings: Settings,
     state: GroupState,
+    offers: Offers,
     presence: Presence,
     queue: Queue,
     sender: Sender,
+    launcher: Launcher,
     guard: Option<Guard>,
     protection: Protection,
     reads: Reads,
@@ -89,14 +101,16 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// From the group's first read. Placeholder ids count up from `seed`.
+    /// From the group's first read. Placeholder ids and launch tokens count up from `seed`.
     pub fn new(group: Group, settings: Settings, seed: u128, now: Instant) -> Self {
         Self {
             settings,
             state: GroupState::new(group, settings.bounds, seed, now),
+            offers: Offers::new(settings.split_zones, settings.claim_launches, now),
             presence: Presence::new(now),
             queue: Queue::default(),
             sender: Sender::default(),
+            launcher: Launcher::new(seed),
             guard: None,
             protection: Protection::default(),
             reads: Reads::new(now),
@@ -108,7 +122,9 @@ impl Machine {
     pub fn step(&mut self, event: Event, now: Instant) -> Step {
         let mut step = Step::at(now);
         self.take_in(event, &mut step);
+        self.follow_offers(&mut step);
         self.advance(&mut step);
+        self.follow_offers(&mut step);
         self.set_alarm(&mut step);
         step
     }
@@ -117,13 +133,20 @@ impl Machine {
         &self.state
     }
 
+    pub fn offers(&self) -> &Offers {
+        &self.offers
+    }
+
     pub fn gone_since(&self) -> Option<Instant> {
         self.presence.gone_since()
     }
 
     /// Whether stopping now would leave a request, a write or a guard unfinished.
     pub fn is_busy(&self) -> bool {
-        !self.queue.is_empty() || self.guard.is_some() || self.state.ledger().calls_in_flight() > 0
+        !self.queue.is_empty()
+            || self.guard.is_some()
+            || self.launcher.is_flying()
+            || self.state.ledger().calls_in_flight() > 0
     }
 
     pub fn launches_error(&self) -> Option<&CloudError> {
@@ -136,7 +159,7 @@ impl Machine {
 
     fn take_in(&mut self, event: Event, step: &mut Step) {
         match event {
-            Event::Asked(request) => self.queue.add(request, self.settings.dry_run, step.now),
+            Event::Asked(request) => self.take_in_request(request, step),
             Event::CallerLeft(call) => self.queue.note_left(call),
             Event::Listed { group, began } => self.take_in_group(group, began, step),
             Event::GroupRead { purpose, answer, began } => {
@@ -150,6 +173,7 @@ impl Machine {
             Event::Turn => self.sender.grant_turn(),
             Event::BatchesProbed(answer) => self.sender.probed(&answer, step.now),
             Event::Answered { order, answer } => self.take_in_answer(&order, &answer, step),
+            Event::LaunchAnswered { order, answer } => self.take_in_launch(&order, answer, step),
             Event::Protected { purpose, instances, answer } => {
                 self.protection.answered(purpose, answer.as_ref().err(), step.now);
                 match answer {
@@ -163,8 +187,17 @@ impl Machine {
             }
             Event::ProtectionPutOff => self.protection.answered(Purpose::Poll, None, step.now),
             Event::TypesKnown(types) => self.state.set_types(types, step.now),
+            Event::NodesSeen(nodes) => self.offers.see_nodes(nodes, self.state.group()),
+            Event::AutoscalerStarted => self.offers.start_over(&self.state),
             Event::Woke => self.alarm = self.alarm.filter(|at| *at > step.now),
         }
+    }
+
+    fn take_in_request(&mut self, request: Request, step: &mut Step) {
+        if let Ask::Delete { placeholders, .. } = &request.ask {
+            self.state.zone_placeholders_mut().drop_failed(placeholders);
+        }
+        self.queue.add(request, self.settings.dry_run, step.now);
     }
 
     fn take_in_group(&mut self, read: Option<Group>, began: Instant, step: &mut Step) {
@@ -177,7 +210,7 @@ impl Machine {
                 self.follow(&settled);
             }
             Sighting::Successor(group) => {
-                let seed = self.state.placeholders().next_token();
+                let seed = self.state.unused_token();
                 self.state = GroupState::new(group, self.settings.bounds, seed, step.now);
                 self.forget_the_group(step);
                 step.decide(Decision::GroupMadeAnew);
@@ -192,6 +225,8 @@ impl Machine {
 
     fn forget_the_group(&mut self, step: &mut Step) {
         self.queue.dismiss_all(&self.state, step);
+        self.offers.forget(step.now);
+        self.launcher.forget();
         self.guard = None;
         self.watch = Watch::default();
         self.protection.forget();
@@ -210,6 +245,8 @@ impl Machine {
                     step.decide(Decision::LaunchFailed(failure));
                 }
                 step.setbacks = self.state.setbacks();
+                // One of our own launches may be listed with no zone, and its answer has told us more.
+                step.setbacks.retain(|each| each.zone.is_some() || each.is_final || !self.offers.splitting.is_split());
             }
             Err(error) if error.kind == ErrorKind::Denied => self.state.forget_launches(),
             Err(_) => {}
@@ -228,7 +265,7 @@ impl Machine {
             self.guard = Some(Guard::after(order, self.guard.take(), self.state.group(), step.now));
         }
         match (answer, &mut self.guard) {
-            (Err(_), Some(guard)) if order.write.reason == Reason::MakeRoom => guard.pause(step.now),
+            (Err(_), Some(guard)) if order.write.reason.makes_room() => guard.pause(step.now),
             (Err(error), _) => self.queue.write_failed(order, error, step.now),
             (Ok(_), _) => {}
         }
@@ -237,9 +274,18 @@ impl Machine {
 
     fn follow(&mut self, settled: &[Settled]) {
         for each in settled {
-            self.queue.note_settled(each);
+            self.queue.note_settled(each, &mut self.offers);
             if let Some(guard) = self.guard.as_mut().filter(|_| each.happened) {
                 guard.follow(&each.change);
+            }
+        }
+    }
+
+    fn follow_offers(&mut self, step: &mut Step) {
+        if self.gone_since().is_none() {
+            self.offers.follow(&self.state, step.now);
+            if let Some(time) = self.offers.next_change() {
+                step.has_reached(time);
             }
         }
     }
@@ -267,11 +313,16 @@ impl Machine {
     fn send_what_is_ready(&mut self, step: &mut Step) -> Wishes {
         loop {
             let context = self.context(step.now);
-            let wishes = self.queue.review(&mut self.state, context, step);
+            let wishes = self.queue.review(&mut self.state, &mut self.offers, context, step);
             let restore = self.guard.as_ref().and_then(|guard| guard.restore(&self.state, step));
             // A batch that fails would keep a guard from making room, and a dry run must not probe for batches.
             let may_batch = self.guard.is_none() && !self.settings.dry_run;
-            let Some(plan) = self.sender.choose(restore, &wishes, may_batch, &self.state, step) else {
+            let plan = if self.launcher.is_flying() {
+                restore.or_else(|| self.launcher.resend(step)).filter(|_| self.state.ledger().is_quiet())
+            } else {
+                self.sender.choose(restore, &wishes, may_batch, &self.state, step)
+            };
+            let Some(plan) = plan else {
                 self.sender.pass_turn();
                 return wishes;
             };
@@ -279,9 +330,13 @@ impl Machine {
                 self.queue.pretend(&plan);
                 step.decide(Decision::WouldWrite(plan.write));
             } else if let Some(order) = self.sender.take_turn(&plan, step) {
-                self.queue.note_sent(&plan, order.id, &mut self.state);
                 self.state.send(order.id, &order.write, step.now);
-                step.cause(Effect::Send(order));
+                if let Some(zone) = &plan.write.zone {
+                    self.send_launch(&plan, zone, order, step);
+                } else {
+                    self.queue.note_sent(&plan, order.id, &mut self.state);
+                    step.cause(Effect::Send(order));
+                }
             } else {
                 return wishes;
             }
@@ -311,6 +366,8 @@ impl Machine {
             launches_are_denied: self.reads.are_launches_denied(now),
             must_protect: protects && self.protection.is_due_before_lowering(&self.state, now),
             is_in_line: self.sender.is_in_line(),
+            is_launching: self.launcher.is_flying(),
+            has_launched_lately: self.launcher.has_launched_lately(now),
             dry_run: self.settings.dry_run,
         }
     }

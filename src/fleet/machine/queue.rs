@@ -3,6 +3,7 @@
 use tokio::time::Instant;
 
 use super::{
+    increase::Increase,
     job::{Context, Job, Look, Next, Resize, Task},
     messages::{Effect, Order, Step},
     sender::Plan,
@@ -11,6 +12,7 @@ use super::{
 use crate::fleet::{
     cloud::{CloudError, ErrorKind},
     decision::Decision,
+    offer::Offers,
     plan::Refusal,
     state::{GroupState, ledger::Settled},
     write::{CallId, Request, Rpc, WriteId},
@@ -31,7 +33,7 @@ impl Queue {
     }
 
     /// Moves each request on as far as it can go without a write, and replies to those that are over.
-    pub fn review(&mut self, state: &mut GroupState, context: Context, step: &mut Step) -> Wishes {
+    pub fn review(&mut self, state: &mut GroupState, offers: &mut Offers, context: Context, step: &mut Step) -> Wishes {
         let mut wishes = Wishes::default();
         self.jobs.retain_mut(|job| {
             loop {
@@ -44,7 +46,8 @@ impl Queue {
                         return false;
                     }
                     Next::Wait => break,
-                    Next::Plan => match wishes.add(job, state, context, step) {
+                    Next::Plan => match wishes.add(job, state, offers, context, step) {
+                        Ok(()) if job.resize == Resize::Done => {}
                         Ok(()) => break,
                         Err(refusal) => refuse(job, refusal, state, step),
                     },
@@ -104,7 +107,9 @@ impl Queue {
 
     /// One instance that has left since our read fails the whole call, so any failure but a denial is tried again.
     pub fn protection_failed(&mut self, error: &CloudError, step: &mut Step) {
-        let waits = |job: &&mut Job| job.lowers() && job.resize == Resize::Unsent && error.kind != ErrorKind::Denied;
+        let waits = |job: &&mut Job| {
+            job.may_leave_too_little_room() && job.resize == Resize::Unsent && error.kind != ErrorKind::Denied
+        };
         for job in self.jobs.iter_mut().filter(waits) {
             stumble(job, error, true, step);
         }
@@ -121,6 +126,34 @@ impl Queue {
                 state.give_up(&ids);
             }
             Task::Increase(_) | Task::Terminate { .. } => {}
+        }
+    }
+
+    pub fn note_launching(&mut self, call: Option<CallId>, nodes: u32) {
+        if let Some((increase, resize)) = self.increase_of(call) {
+            increase.nodes = increase.nodes.saturating_sub(nodes);
+            *resize = Resize::Launching;
+        }
+    }
+
+    /// Returns whether the request was still waiting.
+    pub fn launch_refused(&mut self, call: Option<CallId>, nodes: u32, error: &CloudError, now: Instant) -> bool {
+        let Some((increase, resize)) = self.increase_of(call) else { return false };
+        increase.nodes += nodes;
+        *resize = Resize::Unsent;
+        self.jobs.iter_mut().filter(|job| Some(job.call) == call).for_each(|job| job.resize_failed(error, now));
+        true
+    }
+
+    /// Returns the nodes that were still to be launched, which would fail too.
+    pub fn launch_fell_short(&mut self, call: Option<CallId>) -> u32 {
+        self.increase_of(call).map_or(0, |(increase, _)| std::mem::take(&mut increase.nodes))
+    }
+
+    fn increase_of(&mut self, call: Option<CallId>) -> Option<(&mut Increase, &mut Resize)> {
+        match self.jobs.iter_mut().find(|job| Some(job.call) == call)? {
+            Job { task: Task::Increase(increase), resize, .. } => Some((increase, resize)),
+            _ => None,
         }
     }
 
@@ -147,9 +180,13 @@ impl Queue {
         }
     }
 
-    pub fn note_settled(&mut self, settled: &Settled) {
+    pub fn note_settled(&mut self, settled: &Settled, offers: &mut Offers) {
         for job in self.jobs.iter_mut().filter(|job| job.resize == Resize::Pending(settled.write)) {
             job.resize = if settled.happened { Resize::Done } else { Resize::Unsent };
+            // A caller that has left takes its increase to have failed, and may ask again.
+            if let (Task::Increase(increase), true, false) = (&job.task, settled.happened, job.has_left) {
+                offers.expect(&increase.part, increase.nodes);
+            }
         }
     }
 }

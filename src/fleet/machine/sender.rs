@@ -15,6 +15,7 @@ use crate::fleet::{
     cloud::{CloudError, CloudResult, ErrorKind, Receipt},
     decision::Decision,
     group::InstanceId,
+    launch::ZoneLaunched,
     operation::Operation,
     state::{
         GroupState,
@@ -83,6 +84,7 @@ impl Sender {
             from,
             to: chosen.iter().fold(from, |size, candidate| size.saturating_sub(candidate.weight)),
             instances: chosen.iter().map(|candidate| candidate.instance.clone()).collect(),
+            zone: None,
             reason: Reason::NodeDeleted,
             rpc: Rpc::DeleteNodes,
         };
@@ -134,7 +136,7 @@ impl Sender {
                 true
             }
             Err(error) => {
-                if error.kind == ErrorKind::Unknown && write.reason == Reason::MakeRoom {
+                if error.kind == ErrorKind::Unknown && write.reason.makes_room() {
                     self.may_land_until = Some(step.now + LOST_WRITE_LANDS_WITHIN);
                 }
                 if self.is_news(&write, error.kind) {
@@ -148,13 +150,28 @@ impl Sender {
         }
     }
 
+    pub fn launch_answered(&mut self, order: &Order, answer: &CloudResult<ZoneLaunched>, step: &mut Step) {
+        let write = order.write.clone();
+        match answer {
+            Ok(ZoneLaunched { instances, request_id, .. }) => {
+                self.trouble = None;
+                let instances = instances.iter().map(|instance| instance.id.clone()).collect();
+                step.decide(Decision::Launched { write, instances, request_id: request_id.clone() });
+            }
+            Err(error) if self.is_news(&write, error.kind) => {
+                step.decide(Decision::NotConfirmed { write, error: error.clone() });
+            }
+            Err(_) => {}
+        }
+    }
+
     /// A write that is tried again and again is one line, not one for each try.
     fn is_news(&mut self, write: &Write, failure: ErrorKind) -> bool {
         let is_new_kind = self.trouble.replace(failure) != Some(failure);
         match (failure, write.instances.as_slice()) {
             (ErrorKind::Busy, [instance]) => self.reported_busy.insert(instance.clone()),
             (ErrorKind::Throttled | ErrorKind::Contended, _) | (ErrorKind::Busy, []) => is_new_kind,
-            _ => is_new_kind || write.reason != Reason::MakeRoom,
+            _ => is_new_kind || !write.reason.makes_room(),
         }
     }
 
@@ -180,13 +197,13 @@ fn report_in_two_parts(batch: &Write, Receipt { request_id, unconfirmed }: &Rece
     let changes = ledger.pending().filter(|(change, _)| change.instance().is_some_and(|id| confirmed.contains(id)));
     let between = changes.fold(batch.from, |size, (change, _)| change.applied_to(size));
     if !confirmed.is_empty() {
-        let write = Write { to: between, instances: confirmed, ..*batch };
+        let write = Write { to: between, instances: confirmed, ..batch.clone() };
         step.decide(Decision::Wrote { write, request_id: request_id.clone() });
     }
     let error =
         CloudError::new(ErrorKind::Unknown, Operation::Terminate, "the answer does not confirm these instances");
     step.decide(Decision::NotConfirmed {
-        write: Write { from: between, instances: unconfirmed.clone(), ..*batch },
+        write: Write { from: between, instances: unconfirmed.clone(), ..batch.clone() },
         error: CloudError { request_id: request_id.clone(), ..error },
     });
 }

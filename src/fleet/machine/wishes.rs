@@ -11,6 +11,7 @@ use super::{
 };
 use crate::fleet::{
     group::{Instance, InstanceId, Lifecycle},
+    offer::Offers,
     plan::{self, Refusal},
     state::GroupState,
     write::{Reason, Write},
@@ -43,27 +44,35 @@ pub struct Candidate {
 }
 
 impl Wishes {
-    pub fn add(&mut self, job: &Job, state: &GroupState, context: Context, step: &mut Step) -> Result<(), Refusal> {
-        let (to, reason) = match &job.task {
-            Task::Terminate { targets, .. } => return self.add_terminates(job, targets, state, context, step),
-            _ if self.resize_waits || !state.ledger().is_quiet() => {
-                self.resize_waits = true;
-                return Ok(());
-            }
-            Task::Increase(nodes) => (increase(job, state, *nodes)?, Reason::MoreNodes),
-            Task::Decrease(nodes) => (lower(job, state, *nodes, context)?, Reason::GivenBack),
-            Task::GiveBack(ids) => {
-                let listed = state.placeholders().listed().iter().filter(|entry| ids.contains(&entry.id)).count();
-                (lower(job, state, listed as u32, context)?, Reason::GivenBack)
-            }
-        };
-        if reason == Reason::GivenBack && context.must_protect {
-            self.protection = true;
+    /// Finishes a job that turns out to need no write.
+    pub fn add(
+        &mut self,
+        job: &mut Job,
+        state: &GroupState,
+        offers: &mut Offers,
+        context: Context,
+        step: &mut Step,
+    ) -> Result<(), Refusal> {
+        if let Task::Terminate { targets, .. } = &job.task {
+            return self.add_terminates(job, targets, state, context, step);
+        }
+        if self.resize_waits || !state.ledger().is_quiet() || context.is_launching {
+            self.resize_waits = true;
             return Ok(());
         }
-        let write = Write { from: state.ledger().desired(), to, instances: Vec::new(), reason, rpc: job.rpc };
-        self.resize = Some(Plan { write, call: Some(job.call), is_early: job.is_early() });
-        self.resize_waits = true;
+        let (is_early, call) = (job.is_early(), Some(job.call));
+        let write = match &mut job.task {
+            Task::Increase(increase) => increase.plan(is_early, state, offers, context, step)?,
+            _ => Some(lower(job, state, context)?),
+        };
+        match write {
+            None => job.finish(None),
+            Some(_) if job.may_leave_too_little_room() && context.must_protect => self.protection = true,
+            Some(write) => {
+                self.resize = Some(Plan { write, call, is_early });
+                self.resize_waits = true;
+            }
+        }
         Ok(())
     }
 
@@ -92,7 +101,8 @@ impl Wishes {
         self.promised_weight += weight;
         for (target, member) in members {
             self.promised.insert(member.id.clone());
-            if step.has_reached(target.not_before) {
+            // AWS would not find one that it has yet to list, and we would take it for gone.
+            if !state.is_unlisted(&member.id) && step.has_reached(target.not_before) {
                 self.terminates.push(Candidate {
                     instance: member.id.clone(),
                     weight: state.weight(member),
@@ -107,22 +117,17 @@ impl Wishes {
     }
 }
 
-fn increase(job: &Job, state: &GroupState, nodes: u32) -> Result<u32, Refusal> {
-    let to = plan::increase(state, nodes)?;
-    if !job.is_early() {
-        return Ok(to);
+fn lower(job: &Job, state: &GroupState, context: Context) -> Result<Write, Refusal> {
+    let nodes = match &job.task {
+        Task::Decrease(nodes) => *nodes,
+        Task::GiveBack(ids) => {
+            state.placeholders().listed().iter().filter(|entry| ids.contains(&entry.id)).count() as u32
+        }
+        Task::Increase(_) | Task::Terminate { .. } => 0,
+    };
+    let mut to = plan::lower(state, nodes, state.under_way())?;
+    if job.launches == Look::Unreadable {
+        to = plan::lower(state, nodes, state.may_be_under_way(context.now)).map_err(|_| Refusal::LaunchesUnknown)?;
     }
-    // Launches beyond the size that we read betray a raise by the last process.
-    let sizing = state.sizing();
-    let unexplained =
-        sizing.committed_at_least(state.under_way()).saturating_sub(sizing.committed_at_least(0).max(sizing.desired));
-    Ok(plan::units((u64::from(to) + unexplained).min(sizing.max)))
-}
-
-fn lower(job: &Job, state: &GroupState, nodes: u32, context: Context) -> Result<u32, Refusal> {
-    let known = plan::lower(state, nodes, state.under_way())?;
-    if job.launches != Look::Unreadable {
-        return Ok(known);
-    }
-    plan::lower(state, nodes, state.may_be_under_way(context.now)).map_err(|_| Refusal::LaunchesUnknown)
+    Ok(Write::resize(state.ledger().desired(), to, Reason::GivenBack, job.rpc))
 }

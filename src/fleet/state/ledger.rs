@@ -210,6 +210,18 @@ impl Ledger {
         settled
     }
 
+    /// Ends a launch that asked for a size of `asked`. `covering` has room for what launched, if anything did.
+    pub fn answer_launch(&mut self, write: WriteId, asked: u32, covering: Option<u32>, now: Instant) {
+        self.entries.retain(|entry| entry.write != write);
+        let Some(to) = covering.map(|size| size.max(self.desired)) else { return };
+        let at_least = self.at_least();
+        // A read may show either of these, and must not be taken for someone else's change.
+        for from in [self.desired, asked] {
+            self.settle(&Settled { write, change: Change::Resize { from, to }, happened: true }, now);
+        }
+        self.ours = Some(at_least);
+    }
+
     /// Takes in a read that began at `began`. `has_left` tells whether an instance is known to be out of service.
     pub fn observe(
         &mut self,

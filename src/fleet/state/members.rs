@@ -14,6 +14,8 @@ use crate::fleet::{
 
 /// Longer than the autoscaler's instance cache (2 min), which may name a terminated instance again.
 const REMEMBER_FOR: Duration = Duration::from_mins(10);
+/// AWS can take 20 s to list an instance that it launched for us, and a read can be 10 s behind. This is twice their sum.
+const LISTED_WITHIN: Duration = Duration::from_mins(1);
 
 /// What we have lately seen of one instance.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +24,8 @@ struct History {
     arrived: Option<Instant>,
     has_left: bool,
     is_terminated: bool,
+    /// We know it from the answer to our launch, and no read has had it yet.
+    is_unlisted: bool,
 }
 
 #[derive(Debug)]
@@ -56,7 +60,8 @@ impl Members {
         self.is_one_missing = false;
         for instance in known.iter().filter(|instance| !listed.contains(&instance.id)) {
             let arrived = self.arrival(&instance.id).unwrap_or(self.first_read);
-            if instance.state.is_live() && began < arrived + MAX_LAG && !failed_to_boot(&instance.id) {
+            let patience = if self.is_unlisted(&instance.id) { LISTED_WITHIN } else { MAX_LAG };
+            if instance.state.is_live() && began < arrived + patience && !failed_to_boot(&instance.id) {
                 self.is_one_missing = true;
                 merged.push(instance.clone());
             } else {
@@ -77,6 +82,10 @@ impl Members {
         let may_be_older = began < history.map_or(self.first_read, |history| history.changed) + MAX_LAG;
         if history.is_some_and(|history| history.is_terminated) {
             read.state = Lifecycle::Terminating;
+        }
+        if let Some(first_listed) = self.recent.get_mut(&read.id).filter(|history| history.is_unlisted) {
+            first_listed.is_unlisted = false;
+            first_listed.arrived = Some(now);
         }
         match known {
             None if may_be_older && history.is_some_and(|history| history.has_left) => return None,
@@ -103,12 +112,18 @@ impl Members {
         self.note_change(id, now).is_terminated = true;
     }
 
+    pub fn note_launched(&mut self, id: &InstanceId, now: Instant) {
+        let history = self.note_change(id, now);
+        history.arrived = Some(now);
+        history.is_unlisted = true;
+    }
+
     pub fn note_protected(&mut self, id: &InstanceId, now: Instant) {
         self.note_change(id, now);
     }
 
     fn note_change(&mut self, id: &InstanceId, now: Instant) -> &mut History {
-        let new = History { changed: now, arrived: None, has_left: false, is_terminated: false };
+        let new = History { changed: now, arrived: None, has_left: false, is_terminated: false, is_unlisted: false };
         let history = self.recent.entry(id.clone()).or_insert(new);
         history.changed = now;
         history
@@ -121,6 +136,10 @@ impl Members {
 
     pub fn arrivals(&self) -> impl Iterator<Item = (&InstanceId, Instant)> {
         self.recent.iter().filter_map(|(id, history)| Some((id, history.arrived?)))
+    }
+
+    pub fn is_unlisted(&self, id: &str) -> bool {
+        self.recent.get(id).is_some_and(|history| history.is_unlisted)
     }
 
     pub fn has_left(&self, id: &str) -> bool {

@@ -1,11 +1,12 @@
 //! What we believe of one group: its size, its members, its launches and its placeholders.
-//! Each has a keeper of its own, and this type keeps the four in step.
+//! Each has a keeper of its own, and this type keeps them in step.
 
 mod launch_log;
 pub mod ledger;
 mod members;
 pub mod placeholders;
 mod verdict;
+mod zone_placeholders;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -16,11 +17,12 @@ use self::{
     ledger::{Answer, Change, Ledger, Settled},
     members::Members,
     placeholders::Placeholders,
+    zone_placeholders::ZonePlaceholders,
 };
 use super::{
     cloud::MAX_LAG,
     discovery::Bounds,
-    group::{Group, Instance, InstanceId, Lifecycle},
+    group::{Group, Instance, InstanceId, Lifecycle, ZoneName},
     launch::{Failure, FailureCode, Launches, Setback},
     plan::units,
     sizing::{self, KnownTypes, Size, Sizing},
@@ -43,6 +45,7 @@ pub struct GroupState {
     members: Members,
     launches: LaunchLog,
     placeholders: Placeholders,
+    zone_placeholders: ZonePlaceholders,
     read_began: Instant,
     /// A shortfall that we find next began after this.
     whole_at: Instant,
@@ -59,6 +62,7 @@ impl GroupState {
             members: Members::new(now),
             launches: LaunchLog::default(),
             placeholders: Placeholders::new(seed),
+            zone_placeholders: ZonePlaceholders::new(seed),
             read_began: before(now, MAX_LAG),
             whole_at: before(now, FIRST_LOOK_BACK),
         };
@@ -79,6 +83,23 @@ impl GroupState {
         &self.placeholders
     }
 
+    pub fn zone_placeholders(&self) -> &ZonePlaceholders {
+        &self.zone_placeholders
+    }
+
+    pub fn zone_placeholders_mut(&mut self) -> &mut ZonePlaceholders {
+        &mut self.zone_placeholders
+    }
+
+    /// Above every token that a placeholder of this group has had.
+    pub fn unused_token(&self) -> u128 {
+        self.placeholders.next_token().max(self.zone_placeholders.next_token())
+    }
+
+    pub fn first_look(&self) -> Instant {
+        self.first_look
+    }
+
     /// When the latest read began.
     pub fn read_began(&self) -> Instant {
         self.read_began
@@ -91,6 +112,11 @@ impl GroupState {
     /// When the instance joined, if we saw it join lately.
     pub fn arrival(&self, id: &str) -> Option<Instant> {
         self.members.arrival(id)
+    }
+
+    /// Whether we launched the instance, and no read has had it yet.
+    pub fn is_unlisted(&self, id: &str) -> bool {
+        self.members.is_unlisted(id)
     }
 
     /// Whether the latest read left a question that a later one will answer.
@@ -144,6 +170,7 @@ impl GroupState {
             self.group = Arc::new(read);
         }
         self.read_began = began;
+        self.zone_placeholders.drop_old(now);
         self.review_placeholders(now);
         if self.ledger.is_quiet() {
             self.whole_at = self.whole_at.max(before(began, MAX_LAG));
@@ -197,9 +224,7 @@ impl GroupState {
     /// Takes in AWS's answer to a write. Returns the changes that it leaves in no doubt.
     pub fn answer(&mut self, id: WriteId, answer: impl Fn(&Change) -> Answer, now: Instant) -> Vec<Settled> {
         let settled = self.ledger.answer(id, answer, now);
-        if self.group.desired != self.ledger.desired() {
-            Arc::make_mut(&mut self.group).desired = self.ledger.desired();
-        }
+        self.take_size_from_ledger();
         let terminated = settled.iter().filter(|each| each.happened).filter_map(|each| each.change.instance());
         let terminated: Vec<InstanceId> = terminated.cloned().collect();
         for id in &terminated {
@@ -208,6 +233,26 @@ impl GroupState {
         self.edit_members(&terminated, |member| member.state = Lifecycle::Terminating);
         self.review_placeholders(now);
         settled
+    }
+
+    /// Takes in the answer to a launch. AWS may have left the size alone, or raised it by what launched or by what was
+    /// asked. We hold the size that covers what launched, until a resize makes it true.
+    pub fn note_launched(&mut self, id: WriteId, write: &Write, launched: &[Instance], now: Instant) {
+        let weight = launched.iter().fold(0, |sum: u32, instance| sum.saturating_add(self.weight(instance)));
+        let covering = (weight > 0).then(|| write.from.saturating_add(weight).min(self.group.max));
+        self.ledger.answer_launch(id, write.to, covering, now);
+        for instance in launched {
+            if self.group.instance(&instance.id).is_none() && !self.members.has_left(&instance.id) {
+                self.members.note_launched(&instance.id, now);
+                Arc::make_mut(&mut self.group).instances.push(instance.clone());
+            }
+        }
+        self.take_size_from_ledger();
+        self.review_placeholders(now);
+    }
+
+    pub fn add_zone_placeholders(&mut self, zone: &ZoneName, nodes: u32, failure: Option<&Failure>, now: Instant) {
+        self.zone_placeholders.add(&self.group.name, zone, nodes, failure, now);
     }
 
     pub fn note_protected(&mut self, ids: &[InstanceId], now: Instant) {
@@ -227,6 +272,12 @@ impl GroupState {
         let sizing = self.sizing();
         if sizing.desired <= sizing.min {
             self.placeholders.write_off(ids, sizing.missing_below_min());
+        }
+    }
+
+    fn take_size_from_ledger(&mut self) {
+        if self.group.desired != self.ledger.desired() {
+            Arc::make_mut(&mut self.group).desired = self.ledger.desired();
         }
     }
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::fleet::{launch::Failure, provider_id};
 
 /// A mistyped desired capacity must not exhaust our memory or the client's 4 MiB.
-const MAX_LISTED: usize = 5_000;
+pub(super) const MAX_LISTED: usize = 5_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placeholder {
@@ -19,6 +19,17 @@ pub struct Placeholder {
     created: Instant,
     /// The autoscaler has asked for this one to go.
     unwanted: bool,
+}
+
+impl Placeholder {
+    /// `owner` is the id of a node group.
+    pub(super) fn new(token: u128, owner: &str, since: Instant, now: Instant) -> Self {
+        Self { id: provider_id::placeholder(token, owner).into(), failure: None, since, created: now, unwanted: false }
+    }
+
+    pub fn created(&self) -> Instant {
+        self.created
+    }
 }
 
 #[derive(Debug)]
@@ -73,9 +84,8 @@ impl Placeholders {
             self.listed.sort_by_key(|entry| entry.created);
         }
         while self.listed.len() < wanted {
-            let id = provider_id::placeholder(self.next_token, group).into();
+            self.listed.push(Placeholder::new(self.next_token, group, since, now));
             self.next_token = self.next_token.wrapping_add(1);
-            self.listed.push(Placeholder { id, failure: None, since, created: now, unwanted: false });
         }
     }
 

@@ -26,12 +26,16 @@ pub enum Entry {
     /// A spot reclaim, or a boot that failed.
     Lost(InstanceId),
     Restart,
+    AutoscalerRestart,
+    WatchIsInSync(bool),
     End,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Call {
     pub adds: u32,
+    /// Where, for an increase of one zone.
+    pub zone: Option<String>,
     pub gives_back: u32,
     pub instances: Vec<InstanceId>,
     pub deadline_seconds: u64,

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     fleet::cloud::ErrorKind,
-    sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, TERMINATE, faults::Fault},
+    sim::{
+        DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, LAUNCH, PROTECT, SET_DESIRED, TERMINATE, conditions::Raise, faults::Fault,
+    },
 };
 use proptest::{bool::weighted, collection::vec, option, prelude::*, sample::select};
 
@@ -17,6 +19,10 @@ pub struct History {
     pub running: u32,
     pub missing: u32,
     pub protects: bool,
+    /// For a group that is split by zone: what a launch does to its desired capacity.
+    pub split: Option<Raise>,
+    /// Nodes are watched, and an increase claims those that are on their way.
+    pub claims: bool,
     pub aws: Aws,
     pub steps: Vec<Step>,
 }
@@ -52,6 +58,8 @@ pub enum Step {
     Inject(&'static str, Fault),
     Wait(Duration),
     Restart,
+    AutoscalerRestarts,
+    WatchIsInSync(bool),
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +83,9 @@ pub enum Event {
     Busy(usize),
     OtherWriter(u32),
     SuspendLaunch(bool),
+    /// While it is on, the group cannot be split.
+    ZoneRebalancing(bool),
+    LeftInZones(Option<u32>),
 }
 
 fn up_to(seconds: u64) -> impl Strategy<Value = Duration> {
@@ -156,7 +167,41 @@ pub fn any(protects: impl Strategy<Value = bool>) -> impl Strategy<Value = Histo
             running,
             missing,
             protects,
+            split: None,
+            claims: false,
             aws,
             steps,
         })
+}
+
+fn step_for_splits_and_claims() -> impl Strategy<Value = Step> {
+    let failure = select(&[ErrorKind::Throttled, ErrorKind::Unknown, ErrorKind::Contended][..]);
+    let fault = prop_oneof![
+        3 => Just(Fault::LoseReply),
+        2 => failure.prop_map(Fault::Fail),
+        1 => up_to(8).prop_map(Fault::Stall),
+        1 => up_to(8).prop_map(Fault::DelayReply),
+    ];
+    prop_oneof![
+        6 => fault.prop_map(|fault| Step::Inject(LAUNCH, fault)),
+        2 => option::of(0..3_u32).prop_map(|left| Step::Outside(Event::LeftInZones(left))),
+        1 => weighted(0.5).prop_map(|is_on| Step::Outside(Event::ZoneRebalancing(is_on))),
+        3 => (0..3_usize).prop_map(|pick| Step::Outside(Event::SpotReclaim(pick))),
+        2 => Just(Step::AutoscalerRestarts),
+        1 => weighted(0.5).prop_map(Step::WatchIsInSync),
+    ]
+}
+
+/// As [`any`], with a group that is split, or launches that are claimed, or both.
+pub fn with_splits_and_claims(protects: impl Strategy<Value = bool>) -> impl Strategy<Value = History> {
+    let raise = select(&[Raise::NotAtAll, Raise::ByWhatLaunched, Raise::ByWhatWasAsked][..]);
+    let more_steps = vec((0..20_usize, step_for_splits_and_claims()), 0..6);
+    (any(protects), option::weighted(0.6, raise), weighted(0.5), more_steps).prop_map(
+        |(mut history, split, claims, more_steps)| {
+            for (place, step) in more_steps {
+                history.steps.insert(place % history.steps.len(), step);
+            }
+            History { split, claims: claims || split.is_none(), ..history }
+        },
+    )
 }

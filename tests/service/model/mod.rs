@@ -4,7 +4,9 @@
 
 mod diary;
 mod history;
+mod kubelets;
 mod oracle;
+mod purchases;
 mod run;
 mod truth;
 
@@ -12,11 +14,12 @@ use std::cell::RefCell;
 
 use proptest::{
     bool::weighted,
-    prelude::{Just, Strategy},
+    prelude::{BoxedStrategy, Just, Strategy},
     test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner},
 };
 
 use self::{
+    history::History,
     oracle::{Judgement, Kills},
     run::Defect,
 };
@@ -27,7 +30,7 @@ fn setting(name: &str, default: u32) -> u32 {
 
 /// Plays the histories, and stops at the first whose judgement `check` refuses.
 fn explore(
-    protects: impl Strategy<Value = bool>,
+    strategy: impl Strategy<Value = History>,
     defect: Option<Defect>,
     (histories, seed): (u32, u32),
     check: impl Fn(Judgement) -> Result<(), String>,
@@ -39,7 +42,7 @@ fn explore(
         max_shrink_iters: if defect.is_some() { 0 } else { 1_000 },
         ..Config::default()
     };
-    let result = TestRunner::new(config).run(&history::any(protects), |history| {
+    let result = TestRunner::new(config).run(&strategy, |history| {
         fastrand::seed(history.seed);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let mut judgement = runtime.block_on(run::play(&history, defect));
@@ -47,6 +50,14 @@ fn explore(
         check(judgement).map_err(TestCaseError::fail)
     });
     result.map_err(|(TestError::Fail(reason, _) | TestError::Abort(reason))| reason.to_string())
+}
+
+fn histories(with_splits_and_claims: bool, protects: bool) -> BoxedStrategy<History> {
+    if with_splits_and_claims {
+        history::with_splits_and_claims(Just(protects)).boxed()
+    } else {
+        history::any(Just(protects)).boxed()
+    }
 }
 
 fn no_violation(judgement: Judgement) -> Result<(), String> {
@@ -59,7 +70,14 @@ fn chosen() -> (u32, u32) {
 
 #[test]
 fn no_history_breaks_an_invariant() {
-    if let Err(violation) = explore(weighted(0.3), None, chosen(), no_violation) {
+    if let Err(violation) = explore(history::any(weighted(0.3)), None, chosen(), no_violation) {
+        panic!("{violation}");
+    }
+}
+
+#[test]
+fn no_history_with_splits_and_claims_breaks_an_invariant() {
+    if let Err(violation) = explore(history::with_splits_and_claims(weighted(0.3)), None, chosen(), no_violation) {
         panic!("{violation}");
     }
 }
@@ -71,22 +89,25 @@ fn the_model_catches_each_planted_defect() {
         (Defect::RetriedTerminate, "counted down twice"),
         (Defect::BlindCut, "no room was made in time"),
         (Defect::UnseenDeadline, "sent for nobody"),
+        (Defect::NewTokenForEachSend, "launched twice"),
+        (Defect::ClaimedAgain, "claimed twice"),
     ] {
         let only_that = |judgement| {
             no_violation(judgement).or_else(|found| if found.starts_with(expected) { Err(found) } else { Ok(()) })
         };
-        assert!(explore(Just(false), Some(defect), (3_000, 1), only_that).is_err(), "{defect:?} went unnoticed");
+        let histories = histories(matches!(defect, Defect::NewTokenForEachSend | Defect::ClaimedAgain), false);
+        assert!(explore(histories, Some(defect), (3_000, 1), only_that).is_err(), "{defect:?} went unnoticed");
     }
 }
 
-/// The figures in docs/scaling.md. `MODEL_RULE` is `ours`, `protected` or `blind`.
+/// The figures in docs/scaling.md. `MODEL_RULE` is `ours`, `protected`, `blind`, `split` or `split-protected`.
 #[test]
 #[ignore = "a measurement, which takes an optimized build"]
 fn count_kills() {
     let rule = std::env::var("MODEL_RULE").unwrap();
     let (protects, defect) = match rule.as_str() {
-        "ours" => (false, None),
-        "protected" => (true, None),
+        "ours" | "split" => (false, None),
+        "protected" | "split-protected" => (true, None),
         "blind" => (false, Some(Defect::BlindCut)),
         other => panic!("no rule is called {other}"),
     };
@@ -100,7 +121,7 @@ fn count_kills() {
         }
         Ok(())
     };
-    explore(Just(protects), defect, chosen(), count).unwrap();
+    explore(histories(rule.starts_with("split"), protects), defect, chosen(), count).unwrap();
     println!("{rule}, {:?} histories and seed: {:?}", chosen(), total.borrow());
     assert_eq!(violations.into_inner(), 0);
 }

@@ -7,6 +7,7 @@ use asg_provider::testkit::{
     fleet::{
         cloud::ErrorKind,
         group::{Group, Instance, InstanceId},
+        launch::ZoneLaunch,
         operation::{Operation, Service},
     },
     sim::group::Fact,
@@ -16,6 +17,8 @@ use tokio::time::Instant;
 use super::{
     diary::{Call, Entry},
     history::{History, Kind},
+    kubelets::BOOT,
+    purchases::Purchases,
     truth::{Cause, Debt, Truth, weight_of},
 };
 use crate::{harness::seconds, link::Traffic};
@@ -39,11 +42,14 @@ pub struct Kills {
     late_launch: u64,
     overwrite: u64,
     counted_twice: u64,
-    /// Of those three, the ones that had been in service for a minute, and so would have had pods.
+    uncovered_launch: u64,
+    /// Of those, the ones that had been in service for a minute, and so would have had pods.
     of_them_busy: u64,
     /// Sent while the caller waited, and carried out after it had left.
     late_terminate: u64,
     lowerings: u64,
+    zone_launches: u64,
+    claims: u64,
 }
 
 /// What was going on when a resize was sent.
@@ -55,6 +61,7 @@ struct Circumstances {
 
 struct Oracle<'a> {
     history: &'a History,
+    max: u32,
     truth: Truth,
     now: Instant,
     open: BTreeMap<usize, (Instant, Call)>,
@@ -76,6 +83,12 @@ struct Oracle<'a> {
     ceiling: Option<u32>,
     /// When a call failed or was slow, and how much time that may cost, in order.
     troubles: Vec<(Instant, Duration)>,
+    purchases: Purchases,
+    /// When each launch in a zone happened, and for how many units it was.
+    launches: Vec<(Instant, u32)>,
+    /// AWS raised the size by more than launched, to this, and our cover may take that back.
+    overraised: Option<(Instant, u32)>,
+    watch_lost: Option<Instant>,
     judgement: Judgement,
 }
 
@@ -85,6 +98,7 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
     troubles.sort_unstable();
     let mut oracle = Oracle {
         history,
+        max: at_first.max,
         truth: Truth::of(at_first, began.checked_sub(seconds(3_600)).unwrap()),
         now: began,
         open: BTreeMap::new(),
@@ -101,6 +115,10 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         troubles,
         sizes: Vec::new(),
         ceiling: None,
+        purchases: Purchases::default(),
+        launches: Vec::new(),
+        overraised: None,
+        watch_lost: None,
         judgement: Judgement { violation: None, kills: Kills::default() },
     };
     for (at, entry) in diary {
@@ -175,23 +193,35 @@ impl Oracle<'_> {
                 self.terminates_sent.extend(ids.iter().map(|id| (id.clone(), self.now)));
                 self.note_guard_if_hurried();
             }
-            Entry::Opened(number, call) => drop(self.open.insert(*number, (self.now, call.clone()))),
-            Entry::Closed { call, succeeded } => {
-                if let Some((began, call)) = self.open.remove(call).filter(|_| *succeeded) {
-                    self.judge_success(began, &call);
-                }
+            Entry::Wire(Traffic::LaunchSent(launch)) => self.judge_launch_sent(launch),
+            Entry::Opened(number, call) => {
+                self.purchases.note_asked(call, self.smallest_weight());
+                self.open.insert(*number, (self.now, call.clone()));
+            }
+            Entry::Closed { call, succeeded } => match self.open.remove(call) {
+                Some((began, call)) if *succeeded => self.judge_success(began, &call),
+                Some((_, call)) => self.purchases.note_unasked(call.adds),
+                None => {}
+            },
+            Entry::AutoscalerRestart => self.purchases.note_unasked(self.may_be_incoming()),
+            Entry::WatchIsInSync(is_in_sync) => {
+                self.watch_lost = self.watch_lost.or(Some(self.now)).filter(|_| !is_in_sync)
             }
             Entry::OtherWriter(desired) => {
                 self.other_writer = Some(self.now);
+                self.purchases.note_unasked(desired.abs_diff(self.truth.desired));
                 self.truth.set_by_another(*desired);
             }
             Entry::Lost(id) => {
+                self.purchases.note_unasked(if self.history.kind == Kind::Weighted { 2 } else { 1 });
                 self.truth.remove(id, self.now);
                 self.truth.balance(None);
             }
             Entry::Restart => {
                 self.restart = Some(self.now);
                 self.guarded_until = None;
+                self.purchases
+                    .note_unasked(self.open.values().map(|(_, call)| call.adds).sum::<u32>() + self.may_be_incoming());
                 self.open.clear();
                 // A guard dies with its process.
                 self.truth.debts.iter_mut().for_each(|debt| debt.is_guarded = false);
@@ -222,6 +252,7 @@ impl Oracle<'_> {
             }
             Fact::InService(id) => self.truth.machines.get_mut(id).unwrap().in_service = now,
             Fact::LaunchFailed => {}
+            Fact::LaunchedInZone { launch, instances, desired } => self.judge_launch(launch, instances, *desired),
             Fact::Resized(to) => self.judge_resize(*to),
             Fact::Terminated(id) => self.judge_terminate(id),
             Fact::ScaledIn(victim) => self.judge_kill(victim),
@@ -243,15 +274,55 @@ impl Oracle<'_> {
         }
     }
 
+    /// Nodes that the desired capacity asks for and that do not take pods, or did not a read ago.
+    fn may_be_incoming(&self) -> u32 {
+        let has_arrived = |at: Instant| self.watch_lost.unwrap_or(self.now) > at + BOOT + self.lag() + seconds(2);
+        let arrived = self.truth.units(|machine| machine.in_service.is_some_and(has_arrived));
+        let highest =
+            self.sizes.iter().filter(|(until, _)| self.within(Some(*until), seconds(30))).map(|(_, size)| *size);
+        highest.fold(self.truth.desired, u32::max).saturating_sub(arrived).div_ceil(self.smallest_weight())
+    }
+
+    fn judge_launch_sent(&mut self, launch: &ZoneLaunch) {
+        let has_a_caller =
+            self.open.values().any(|(_, call)| call.adds > 0 && call.zone.as_deref() == Some(&launch.zone));
+        if self.purchases.note_sent(launch) {
+            self.require(has_a_caller, "sent for nobody: a launch");
+            let most = self.highest_size_still_held() + launch.units + 2 * self.smallest_weight();
+            self.ceiling = if self.is_guarded() { self.ceiling.map(|ceiling| ceiling.max(most)) } else { Some(most) };
+        }
+        // The guard begins with the answer.
+        self.guarded_until = Some(self.now + GUARD);
+        self.note_guard_if_hurried();
+    }
+
+    fn judge_launch(&mut self, launch: &ZoneLaunch, instances: &[Instance], desired: u32) {
+        self.judgement.kills.zone_launches += 1;
+        let was_asked = self.purchases.note_launched(launch);
+        self.require(was_asked, "launched twice, or in the wrong zone");
+        let (before, launched) = (self.truth.desired, instances.iter().map(weight_of).sum::<u32>());
+        self.require(before + launch.units <= self.max || self.is_uncertain(self.now), "launched past the maximum");
+        self.launches.push((self.now, launch.units));
+        self.ceiling = self.ceiling.map(|ceiling| ceiling + launched.saturating_sub(launch.units));
+        if desired > before + launched {
+            self.overraised = Some((self.now, desired));
+        }
+        self.last_write = Some(self.now);
+        self.truth.launch_in_zone(instances, desired, self.max, self.now);
+    }
+
+    fn highest_size_still_held(&self) -> u32 {
+        let may_still_be_held =
+            |(until, _): &&(Instant, u32)| self.within(Some(*until), ALLOWED_LAG * 2 + READ_TO_WRITE);
+        self.sizes.iter().filter(may_still_be_held).fold(self.truth.desired, |size, (_, had)| size.max(*had))
+    }
+
     fn judge_resize_sent(&mut self) {
         let open = self.open_calls();
         let has_a_caller = open.iter().any(|(_, call)| call.adds + call.gives_back > 0);
         self.require(has_a_caller || self.is_guarded(), "sent for nobody: a resize");
         if open.iter().any(|(_, call)| call.gives_back > 0) {
-            let may_still_be_held =
-                |(until, _): &&(Instant, u32)| self.within(Some(*until), ALLOWED_LAG * 2 + READ_TO_WRITE);
-            let highest =
-                self.sizes.iter().filter(may_still_be_held).fold(self.truth.desired, |size, (_, had)| size.max(*had));
+            let highest = self.highest_size_still_held();
             self.ceiling =
                 if self.is_guarded() { self.ceiling.map(|ceiling| ceiling.max(highest)) } else { Some(highest) };
             self.guarded_until = Some(self.now + GUARD);
@@ -286,6 +357,13 @@ impl Oracle<'_> {
                 || self.within(self.restart, self.lag() + READ_TO_WRITE) && self.guarded_until.is_some() =>
             {
                 (Cause::Overwrite, self.restart.is_some_and(|at| sent.at < at + ALLOWED_LAG))
+            }
+            _ if self
+                .overraised
+                .take()
+                .is_some_and(|(at, size)| size == from && self.within(Some(at), READ_TO_WRITE)) =>
+            {
+                (Cause::UncoveredLaunch, true)
             }
             Some(began) => {
                 self.judge_lowering(from, to, began, lowerings.iter().map(|(_, call)| call.gives_back).max().unwrap());
@@ -335,23 +413,49 @@ impl Oracle<'_> {
         }));
     }
 
-    fn judge_success(&mut self, began: Instant, call: &Call) {
-        // We go by the higher of two sizes until reads agree, and may not have heard how a write of ours ended.
-        let is_uncertain = self.within(
+    /// We go by the higher of two sizes until reads agree, and may not have heard how a write of ours ended.
+    fn is_uncertain(&self, since: Instant) -> bool {
+        self.within(
             self.other_writer.max(self.restart).max(self.counted_twice),
-            self.lag() + ALLOWED_LAG * 2 + (self.now - began),
+            self.lag() + ALLOWED_LAG * 2 + (self.now - since),
+        )
+    }
+
+    fn judge_increase(&mut self, began: Instant, call: &Call) {
+        let step = self.smallest_weight();
+        let slack = if self.history.kind == Kind::Weighted { 2 } else { 0 };
+        let raises = self.resizes.iter().map(|(at, from, to)| (*at, to.saturating_sub(*from)));
+        let bought: Vec<(Instant, u32)> = if call.zone.is_some() { self.launches.clone() } else { raises.collect() };
+        let has_bought = |nodes: u32| {
+            nodes == 0
+                || bought
+                    .iter()
+                    .any(|(at, units)| *at >= began && (nodes * step..=nodes * step + slack).contains(units))
+        };
+        let has_lost_an_answer =
+            self.troubles.iter().any(|(at, cost)| *cost >= seconds(14) && *at <= self.now && *at + *cost >= began);
+        // A zone says yes to a launch that outlasts the deadline, and to one that other zones have left no room for.
+        let is_excused = call.zone.is_some()
+            && (self.now - began >= seconds(call.deadline_seconds) * 3 / 4
+                || self.highest_size_still_held() + call.adds * step + slack > self.max);
+        let claimed = call.adds - (0..=call.adds).rfind(|nodes| has_bought(*nodes)).unwrap();
+        if claimed == 0 || has_lost_an_answer || is_excused {
+            return;
+        }
+        self.require(self.history.claims, "an increase did not add what was asked");
+        self.judgement.kills.claims += 1;
+        self.require(
+            self.watch_lost.is_none_or(|at| began < at + seconds(2)),
+            "claimed while the watch was out of sync",
         );
-        if call.adds > 0 && !is_uncertain {
-            let least = call.adds * self.smallest_weight();
-            let most = least + if self.history.kind == Kind::Weighted { 2 } else { 0 };
-            let has_lost_an_answer =
-                self.troubles.iter().any(|(at, cost)| *cost >= seconds(14) && *at <= self.now && *at + *cost >= began);
-            let is_it =
-                |(at, from, to): &(Instant, u32, u32)| *at >= began && (from + least..=from + most).contains(to);
-            self.require(
-                self.resizes.iter().any(is_it) || has_lost_an_answer,
-                "an increase did not add what was asked",
-            );
+        // In a split group, what AWS replaces can be counted in one zone and then launch in another.
+        let was_claimable = self.purchases.note_claimed(claimed) || self.history.split.is_some();
+        self.require(was_claimable, "claimed twice, or with nothing on its way");
+    }
+
+    fn judge_success(&mut self, began: Instant, call: &Call) {
+        if call.adds > 0 && !self.is_uncertain(began) {
+            self.judge_increase(began, call);
         }
         let lives_on = |id: &InstanceId| {
             // A new process's reads may not have an instance yet that the last one's had.
@@ -363,12 +467,15 @@ impl Oracle<'_> {
 
     fn judge_kill(&mut self, victim: &Instance) {
         let in_service = self.truth.machines[&victim.id].in_service;
+        // The newer instance that takes its place is on its way unasked.
+        self.purchases.note_unasked(1);
         if let Some(debt) = self.truth.blame_for(weight_of(victim)) {
             let kills = &mut self.judgement.kills;
             *match debt.cause {
                 Cause::LateLaunch(_) => &mut kills.late_launch,
                 Cause::Overwrite => &mut kills.overwrite,
                 Cause::CountedTwice => &mut kills.counted_twice,
+                Cause::UncoveredLaunch => &mut kills.uncovered_launch,
             } += 1;
             let was_busy = in_service.is_some_and(|at| at + seconds(60) < self.now);
             kills.of_them_busy += u64::from(was_busy);
@@ -402,5 +509,8 @@ impl AddAssign<&Self> for Kills {
         self.of_them_busy += more.of_them_busy;
         self.late_terminate += more.late_terminate;
         self.lowerings += more.lowerings;
+        self.uncovered_launch += more.uncovered_launch;
+        self.zone_launches += more.zone_launches;
+        self.claims += more.claims;
     }
 }

@@ -10,7 +10,7 @@ use asg_provider::testkit::{
     inventory::Settings,
     sim::{
         DESCRIBE_ACTIVITIES, Sim,
-        conditions::{Bucket, Conditions},
+        conditions::{Bucket, Conditions, Raise},
         faults::Fault,
         group::SimGroup,
     },
@@ -25,12 +25,13 @@ use tokio::{
 use super::{
     diary::{Call, Diary, Entry, GROUP},
     history::{Event, History, Kind, Rpc, Step},
+    kubelets::Kubelets,
     oracle::{self, Judgement},
 };
 use crate::{
     harness::{Harness, seconds, settings},
     link::{Link, Traffic},
-    support::fleet::{NO_CAPACITY, fixture, group, mixed, provider_id},
+    support::fleet::{NO_CAPACITY, fixture, group, mixed, provider_id, split},
 };
 
 const MAX_QUEUED_FAULTS: usize = 3;
@@ -45,12 +46,16 @@ pub enum Defect {
     RetriedTerminate,
     /// The service is told neither a call's deadline nor that the caller has hung up.
     UnseenDeadline,
+    NewTokenForEachSend,
+    /// The service is told of a new autoscaler before each increase, so it gives the same launch away again.
+    ClaimedAgain,
 }
 
 struct Run<'a> {
     history: &'a History,
     defect: Option<Defect>,
     service: Harness,
+    kubelets: Kubelets,
     diary: Diary,
     calls: JoinSet<()>,
     calls_made: usize,
@@ -70,6 +75,7 @@ pub async fn play(history: &History, defect: Option<Defect>) -> Judgement {
         history,
         defect,
         service: start(history, defect, &sim, &diary).await,
+        kubelets: Kubelets::default(),
         diary,
         calls: JoinSet::new(),
         calls_made: 0,
@@ -87,7 +93,7 @@ pub async fn play(history: &History, defect: Option<Defect>) -> Judgement {
 fn first_group(history: &History) -> Group {
     let nodes = (history.running + history.missing).max(history.min);
     let plain = Group { min: history.min, max: 20, ..group(GROUP, nodes, history.running) };
-    match history.kind {
+    let whole = match history.kind {
         Kind::Plain => plain,
         Kind::ThreeZones => {
             Group { zones: ["a", "b", "c"].map(|letter| format!("us-east-1{letter}")).to_vec(), ..plain }
@@ -101,14 +107,19 @@ fn first_group(history: &History) -> Group {
             weighted.instances.iter_mut().for_each(|instance| instance.weight = Some(2));
             weighted
         }
-    }
+    };
+    if history.split.is_some() { split(whole) } else { whole }
 }
 
 async fn start(history: &History, defect: Option<Defect>, sim: &Arc<Sim>, diary: &Diary) -> Harness {
     let (mut link, diary) = (Link::new(sim), diary.clone());
     link.observer = Box::new(move |traffic| diary.note(Entry::Wire(traffic)));
     link.retries_terminates = defect == Some(Defect::RetriedTerminate);
-    let service = Harness::through(link, Settings { protect_instances: history.protects, ..settings() });
+    link.invents_tokens = defect == Some(Defect::NewTokenForEachSend);
+    let service = Harness::through(
+        link,
+        Settings { protect_instances: history.protects, claim_launches: history.claims, ..settings() },
+    );
     while service.refresh().await.is_err() || service.target(GROUP).await.is_err() {
         sleep(seconds(1)).await;
     }
@@ -117,6 +128,7 @@ async fn start(history: &History, defect: Option<Defect>, sim: &Arc<Sim>, diary:
 
 impl Run<'_> {
     async fn play_all(&mut self) -> Result<(), String> {
+        self.watch_nodes();
         // The first step meets a process that is no longer new, and a group in which AWS has yet to launch.
         self.service.sim.world().hold_still(GROUP, seconds(10));
         sleep(seconds(10)).await;
@@ -131,6 +143,17 @@ impl Run<'_> {
         self.check_convergence().await
     }
 
+    fn watch_nodes(&mut self) {
+        if self.history.claims {
+            self.kubelets.report_to(&self.service);
+        }
+    }
+
+    /// The group's zones while it is split, and otherwise the group.
+    async fn node_groups(&self) -> Vec<String> {
+        self.service.names().await.into_iter().filter(|id| id.starts_with(GROUP)).collect()
+    }
+
     fn set_conditions(&self) {
         let aws = &self.history.aws;
         self.service.sim.world().conditions = Conditions {
@@ -142,6 +165,7 @@ impl Run<'_> {
             serves_batches: aws.serves_batches,
             batches_skip_failures: fastrand::bool(),
             mixes_types: true,
+            launch_raises: self.history.split.unwrap_or(Raise::NotAtAll),
         };
         if aws.denies_launches {
             self.service.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Fail(ErrorKind::Denied));
@@ -167,6 +191,15 @@ impl Run<'_> {
                 self.service.crash().await;
                 self.diary.note(Entry::Restart);
                 self.service = start(self.history, self.defect, &Arc::clone(&self.service.sim), &self.diary).await;
+                self.watch_nodes();
+            }
+            Step::AutoscalerRestarts => {
+                self.diary.note(Entry::AutoscalerRestart);
+                self.service.autoscaler_starts().await;
+            }
+            Step::WatchIsInSync(is_in_sync) => {
+                self.diary.note(Entry::WatchIsInSync(*is_in_sync));
+                self.kubelets.set_in_sync(*is_in_sync);
             }
         }
     }
@@ -182,15 +215,21 @@ impl Run<'_> {
     }
 
     async fn call(&mut self, rpc: &Rpc, deadline_seconds: u64, hangs_up: Option<Duration>) -> BoxFuture<'static, ()> {
-        let ids = self.ids_for(rpc).await;
+        let mut offered = self.node_groups().await;
+        let id = offered.swap_remove(self.calls_made % offered.len());
+        let ids = self.ids_for(rpc, &id).await;
+        if self.defect == Some(Defect::ClaimedAgain) {
+            self.service.autoscaler_starts().await;
+        }
         let (placeholders, instances): (Vec<&String>, _) = ids.iter().partition(|id| id.contains("placeholder"));
         let call = Call {
             adds: if let Rpc::Increase(nodes) = rpc { *nodes } else { 0 },
+            zone: id.split_once(':').map(|(_, zone)| zone.to_owned()),
             gives_back: if let Rpc::Decrease(nodes) = rpc { *nodes } else { placeholders.len() as u32 },
             instances: instances.iter().map(|id| id.rsplit('/').next().unwrap().into()).collect(),
             deadline_seconds,
         };
-        let work = self.work_for(rpc.clone(), ids, &call);
+        let work = self.work_for(rpc.clone(), id, ids, &call);
         let (diary, number) = (self.diary.clone(), self.calls_made);
         self.calls_made += 1;
         async move {
@@ -202,19 +241,19 @@ impl Run<'_> {
         .boxed()
     }
 
-    async fn ids_for(&self, rpc: &Rpc) -> Vec<String> {
+    async fn ids_for(&self, rpc: &Rpc, id: &str) -> Vec<String> {
         match rpc {
             Rpc::Delete { picks, stray } => {
                 let picked = picks.iter().filter_map(|pick| self.listed.iter().rev().cycle().nth(*pick).cloned());
                 picked.chain(stray.then(|| provider_id("other", 0))).collect()
             }
-            Rpc::DeletePlaceholders => self.service.placeholders(GROUP).await,
+            Rpc::DeletePlaceholders => self.service.placeholders(id).await,
             Rpc::Increase(_) | Rpc::Decrease(_) => Vec::new(),
         }
     }
 
     /// Gives whether the call succeeded.
-    fn work_for(&self, rpc: Rpc, mut ids: Vec<String>, call: &Call) -> BoxFuture<'static, bool> {
+    fn work_for(&self, rpc: Rpc, id: String, mut ids: Vec<String>, call: &Call) -> BoxFuture<'static, bool> {
         let (defect, sim, diary) = (self.defect, Arc::clone(&self.service.sim), self.diary.clone());
         let caller =
             self.service.within(if defect == Some(Defect::UnseenDeadline) { 60 } else { call.deadline_seconds });
@@ -224,12 +263,12 @@ impl Run<'_> {
             if gives_back && defect == Some(Defect::BlindCut) {
                 ids.retain(|id| !id.contains("placeholder"));
                 let is_cut = cut_blindly(&sim, &diary, nodes).await.is_some();
-                return is_cut && caller.delete(GROUP, &ids).await.is_ok();
+                return is_cut && caller.delete(&id, &ids).await.is_ok();
             }
             match rpc {
-                Rpc::Increase(nodes) => caller.increase(GROUP, nodes as i32).await.is_ok(),
-                Rpc::Decrease(nodes) => caller.decrease(GROUP, -(nodes as i32)).await.is_ok(),
-                Rpc::Delete { .. } | Rpc::DeletePlaceholders => caller.delete(GROUP, &ids).await.is_ok(),
+                Rpc::Increase(nodes) => caller.increase(&id, nodes as i32).await.is_ok(),
+                Rpc::Decrease(nodes) => caller.decrease(&id, -(nodes as i32)).await.is_ok(),
+                Rpc::Delete { .. } | Rpc::DeletePlaceholders => caller.delete(&id, &ids).await.is_ok(),
             }
         };
         if defect == Some(Defect::UnseenDeadline) {
@@ -280,26 +319,43 @@ impl Run<'_> {
             }
             Event::SuspendLaunch(suspend) => {
                 self.may_fail |= suspend;
-                self.service
-                    .change_in_aws(GROUP, |group| group.suspended = Vec::from_iter(suspend.then(|| "Launch".into())));
+                self.suspend("Launch", suspend);
             }
+            Event::ZoneRebalancing(is_on) => self.suspend("AZRebalance", !is_on),
+            Event::LeftInZones(left) => disturb(&|found| found.left_in_zones = left),
         }
         for id in lost {
             self.diary.note(Entry::Lost(id));
         }
     }
 
+    fn suspend(&self, process: &str, suspend: bool) {
+        self.service.change_in_aws(GROUP, |group| {
+            group.suspended.retain(|name| name != process);
+            group.suspended.extend(suspend.then(|| process.into()));
+        });
+    }
+
     async fn check_answers(&mut self) -> Result<(), String> {
-        let ((min, target, max), ids) = (self.service.size(GROUP).await, self.service.ids(GROUP).await);
-        require(0 <= min && min <= target && target <= max, "the target is outside its limits")?;
-        for id in &ids {
-            require(self.service.look_up(id).await.as_deref() == Ok(GROUP), "a listed id does not resolve")?;
-            require(!self.vanished_placeholders.contains(id), "a placeholder's id was used again")?;
-            if !self.listed.contains(id) {
-                self.listed.push(id.clone());
+        let (mut all_ids, mut floors, mut targets) = (Vec::new(), 0, 0);
+        let whole = self.service.inventory.groups.get(GROUP).unwrap();
+        for offered in self.node_groups().await {
+            let ((min, target, max), ids) = (self.service.size(&offered).await, self.service.ids(&offered).await);
+            require(0 <= min && min <= target && target <= max, "the target is outside its limits")?;
+            // A node that is held may be one that a floor counts on, and cannot be removed either.
+            let held = self.service.inventory.groups.get(&offered).unwrap().held;
+            (floors, targets) = (floors + min as u32 + held, targets + target as u32 + held);
+            for id in ids {
+                let owner = self.service.look_up(&id).await.unwrap();
+                let is_leaving = whole.leaving.keys().any(|leaving| id.ends_with(&**leaving));
+                require(owner == offered || is_leaving, "a listed id does not resolve")?;
+                require(!self.vanished_placeholders.contains(&id), "a placeholder's id was used again")?;
+                all_ids.push(id);
             }
         }
-        let vanished = self.listed.iter().filter(|id| id.contains("placeholder") && !ids.contains(id));
+        require(floors >= whole.size.min.min(targets), "the zones together may go below the minimum")?;
+        self.listed.extend(all_ids.iter().filter(|id| !self.listed.contains(id)).cloned().collect::<Vec<_>>());
+        let vanished = self.listed.iter().filter(|id| id.contains("placeholder") && !all_ids.contains(id));
         self.vanished_placeholders.extend(vanished.cloned());
         require(
             self.may_fail || self.service.errors(GROUP).await.is_empty(),
@@ -316,20 +372,28 @@ impl Run<'_> {
             let truth = self.service.in_aws(GROUP);
             if (last.desired, last.live().count()) == (truth.desired, truth.live().count()) && self.agrees_with(&truth)
             {
-                let is_stuck =
-                    self.service.sim.world().current(GROUP).unwrap().failure.is_some() && truth.suspended.is_empty();
+                let is_stuck = self.service.sim.world().current(GROUP).unwrap().failure.is_some()
+                    && !truth.has_suspended("Launch");
                 let view = self.service.inventory.groups.get(GROUP).unwrap();
                 if !is_stuck
                     || self.history.aws.denies_launches
                     || view.placeholders.iter().all(|entry| entry.failure.is_some())
                 {
-                    return Ok(());
+                    return self.check_that_nothing_stays_held().await;
                 }
             }
             last = truth;
             sleep(seconds(20)).await;
         }
         Err("the service never came to agree with AWS".into())
+    }
+
+    async fn check_that_nothing_stays_held(&self) -> Result<(), String> {
+        let is_holding = || self.service.inventory.groups.node_groups().iter().any(|view| view.held > 0);
+        if is_holding() {
+            sleep(seconds(301)).await;
+        }
+        require(!is_holding(), "a launch stayed out of the target")
     }
 
     fn agrees_with(&self, truth: &Group) -> bool {
@@ -340,7 +404,7 @@ impl Run<'_> {
         let has_surplus = live > truth.desired;
         (view.group.desired, members(&view.group)) == (truth.desired, members(truth))
             && view.placeholders.len() as u32 + view.written_off == missing
-            && (has_surplus || view.size.target + view.written_off == members(truth).len() as u32 + missing)
+            && (has_surplus || view.size.target + view.held + view.written_off == members(truth).len() as u32 + missing)
     }
 }
 

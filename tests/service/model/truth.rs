@@ -42,6 +42,8 @@ pub enum Cause {
     LateLaunch(Instant),
     Overwrite,
     CountedTwice,
+    /// We launched in a zone, and AWS did not raise the desired capacity for it.
+    UncoveredLaunch,
 }
 
 impl Truth {
@@ -67,6 +69,15 @@ impl Truth {
         let machine = Machine { weight: weight_of(instance), shown: None, listed: None, in_service: None };
         self.machines.insert(instance.id.clone(), machine);
         self.balance(None);
+    }
+
+    /// What overshoots the maximum, no write of ours could have covered.
+    pub fn launch_in_zone(&mut self, instances: &[Instance], desired: u32, max: u32, now: Instant) {
+        let coverable = (self.desired + instances.iter().map(weight_of).sum::<u32>()).min(max).max(desired);
+        self.desired = coverable;
+        instances.iter().for_each(|instance| self.launch(instance));
+        self.desired = desired;
+        self.balance(Some(Debt { units: 0, cause: Cause::UncoveredLaunch, at: now, is_guarded: true }));
     }
 
     pub fn set_by_another(&mut self, desired: u32) {

@@ -5,7 +5,7 @@ use asg_provider::testkit::{
         cloud::{AutoScaling, CloudError, CloudResult, Describe, ErrorKind, Urgency::Load, Writes},
         discovery::TagRule,
         group::{Group, Instance, InstanceId, LaunchSource, Lifecycle, MixedPolicy, Override},
-        launch::{Launch, Outcome},
+        launch::{Launch, Outcome, ZoneLaunch},
         operation::Operation,
     },
     sim::Sim,
@@ -24,6 +24,7 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
             String::new()
         }
         "TerminateInstanceInAutoScalingGroup" => terminate(sim, group, form).await?,
+        "LaunchInstances" => launch_instances(sim, group, form).await?,
         "SetInstanceProtection" => {
             sim.protect(group, &instance_ids(form), Load).await?;
             String::new()
@@ -35,6 +36,25 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
 
 fn instance_ids(form: &Form) -> Vec<InstanceId> {
     form.list("InstanceIds.member").into_iter().map(Into::into).collect()
+}
+
+async fn launch_instances(sim: &Sim, group: &str, form: &Form) -> CloudResult<String> {
+    let ([zone], Some("none")) = (&form.list("AvailabilityZones.member")[..], form.get("RetryStrategy")) else {
+        panic!("a launch must name one zone, and keep AWS from trying others")
+    };
+    let units = form.get("RequestedCapacity").unwrap().parse().unwrap();
+    let launch = ZoneLaunch { zone: zone.as_str().into(), units, token: form.get("ClientToken").unwrap().into() };
+    let answer = sim.launch(group, &launch).await?;
+    let instances = list("Instances", "member", answer.instances, |instance| {
+        text("InstanceType", instance.instance_type)
+            + &text("AvailabilityZone", instance.zone)
+            + &list("InstanceIds", "member", [instance.id], |id| id.to_string())
+    });
+    let errors = list("Errors", "member", answer.failures, |(instance_type, failure)| {
+        let (code, message) = failure.message.split_once(": ").unwrap_or(("InternalError", &failure.message));
+        optional("InstanceType", instance_type) + &text("ErrorCode", code) + &text("ErrorMessage", message)
+    });
+    Ok(instances + &errors)
 }
 
 async fn terminate(sim: &Sim, group: &str, form: &Form) -> CloudResult<String> {
@@ -105,6 +125,7 @@ fn group(group: &Group) -> String {
         group.mix.as_ref().map_or_else(|| launch(group, "LaunchTemplate"), |mix| mixed_policy(group, mix)),
         text("VPCZoneIdentifier", group.subnets.join(",")),
         optional("PlacementGroup", group.placement_group.as_ref()),
+        optional("WarmPoolConfiguration", group.has_warm_pool.then_some("")),
         list("AvailabilityZones", "member", &group.zones, Clone::clone),
         list("SuspendedProcesses", "member", &group.suspended, |name| text("ProcessName", name)),
         list("Tags", "member", &group.tags, tag),

@@ -1,4 +1,4 @@
-//! EKS's and Pricing's JSON.
+//! The JSON of EKS, Pricing and zonal shifts.
 
 use asg_provider::testkit::{
     fleet::{
@@ -39,4 +39,15 @@ pub async fn products(sim: &Sim, body: &[u8]) -> CloudResult<String> {
     let dimensions = json!({"SKU.TERM.RATE": {"unit": "Hrs", "pricePerUnit": {"USD": format!("{price:.10}")}}});
     let product = json!({"terms": {"OnDemand": {"SKU.TERM": {"priceDimensions": dimensions}}}});
     Ok(json!({"PriceList": [product.to_string()]}).to_string())
+}
+
+/// Each shift is given beside one that is not applied.
+pub async fn managed_resources(sim: &Sim) -> CloudResult<String> {
+    let shift = |status, zone_id: &str| json!({"appliedStatus": status, "awayFrom": zone_id, "startTime": 0});
+    let shifts = sim.zonal_shifts().await?;
+    let items = shifts.iter().map(|each| {
+        let (applied, other) = (shift("APPLIED", &each.zone_id), shift("NOT_APPLIED", "use1-az1"));
+        json!({"arn": each.resource, "availabilityZones": [], "zonalShifts": [other], "autoshifts": [applied]})
+    });
+    Ok(json!({"items": items.collect::<Vec<_>>()}).to_string())
 }

@@ -102,6 +102,7 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
         (Some(action), Some("2011-01-01")) => (Protocol::Query, action),
         (Some(action), _) => (Protocol::Ec2, action),
         (None, _) if uri.path().starts_with("/clusters/") => (Protocol::Json, "DescribeNodegroup"),
+        (None, _) if uri.path() == "/managedresources" => (Protocol::Json, "ListManagedResources"),
         (None, _) => (Protocol::Json, "GetProducts"),
     };
 
@@ -125,6 +126,7 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
         (None, Protocol::Query) => autoscaling::answer(sim, action, &form).await,
         (None, Protocol::Ec2) => ec2::answer(sim, action, &form).await,
         (None, Protocol::Json) if action == "GetProducts" => json::products(sim, &body).await,
+        (None, Protocol::Json) if action == "ListManagedResources" => json::managed_resources(sim).await,
         (None, Protocol::Json) => json::nodegroup(sim, uri.path()).await,
     };
     let clock = sim.world().clock_at(tokio::time::Instant::now());

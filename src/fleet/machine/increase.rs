@@ -1,0 +1,75 @@
+//! One increase: first it claims the nodes that are on their way already, then it buys the rest.
+
+use super::{job::Context, launcher::MOST_NODES, messages::Step};
+use crate::fleet::{
+    decision::{Decision, Subject},
+    offer::{Offers, Part},
+    plan::{self, Refusal},
+    state::GroupState,
+    write::{Reason, Rpc, Write},
+};
+
+#[derive(Debug)]
+pub struct Increase {
+    /// Those that are still to be claimed or bought.
+    pub nodes: u32,
+    pub part: Part,
+    has_claimed: bool,
+}
+
+impl Increase {
+    pub fn new(nodes: u32, part: Part) -> Self {
+        Self { nodes, part, has_claimed: false }
+    }
+
+    /// None if nothing is left to buy. `is_early` if the read may lack the last process's writes.
+    pub fn plan(
+        &mut self,
+        is_early: bool,
+        state: &GroupState,
+        offers: &mut Offers,
+        context: Context,
+        step: &mut Step,
+    ) -> Result<Option<Write>, Refusal> {
+        if let Some(zone) = &self.part {
+            if !offers.is_offered(zone) || !state.group().has_zone(zone) {
+                return Err(Refusal::CannotGrow("the group does not offer this zone now"));
+            }
+            if context.has_launched_lately {
+                self.yield_to_other_zones(state, offers, step);
+            }
+        }
+        // One that is refused claims nothing.
+        let to_buy = self.nodes.saturating_sub(if self.has_claimed { 0 } else { offers.held(&self.part) });
+        if to_buy > 0 {
+            plan::increase(state, to_buy)?;
+        }
+        if to_buy < self.nodes {
+            let nodes = offers.claim(&self.part, self.nodes);
+            step.decide(Decision::Claimed { part: self.part.clone(), nodes });
+        }
+        self.has_claimed = true;
+        self.nodes = to_buy;
+        if to_buy == 0 {
+            return Ok(None);
+        }
+        let (from, to) = match self.part {
+            Some(_) => plan::launch(state, to_buy.min(MOST_NODES), is_early)?,
+            None => (state.ledger().desired(), plan::increase(state, to_buy)?),
+        };
+        let to = if is_early && self.part.is_none() { plan::allow_for_the_last_process(state, to) } else { to };
+        Ok(Some(Write { zone: self.part.clone(), ..Write::resize(from, to, Reason::MoreNodes, Rpc::IncreaseSize) }))
+    }
+
+    /// Each zone was shown all the room. An error would back this one off for minutes, for no fault of its own.
+    fn yield_to_other_zones(&mut self, state: &GroupState, offers: &Offers, step: &mut Step) {
+        let (size, held) = (state.size(), if self.has_claimed { 0 } else { offers.held(&self.part) });
+        let too_many = self.nodes.saturating_sub(held).saturating_sub(size.max - size.target);
+        if too_many > 0 && state.group().growth_blocker().is_none() {
+            self.nodes -= too_many;
+            let about =
+                Subject { rpc: Rpc::IncreaseSize, instances: Vec::new(), desired: Some(state.ledger().desired()) };
+            step.decide(Decision::Refused { about, reason: Refusal::RoomTaken(too_many) });
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Divides a group's target among the node groups that it is offered as.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use crate::fleet::{
+    group::{Instance, ZoneName},
+    state::{GroupState, placeholders::Placeholder},
+};
+
+/// One node group's part of the target: a node for each of these.
+#[derive(Default)]
+pub struct Share<'a> {
+    pub members: Vec<&'a Instance>,
+    /// Capacity that AWS is to fill.
+    pub shortfall: Vec<&'a Placeholder>,
+    /// Our own launches in the zone that have failed, or have no answer yet. They are not in the desired capacity.
+    pub own: Vec<&'a Placeholder>,
+}
+
+impl<'a> Share<'a> {
+    pub fn placeholders(&self) -> impl Iterator<Item = &'a Placeholder> {
+        self.shortfall.iter().chain(&self.own).copied()
+    }
+
+    pub fn failed(&self) -> u32 {
+        self.placeholders().filter(|entry| entry.failure.is_some()).count() as u32
+    }
+}
+
+/// Members beyond the desired capacity are in no share. They are taken to be the newest.
+pub fn whole(state: &GroupState) -> Share<'_> {
+    let mut members: Vec<&Instance> = state.group().live().collect();
+    let needed = state.sizing().needed_members();
+    if members.len() > needed {
+        members.sort_by_key(|member| state.arrival(&member.id));
+        members.truncate(needed);
+    }
+    Share { members, shortfall: state.placeholders().listed().iter().collect(), own: Vec::new() }
+}
+
+/// For the group's zones, and any other that still has an instance.
+pub fn by_zone(state: &GroupState) -> BTreeMap<ZoneName, Share<'_>> {
+    let (group, Share { members, shortfall, .. }) = (state.group(), whole(state));
+    let mut shares: BTreeMap<ZoneName, Share<'_>> =
+        group.zones.iter().map(|zone| (zone.as_str().into(), Share::default())).collect();
+    for instance in &group.instances {
+        shares.entry(instance.zone.clone()).or_default();
+    }
+    for member in members {
+        shares.entry(member.zone.clone()).or_default().members.push(member);
+    }
+    // AWS launches into the zone that has the fewest.
+    for placeholder in shortfall {
+        let by_emptiness = |(zone, share): &(&ZoneName, &mut Share<'_>)| {
+            (Reverse(group.has_zone(zone)), share.members.len() + share.shortfall.len())
+        };
+        if let Some((_, share)) = shares.iter_mut().min_by_key(by_emptiness) {
+            share.shortfall.push(placeholder);
+        }
+    }
+    for (zone, placeholder) in state.zone_placeholders().listed() {
+        shares.entry(zone.clone()).or_default().own.push(placeholder);
+    }
+    shares
+}

@@ -1,0 +1,74 @@
+//! Whose a node is.
+
+use std::sync::Arc;
+
+use super::{Groups, Unavailable, view::GroupView};
+use crate::fleet::{
+    group::Instance,
+    node::Belonging,
+    provider_id::{self, ProviderId},
+};
+
+impl Groups {
+    /// The group that a node belongs to.
+    ///
+    /// - `Ok(Some(_))`: a member of a managed group, or one of its placeholders.
+    /// - `Ok(None)`: any other node, or one that is leaving. The autoscaler skips it.
+    /// - `Err(_)`: it could be ours, and we have no fresh facts to judge by.
+    pub fn node_group_for_node(&self, provider_id: &str) -> Result<Option<Arc<GroupView>>, Unavailable> {
+        self.look_up(provider_id, false)
+    }
+
+    /// As [`Self::node_group_for_node`], for a real Node: its instance is
+    /// listed under this spelling of the providerID from now on.
+    pub fn node_group_for_real_node(&self, provider_id: &str) -> Result<Option<Arc<GroupView>>, Unavailable> {
+        self.look_up(provider_id, true)
+    }
+
+    fn look_up(&self, provider_id: &str, is_real_node: bool) -> Result<Option<Arc<GroupView>>, Unavailable> {
+        let view = match ProviderId::parse(provider_id) {
+            ProviderId::Foreign => return Ok(None),
+            ProviderId::Placeholder { group } => {
+                self.freshness.check()?;
+                let has_it = |part: &GroupView| part.placeholders.iter().any(|entry| &*entry.id == provider_id);
+                self.get(group).map(|view| view.part_with(has_it))
+            }
+            ProviderId::Instance(id) => {
+                self.freshness.check()?;
+                let record = self.records.get(id);
+                if let Some(record) = record.as_ref().filter(|_| is_real_node) {
+                    record.note_spelling(provider_id);
+                }
+                record.and_then(|record| {
+                    let view = Some(record.slot.view()).filter(|view| self.still_owns(view, id))?;
+                    Some(view.part_with(|part| part.zone.as_ref() == Some(&record.zone)))
+                })
+            }
+        };
+        // Naming a group that the group list lacks can crash the autoscaler.
+        Ok(view.filter(|view| view.is_listed()))
+    }
+
+    fn still_owns(&self, view: &GroupView, id: &str) -> bool {
+        match view.leaving.get(id) {
+            None | Some(Belonging::Belongs) => true,
+            Some(Belonging::DisownedAtStartUp) => !self.attendance.is_starting_up(),
+            Some(Belonging::Disowned) => false,
+        }
+    }
+
+    /// The whole group of an instance by the last good read, however old.
+    pub fn group_of_instance(&self, id: &str) -> Option<Arc<GroupView>> {
+        self.records.get(id).map(|record| record.slot.view())
+    }
+
+    /// The providerID under which the autoscaler knows the instance's real Node.
+    pub fn seen_spelling(&self, id: &str) -> Option<String> {
+        self.records.get(id)?.spelling()
+    }
+
+    /// Under any other spelling the autoscaler would take the instance for unregistered, and terminate it.
+    pub fn provider_id_of(&self, instance: &Instance) -> String {
+        self.seen_spelling(&instance.id).unwrap_or_else(|| provider_id::canonical(&instance.zone, &instance.id))
+    }
+}
