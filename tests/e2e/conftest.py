@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -5,6 +6,11 @@ import pytest
 from harness.aws import Aws, localstack
 from harness.kube import Kube
 from harness.provider import Provider
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("scaling") and not os.environ.get("CLUSTER_AUTOSCALER"):
+        pytest.skip("CLUSTER_AUTOSCALER is not set")
 
 
 @pytest.fixture(scope="session")

@@ -1,19 +1,18 @@
 """The real cluster-autoscaler, through the service."""
 
-import os
-
 import pytest
 import yaml
 
 from harness import objects
-from harness.autoscaler import Autoscaler, Kubelets
+from harness.autoscaler import Autoscaler, Kubelets, nodes_as_promised
 from harness.aws import TEMPLATE_TAG
 from harness.certificates import Authority
 from harness.process import REPO, eventually, read_metrics
-from harness.provider import RUNNING, member_id, members, simulated
+from harness.provider import member_id, members, simulated
 from harness.slow_proxy import slow_proxy
+from harness.version import autoscaler_version
 
-pytestmark = pytest.mark.skipif(not os.environ.get("CLUSTER_AUTOSCALER"), reason="CLUSTER_AUTOSCALER is not set")
+pytestmark = pytest.mark.scaling
 
 NO_CAPACITY = "We currently do not have sufficient m5.large capacity. Launching EC2 instance failed."
 
@@ -21,24 +20,6 @@ NO_CAPACITY = "We currently do not have sufficient m5.large capacity. Launching 
 @pytest.fixture(autouse=True)
 def scheduler(kube, keep):
     keep(kube.start_scheduler())
-
-
-def nodes_as_promised(provider):
-    """Each running instance registers as its group's template says."""
-
-    def nodes():
-        listed = ((group, entry) for group in provider.groups() for entry in provider.instances(group).items())
-        return [
-            objects.node(provider_id.rsplit("/", 1)[1], provider_id, **provider.template(group))
-            for group, (provider_id, state) in listed
-            if state == RUNNING
-        ]
-
-    return nodes
-
-
-def scheduled(kube, name):
-    return eventually(lambda: kube.pod(name)["spec"].get("nodeName"))
 
 
 def role(name):
@@ -65,7 +46,7 @@ def test_a_group_grows_from_zero_and_shrinks_among_100_unmanaged_nodes(
     autoscaler = keep(Autoscaler(kube, provider.address, **client))
 
     kube.add_pod(objects.pod("app"))
-    assert (scheduled(kube, "app"), aws.desired("web")) == ("web-node", 1)
+    assert (kube.scheduled("app"), aws.desired("web")) == ("web-node", 1)
     kube.delete_pod("app")
     eventually(lambda: not aws.provider_ids("web"))
     autoscaler.run_loops(3)
@@ -109,10 +90,12 @@ def test_a_group_out_of_capacity_hands_its_pod_on_within_two_loops(kube, serve, 
     provider = serve(simulated(tmp_path, *groups, launchFailures={"spot": NO_CAPACITY}))
     keep(Kubelets(kube, nodes_as_promised(provider)))
     # From 1.35, a scale-up also sets off loops at once, before AWS has tried anything. Only timed ones count here.
-    timed_loops = "--scan-interval=5s", "--frequent-loops-enabled=false"
+    timed_loops = ["--scan-interval=5s"]
+    if autoscaler_version() >= (1, 31):
+        timed_loops.append("--frequent-loops-enabled=false")
     autoscaler = keep(Autoscaler(kube, provider.address, "--expander=least-waste", *timed_loops))
     kube.add_pod(objects.pod("app"))
-    scheduled(kube, "app")
+    kube.scheduled("app")
 
     first, second = (autoscaler.loop_of(f"setting group {group} size to 1") for group in ("spot", "fallback"))
     print(f"spot was tried in loop {first}, the fallback in loop {second}")
@@ -135,7 +118,7 @@ def test_a_group_stuck_under_its_minimum_stops_no_other(kube, serve, keep, tmp_p
     autoscaler.run_loops(22)
 
     kube.add_pod(objects.pod("app", nodeSelector={"role": "other"}))
-    scheduled(kube, "app")
+    kube.scheduled("app")
     assert (list(provider.instances("stuck")), provider.target("stuck")) == ([member_id(0)], 1)
     assert autoscaler.failed_loops() == failed_at_first <= 1
 
@@ -176,27 +159,6 @@ def test_the_price_expander_picks_the_cheaper_group(cheaper, kube, serve, keep, 
     keep(Autoscaler(kube, provider.address, "--expander=price"))
     kube.add_pod(objects.pod("app"))
     assert eventually(lambda: [name for name in types if provider.target(name)]) == [cheaper]
-
-
-@pytest.mark.parametrize("running", [0, 1])
-def test_groups_that_differ_by_zone_are_balanced_with_the_overlays_flags(running, aws, kube, serve, keep):
-    for zone, desired in zip("abc", (running, 0, 0), strict=True):
-        aws.group(f"web-{zone}", desired, aws.nodegroup(f"web-{zone}"), zone=f"us-east-1{zone}")
-    for provider_id in aws.provider_ids("web-a"):
-        labels = {"eks.amazonaws.com/nodegroup": "web-a", "eks.amazonaws.com/nodegroup-image": aws.image}
-        sizes = objects.M5_LARGE | {"hugepages-1Gi": "0", "hugepages-2Mi": "0"}
-        kube.add_node(objects.realistic(objects.node("real", provider_id, labels, sizes=sizes)))
-    kube.grant_documented_rbac()
-    provider = serve("--watch-nodes", f"--kubeconfig={kube.provider_config}")
-    eventually(lambda: not running or "hugepages-2Mi" in provider.template("web-b")["sizes"])
-    for number in range(6):
-        kube.add_pod(objects.pod(f"app-{number}"))
-    eventually(lambda: len(kube.events("FailedScheduling")) >= 6 - running)
-    overlay = yaml.safe_load((REPO / "deploy/sidecar-values.yaml").read_text())["extraArgs"]
-    flags = [f"--{key.split('_')[0]}={value}" for key, value in overlay.items() if key != "cloud-config"]
-    keep(Autoscaler(kube, provider.address, "--balance-similar-node-groups", *flags))
-    eventually(lambda: sum(map(aws.desired, aws.groups)) >= 6)
-    assert [aws.desired(group) for group in aws.groups] == [2, 2, 2]
 
 
 @pytest.mark.parametrize("dry_run", [True, False])

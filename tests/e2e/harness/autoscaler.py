@@ -6,8 +6,11 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Self
 
+from . import objects
+from .aws import Aws
 from .kube import Kube
-from .process import Json, Process, answers, eventually, free_port, read_metrics
+from .process import NOWHERE, Json, Process, answers, eventually, free_port, isolated_env, read_metrics
+from .provider import RUNNING, Provider
 
 IMPATIENT = (
     "--scan-interval=1s",
@@ -22,21 +25,18 @@ IMPATIENT = (
 )
 
 
-class Autoscaler(Process):
-    def __init__(self, kube: Kube, address: str, *args: str, **cloud_config: str) -> None:
-        config, self.http = kube.directory / "cloud.yaml", f"127.0.0.1:{free_port()}"
-        config.write_text(json.dumps({"address": address, **cloud_config}))
+class AutoscalerProcess(Process):
+    def __init__(self, kube: Kube, *args: str, aws_endpoint: str = NOWHERE) -> None:
+        self.http = f"127.0.0.1:{free_port()}"
         command = [
             os.environ["CLUSTER_AUTOSCALER"],
-            "--cloud-provider=externalgrpc",
-            f"--cloud-config={config}",
             f"--kubeconfig={kube.admin_config}",
             f"--address={self.http}",
             "--leader-elect=false",
             "--v=4",
         ]
-        super().__init__(kube.directory, [*command, *IMPATIENT, *args])
-        self.wait_until(lambda: answers(f"http://{self.http}/metrics") and self.loops())
+        super().__init__(kube.directory, [*command, *args], isolated_env(aws_endpoint))
+        self.wait_until(lambda: self.loops() and answers(f"http://{self.http}/metrics"))
 
     def loops(self) -> int:
         return len(self.log("Starting main loop"))
@@ -44,6 +44,13 @@ class Autoscaler(Process):
     def run_loops(self, count: int) -> None:
         goal = self.loops() + count
         eventually(lambda: self.loops() >= goal, 60 + count)
+
+    def quiet_loops(self) -> int:
+        return len(self.log("No unschedulable pods"))
+
+    def await_quiet_loop(self) -> None:
+        before = self.quiet_loops()
+        eventually(lambda: self.quiet_loops() > before, every=0.5)
 
     def failed_loops(self) -> float:
         metrics = read_metrics(f"http://{self.http}/metrics")
@@ -56,17 +63,57 @@ class Autoscaler(Process):
         return sum("Starting main loop" in line for line in lines[:first])
 
 
+class Autoscaler(AutoscalerProcess):
+    """On the service at `address`."""
+
+    def __init__(self, kube: Kube, address: str, *args: str, impatient: bool = True, **cloud_config: str) -> None:
+        config = kube.directory / "cloud.yaml"
+        config.write_text(json.dumps({"address": address, **cloud_config}))
+        timing = IMPATIENT if impatient else ()
+        super().__init__(kube, "--cloud-provider=externalgrpc", f"--cloud-config={config}", *timing, *args)
+
+
+class BuiltInAutoscaler(AutoscalerProcess):
+    """On its own AWS provider. That ignores AWS_ENDPOINT_URL, so only these flags keep it on loopback."""
+
+    def __init__(self, kube: Kube, aws: Aws, *args: str) -> None:
+        config = kube.directory / "cloud.conf"
+        config.write_text(
+            "".join(
+                f'[ServiceOverride "{service}"]\nService={service}\nURL={aws.endpoint}\n'
+                "Region=us-east-1\nSigningRegion=us-east-1\n"
+                for service in ("autoscaling", "ec2", "eks")
+            )
+        )
+        flags = "--cloud-provider=aws", f"--cloud-config={config}", "--aws-use-static-instance-list", aws.discovery
+        super().__init__(kube, *flags, *args, aws_endpoint=aws.endpoint)
+
+
+def nodes_as_promised(provider: Provider) -> Callable[[], list[Json]]:
+    """For `Kubelets`: each running instance registers as its group's template says."""
+
+    def nodes() -> list[Json]:
+        listed = ((group, entry) for group in provider.groups() for entry in provider.instances(group).items())
+        return [
+            objects.node(provider_id.rsplit("/", 1)[1], provider_id, **provider.template(group))
+            for group, (provider_id, state) in listed
+            if state == RUNNING
+        ]
+
+    return nodes
+
+
 class Kubelets:
     """Keeps a Node registered for each that `wanted` gives, and deletes it when its instance has gone."""
 
-    def __init__(self, kube: Kube, wanted: Callable[[], Iterable[Json]]) -> None:
-        self.kube, self.wanted = kube, wanted
+    def __init__(self, kube: Kube, wanted: Callable[[], Iterable[Json]], every: float = 0.3) -> None:
+        self.kube, self.wanted, self.every = kube, wanted, every
         self.registered: set[str] = set()
         self.stopping = threading.Event()
         self.thread = threading.Thread(target=self._run)
 
     def _run(self) -> None:
-        while not self.stopping.wait(0.3):
+        while not self.stopping.wait(self.every):
             nodes = {node["metadata"]["name"]: node for node in self.wanted()}
             for name in nodes.keys() - self.registered:
                 self.kube.add_node(nodes[name])

@@ -44,6 +44,10 @@ def localstack(directory: Path) -> Iterator[str]:
         yield f"http://{address}"
 
 
+def provider_id(instance: Json) -> str:
+    return f"aws:///{instance['AvailabilityZone']}/{instance['InstanceId']}"
+
+
 class Aws:
     """One test's groups. They carry a tag of their own, so tests can share an endpoint."""
 
@@ -75,10 +79,11 @@ class Aws:
         )
         return {"LaunchConfigurationName": name}
 
-    def mixed(self, *instance_types: str) -> Json:
+    def mixed(self, *instance_types: str, spot: bool = False) -> Json:
         overrides = [{"InstanceType": name} for name in instance_types]
         template = {"LaunchTemplateSpecification": self.launch_template(instance_types[0]), "Overrides": overrides}
-        return {"MixedInstancesPolicy": {"LaunchTemplate": template}}
+        market = {"InstancesDistribution": {"OnDemandPercentageAboveBaseCapacity": 0}} if spot else {}
+        return {"MixedInstancesPolicy": {"LaunchTemplate": template, **market}}
 
     def nodegroup(self, name: str, **fields: Any) -> dict[str, str]:
         """Returns the tags that tie a group to it."""
@@ -131,9 +136,18 @@ class Aws:
         return int(self.describe(group)["DesiredCapacity"])
 
     def provider_ids(self, group: str) -> list[str]:
-        return [
-            f"aws:///{entry['AvailabilityZone']}/{entry['InstanceId']}" for entry in self.describe(group)["Instances"]
-        ]
+        return list(map(provider_id, self.describe(group)["Instances"]))
+
+    def members(self) -> list[str]:
+        """The provider ids of all the groups' instances."""
+        tagged = [{"Name": "tag-key", "Values": [self.discovery_tag]}]
+        groups = self.autoscaling.describe_auto_scaling_groups(Filters=tagged)["AutoScalingGroups"]
+        return [provider_id(instance) for group in groups for instance in group["Instances"]]
+
+    def launched(self) -> int:
+        """How many instances the groups have ever had. EC2 still lists the terminated ones."""
+        found = self.ec2.describe_instances(Filters=[{"Name": "image-id", "Values": [self.image]}])
+        return sum(len(reservation["Instances"]) for reservation in found["Reservations"])
 
     def delete_groups(self) -> None:
         for group in self.groups:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import requests
 import yaml
 
+from . import objects
 from .certificates import Authority
 from .process import REPO, Json, Process, answers, eventually, free_port
 
@@ -129,6 +130,14 @@ class Kube:
 
     def pod(self, name: str) -> Json:
         return self.request("GET", f"namespaces/default/pods/{name}")
+
+    def scheduled(self, pod: str) -> str:
+        """Waits for the pod to be given a node, and returns its name."""
+        return str(eventually(lambda: self.pod(pod)["spec"].get("nodeName")))
+
+    def add_volume(self, name: str, zone: str) -> None:
+        self.request("POST", "persistentvolumes", objects.volume(name, zone))
+        self.request("POST", "namespaces/default/persistentvolumeclaims", objects.bound_claim(name))
 
     def delete_pod(self, name: str) -> None:
         self.request("DELETE", f"namespaces/default/pods/{name}?gracePeriodSeconds=0")

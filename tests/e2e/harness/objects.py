@@ -1,4 +1,4 @@
-"""Nodes and Pods, shaped like those of a real EKS cluster."""
+"""Nodes, Pods and volumes, shaped like those of a real EKS cluster."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -79,4 +79,24 @@ def pod(name: str, resources: Mapping[str, str] | None = None, **spec: Any) -> J
     return {
         "metadata": {"name": name, "ownerReferences": [owner], "annotations": annotations},
         "spec": {"containers": [container], **spec},
+    }
+
+
+def volume(name: str, zone: str) -> Json:
+    in_zone = {"key": "topology.ebs.csi.aws.com/zone", "operator": "In", "values": [zone]}
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": f"vol-{name}"},
+        "claimRef": {"namespace": "default", "name": name},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}},
+    }
+    return {"metadata": {"name": name}, "spec": spec}
+
+
+def bound_claim(name: str) -> Json:
+    """To the volume of the same name, as the controller that does not run here would leave it."""
+    return {
+        "metadata": {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": name},
     }

@@ -22,13 +22,13 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def eventually[T](check: Callable[[], T], seconds: float = 60) -> T:
+def eventually[T](check: Callable[[], T], seconds: float = 60, every: float = 0.05) -> T:
     """Returns the first true value. The limit only ends a test that has already failed."""
     deadline = time.monotonic() + seconds
     while not (value := check()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"still {value!r} after {seconds} s")
-        time.sleep(0.05)
+        time.sleep(every)
     return value
 
 

@@ -13,6 +13,12 @@ from .process import NOWHERE, REPO, Json, Process, answers, free_port, isolated_
 
 SERVICE = "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider"
 RUNNING, CREATING, DELETING = 1, 2, 3
+# For a simulated group that is offered zone by zone.
+SPLIT = {
+    "zones": ["us-east-1a", "us-east-1b", "us-east-1c"],
+    "tags": {"asg-provider/split-zones": "true"},
+    "suspended": ["AZRebalance"],
+}
 
 # grpc finds .proto files through the import path.
 sys.path.append(str(REPO / "proto"))
@@ -24,10 +30,13 @@ def command_line(*args: str, endpoint: str = NOWHERE) -> str:
 
 
 class Provider(Process):
-    def __init__(self, directory: Path, *args: str, endpoint: str = NOWHERE, listen: str = "") -> None:
+    def __init__(
+        self, directory: Path, *args: str, endpoint: str = NOWHERE, listen: str = "", impatient: bool = True
+    ) -> None:
         self.address, self.http = listen or f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         command = [os.environ["ASG_PROVIDER"], "serve", f"--listen={self.address}", f"--http-listen={self.http}"]
-        super().__init__(directory, [*command, "--refresh-interval=1s", *args], isolated_env(endpoint))
+        timing = ["--refresh-interval=1s"] if impatient else []
+        super().__init__(directory, [*command, *timing, *args], isolated_env(endpoint))
         self.wait_until(lambda: answers(f"http://{self.http}/readyz"))
         self.channel = grpc.insecure_channel(self.address)
 

@@ -1,0 +1,63 @@
+"""Pods get the right node at the first try, with the autoscaler and the service at their default timing."""
+
+import pytest
+
+from harness import objects, scenes
+from harness.autoscaler import Autoscaler, Kubelets, nodes_as_promised
+from harness.provider import SPLIT, simulated
+from harness.stage import Stage
+from harness.version import version_flag
+
+pytestmark = pytest.mark.scaling
+
+
+@pytest.fixture
+def stage(kube, aws_endpoint):
+    with Stage(kube, aws_endpoint) as stage:
+        yield stage
+
+
+def test_six_short_siblings_cost_one_try_and_the_fallback_comes_within_two_loops(stage):
+    outcome, autoscaler = scenes.short_siblings(stage), stage.autoscaler
+    assert (outcome.failed_tries, outcome.bought, outcome.nodes) == (1, 1, 1)
+    loops = autoscaler.loop_of("setting group fallback size to 1") - autoscaler.loop_of("setting group spot-")
+    print(f"the fallback came {loops} loops and {outcome.seconds_to_fallback:.0f} s after the first try")
+    assert 0 < loops <= 2
+    assert [stage.aws.desired(group) for group in stage.aws.groups] == [0] * 6 + [1]
+    assert autoscaler.failed_loops() == 0
+
+
+def test_an_instance_refresh_of_five_busy_nodes_buys_none(stage):
+    outcome = scenes.instance_refresh(stage)
+    assert (outcome.bought, outcome.nodes, stage.aws.desired("web")) == (0, 5, 5)
+    assert (stage.provider.target("web"), stage.autoscaler.failed_loops()) == (5, 0)
+
+
+@pytest.mark.parametrize("provider_too", [False, True], ids=["autoscaler", "whole-pod"])
+def test_a_restart_while_three_nodes_boot_ends_with_three(provider_too, stage):
+    outcome = scenes.restart(stage, provider_too)
+    assert (outcome.bought, outcome.nodes, stage.aws.desired("web")) == (3, 3, 3)
+    assert (stage.provider.target("web"), stage.autoscaler.failed_loops()) == (3, 0)
+
+
+def test_a_pod_with_a_volume_in_any_zone_of_a_split_group_gets_one_node_there(kube, serve, keep, tmp_path):
+    keep(kube.start_scheduler())
+    kube.grant_documented_rbac()
+    args = "--watch-nodes", f"--kubeconfig={kube.provider_config}", version_flag()
+    provider = serve(simulated(tmp_path, {"name": "data", **SPLIT}), *args, impatient=False)
+    keep(Kubelets(kube, nodes_as_promised(provider)))
+    autoscaler = keep(Autoscaler(kube, provider.address, impatient=False))
+
+    # Not in the order in which AWS would fill them.
+    zones = ["us-east-1c", "us-east-1b", "us-east-1a"]
+    for count, zone in enumerate(zones, 1):
+        kube.add_volume(zone, zone)
+        # So small that only its volume keeps it off the other zones' nodes.
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": zone}}]
+        kube.add_pod(objects.pod(zone, {"cpu": "100m"}, volumes=volumes))
+        assert kube.node(kube.scheduled(zone))["spec"]["providerID"].startswith(f"aws:///{zone}/")
+        assert sum(len(provider.instances(group)) for group in provider.groups()) == count
+
+    autoscaler.await_quiet_loop()
+    assert {group: provider.target(group) for group in provider.groups()} == {f"data:{zone}": 1 for zone in zones}
+    assert (len(kube.items("nodes")), autoscaler.failed_loops()) == (3, 0)
