@@ -5,6 +5,7 @@ import pytest
 from harness import objects, scenes
 from harness.autoscaler import Autoscaler, Kubelets, nodes_as_promised
 from harness.provider import SPLIT, simulated
+from harness.shortage import FAILS_AFTER
 from harness.stage import Stage
 from harness.version import version_flag
 
@@ -20,8 +21,9 @@ def stage(kube, aws_endpoint):
 def test_six_short_siblings_cost_one_try_and_the_fallback_comes_within_two_loops(stage):
     outcome, autoscaler = scenes.short_siblings(stage), stage.autoscaler
     assert (outcome.failed_tries, outcome.bought, outcome.nodes) == (1, 1, 1)
-    loops = autoscaler.loop_of("setting group fallback size to 1") - autoscaler.loop_of("setting group spot-")
-    print(f"the fallback came {loops} loops and {outcome.seconds_to_fallback:.0f} s after the first try")
+    # Newer autoscalers loop again at once after a scale-up, before AWS has had the time to fail.
+    failed = stage.shortage.resizes[0].at + FAILS_AFTER
+    loops = autoscaler.loops_between(failed, stage.shortage.tries("fallback")[0].at)
     assert 0 < loops <= 2
     assert [stage.aws.desired(group) for group in stage.aws.groups] == [0] * 6 + [1]
     assert autoscaler.failed_loops() == 0

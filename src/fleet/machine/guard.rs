@@ -54,6 +54,11 @@ impl Guard {
         Self { floor, ceiling: guard.ceiling.max(ceiling), reason: Reason::CoverLaunch, ..guard }
     }
 
+    /// A launch in a zone comes on top of whatever AWS has under way, where a resize would have been filled by it.
+    pub fn allow_for_a_launch(&mut self, units: u32) {
+        self.ceiling = self.ceiling.saturating_add(units);
+    }
+
     /// Keeps up with a change of ours.
     pub fn follow(&mut self, change: &Change) {
         self.floor = change.applied_to(self.floor);

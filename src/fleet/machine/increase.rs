@@ -65,7 +65,7 @@ impl Increase {
     fn yield_to_other_zones(&mut self, state: &GroupState, offers: &Offers, step: &mut Step) {
         let (size, held) = (state.size(), if self.has_claimed { 0 } else { offers.held(&self.part) });
         let too_many = self.nodes.saturating_sub(held).saturating_sub(size.max - size.target);
-        if too_many > 0 && state.group().growth_blocker().is_none() {
+        if too_many > 0 && !state.is_stuck() {
             self.nodes -= too_many;
             let about =
                 Subject { rpc: Rpc::IncreaseSize, instances: Vec::new(), desired: Some(state.ledger().desired()) };

@@ -39,8 +39,8 @@ struct Flight {
     began: Instant,
     /// None while a call is out.
     resend_at: Option<Instant>,
-    /// An earlier call may have launched without our knowing.
-    is_in_doubt: bool,
+    /// The calls that may have launched without our knowing.
+    unanswered: u32,
 }
 
 /// What an answer means to the request.
@@ -70,7 +70,12 @@ impl Launcher {
     }
 
     pub fn is_in_doubt(&self) -> bool {
-        self.flight.as_ref().is_some_and(|flight| flight.is_in_doubt)
+        self.flight.as_ref().is_some_and(|flight| flight.unanswered > 0)
+    }
+
+    /// Making room without the answer may undo AWS's own raise, so it waits for one more try.
+    pub fn goes_before_making_room(&self) -> bool {
+        self.flight.as_ref().is_some_and(|flight| flight.unanswered == 1)
     }
 
     pub fn has_launched_lately(&self, now: Instant) -> bool {
@@ -95,7 +100,7 @@ impl Launcher {
             let launch = ZoneLaunch { zone: zone.clone(), units, token: format!("{:032x}", self.next_token).into() };
             self.next_token = self.next_token.wrapping_add(1);
             let nodes = state.sizing().nodes_for(units);
-            Flight { plan: plan.clone(), launch, nodes, began: step.now, resend_at: None, is_in_doubt: false }
+            Flight { plan: plan.clone(), launch, nodes, began: step.now, resend_at: None, unanswered: 0 }
         });
         flight.resend_at = None;
         step.cause(Effect::Launch(order, flight.launch.clone()));
@@ -119,11 +124,11 @@ impl Launcher {
                 self.last_launched = Some(step.now);
                 Landing::Over { call, failure: take_in_failures(&order.write, &zone, &answer, state, step) }
             }
-            Err(error) if !flight.is_in_doubt && !may_have_launched(&error) => {
+            Err(error) if flight.unanswered == 0 && !may_have_launched(&error) => {
                 Landing::Refused { call, nodes: flight.nodes, error }
             }
             Err(error) if error.is_passing() && step.now < flight.began + GIVE_UP_AFTER => {
-                flight.is_in_doubt = true;
+                flight.unanswered += 1;
                 flight.resend_at = Some(step.now + RESEND_AFTER);
                 return Some(Landing::InDoubt);
             }

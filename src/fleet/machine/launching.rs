@@ -27,6 +27,9 @@ impl Machine {
         let nodes = self.launcher.send(plan, zone, order, &mut self.state, step);
         self.queue.note_launching(plan.call, nodes);
         self.offers.expect(&plan.write.zone, nodes);
+        if let Some(guard) = self.guard.as_mut().filter(|_| nodes > 0) {
+            guard.allow_for_a_launch(plan.write.to - plan.write.from);
+        }
     }
 
     pub(super) fn take_in_launch(&mut self, order: &Order, answer: CloudResult<ZoneLaunched>, step: &mut Step) {
@@ -57,6 +60,10 @@ impl Machine {
         }
         if !has_launched_nothing {
             let ceiling = order.write.to.max(self.state.ledger().desired());
+            if let Some(guard) = &mut self.guard {
+                // A larger type may have overshot what was asked.
+                guard.allow_for_a_launch(ceiling - order.write.to);
+            }
             self.guard = Some(Guard::after_launch(order, ceiling, self.guard.take(), &self.state, step.now));
         }
     }

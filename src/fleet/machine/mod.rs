@@ -318,6 +318,7 @@ impl Machine {
             // A batch that fails would keep a guard from making room, and a dry run must not probe for batches.
             let may_batch = self.guard.is_none() && !self.settings.dry_run;
             let plan = if self.launcher.is_flying() {
+                let restore = restore.filter(|_| !self.launcher.goes_before_making_room());
                 restore.or_else(|| self.launcher.resend(step)).filter(|_| self.state.ledger().is_quiet())
             } else {
                 self.sender.choose(restore, &wishes, may_batch, &self.state, step)

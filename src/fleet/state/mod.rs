@@ -134,12 +134,15 @@ impl GroupState {
 
     pub fn size(&self) -> Size {
         let Size { min, target, max } = self.sizing().size();
-        let written_off = self.placeholders.written_off();
-        let target = target.saturating_sub(written_off);
-        let is_stuck = written_off > 0 || self.group.growth_blocker().is_some();
+        let target = target.saturating_sub(self.placeholders.written_off());
         // The autoscaler would drain a node that we may not terminate.
         let min = if self.group.operator.is_some() { target } else { min.min(target) };
-        Size { min, target, max: if is_stuck { target } else { max } }
+        Size { min, target, max: if self.is_stuck() { target } else { max } }
+    }
+
+    /// Whether something other than its maximum keeps the group from growing.
+    pub fn is_stuck(&self) -> bool {
+        self.placeholders.written_off() > 0 || self.group.growth_blocker().is_some()
     }
 
     /// The launches that we know of and that will add a member.

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -48,8 +48,10 @@ def proxy(endpoint: str, handle: Callable[[bytes, Forward], Answer]) -> Iterator
                 self.send_header(name, value)
             self.send_header("Content-Length", str(len(answer.body)))
             self.send_header("Connection", "close")
-            self.end_headers()
-            self.wfile.write(answer.body)
+            # A service that is being stopped hangs up.
+            with suppress(ConnectionError):
+                self.end_headers()
+                self.wfile.write(answer.body)
 
         do_GET = do_POST = respond
 

@@ -6,7 +6,6 @@ mod diary;
 mod history;
 mod kubelets;
 mod oracle;
-mod purchases;
 mod run;
 mod truth;
 

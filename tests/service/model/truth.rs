@@ -72,12 +72,12 @@ impl Truth {
     }
 
     /// What overshoots the maximum, no write of ours could have covered.
-    pub fn launch_in_zone(&mut self, instances: &[Instance], desired: u32, max: u32, now: Instant) {
+    pub fn launch_in_zone(&mut self, instances: &[Instance], desired: u32, max: u32, debt: Debt) {
         let coverable = (self.desired + instances.iter().map(weight_of).sum::<u32>()).min(max).max(desired);
         self.desired = coverable;
         instances.iter().for_each(|instance| self.launch(instance));
         self.desired = desired;
-        self.balance(Some(Debt { units: 0, cause: Cause::UncoveredLaunch, at: now, is_guarded: true }));
+        self.balance(Some(debt));
     }
 
     pub fn set_by_another(&mut self, desired: u32) {

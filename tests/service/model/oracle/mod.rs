@@ -1,24 +1,24 @@
 //! Judges a history by its diary. It takes no figure and no arithmetic from the product: its limits are those that
 //! docs/scaling.md promises.
 
-use std::{collections::BTreeMap, fmt::Write, ops::AddAssign, time::Duration};
+mod increases;
+mod kills;
+mod purchases;
+mod troubles;
+
+use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
-        group::{Group, Instance, InstanceId},
-        launch::ZoneLaunch,
-        operation::{Operation, Service},
-    },
+    fleet::group::{Group, Instance, InstanceId},
     sim::group::Fact,
 };
 use tokio::time::Instant;
 
+pub use self::kills::Kills;
+use self::{purchases::Purchases, troubles::Troubles};
 use super::{
     diary::{Call, Entry},
     history::{History, Kind},
-    kubelets::BOOT,
-    purchases::Purchases,
     truth::{Cause, Debt, Truth, weight_of},
 };
 use crate::{harness::seconds, link::Traffic};
@@ -34,22 +34,6 @@ const ALLOWED_LAG: Duration = Duration::from_secs(10);
 pub struct Judgement {
     pub violation: Option<String>,
     pub kills: Kills,
-}
-
-/// Instances that died undrained because of a write of ours, by the window that it fell in.
-#[derive(Debug, Default)]
-pub struct Kills {
-    late_launch: u64,
-    overwrite: u64,
-    counted_twice: u64,
-    uncovered_launch: u64,
-    /// Of those, the ones that had been in service for a minute, and so would have had pods.
-    of_them_busy: u64,
-    /// Sent while the caller waited, and carried out after it had left.
-    late_terminate: u64,
-    lowerings: u64,
-    zone_launches: u64,
-    claims: u64,
 }
 
 /// What was going on when a resize was sent.
@@ -81,21 +65,22 @@ struct Oracle<'a> {
     sizes: Vec<(Instant, u32)>,
     /// The highest size that the guard may go back to. One that follows an early write has no limit.
     ceiling: Option<u32>,
-    /// When a call failed or was slow, and how much time that may cost, in order.
-    troubles: Vec<(Instant, Duration)>,
+    troubles: Troubles,
     purchases: Purchases,
     /// When each launch in a zone happened, and for how many units it was.
     launches: Vec<(Instant, u32)>,
     /// AWS raised the size by more than launched, to this, and our cover may take that back.
     overraised: Option<(Instant, u32)>,
+    /// How often the latest launch has been sent.
+    launch_sends: u32,
+    /// When AWS's answer to a launch could first have named each instance.
+    named_by_a_launch: BTreeMap<InstanceId, Instant>,
     watch_lost: Option<Instant>,
     judgement: Judgement,
 }
 
 pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) -> Judgement {
     let began = diary[0].0;
-    let mut troubles: Vec<_> = diary.iter().filter_map(|(at, entry)| trouble_in(*at, entry)).collect();
-    troubles.sort_unstable();
     let mut oracle = Oracle {
         history,
         max: at_first.max,
@@ -112,12 +97,14 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         last_listed: None,
         restart: None,
         counted_twice: None,
-        troubles,
+        troubles: Troubles::of(diary),
         sizes: Vec::new(),
         ceiling: None,
         purchases: Purchases::default(),
         launches: Vec::new(),
         overraised: None,
+        launch_sends: 0,
+        named_by_a_launch: BTreeMap::new(),
         watch_lost: None,
         judgement: Judgement { violation: None, kills: Kills::default() },
     };
@@ -137,20 +124,6 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
     oracle.judgement
 }
 
-fn trouble_in(ended: Instant, entry: &Entry) -> Option<(Instant, Duration)> {
-    let Entry::Wire(Traffic::CallEnded { operation, took, failure }) = entry else { return None };
-    let cost = match (operation, failure) {
-        _ if operation.service() != Service::AutoScaling => return None,
-        (_, None | Some(ErrorKind::Denied)) if *took < seconds(1) => return None,
-        (_, None) => Duration::ZERO,
-        // A lost answer, or a batch that failed, takes reads to settle.
-        (Operation::SetDesiredCapacity, Some(ErrorKind::Unknown)) => seconds(14),
-        (Operation::Terminate, Some(kind)) if *kind != ErrorKind::Throttled => seconds(14),
-        (_, Some(_)) => seconds(1),
-    };
-    Some((ended - *took, cost + *took))
-}
-
 impl Oracle<'_> {
     fn require(&mut self, holds: bool, what: &str) {
         if !holds && self.judgement.violation.is_none() {
@@ -160,18 +133,7 @@ impl Oracle<'_> {
 
     /// Whether `then` was within `span` of now, not counting the time that AWS's failures have cost since.
     fn within(&self, then: Option<Instant>, span: Duration) -> bool {
-        then.is_some_and(|then| self.now <= then + span + self.time_lost_since(then))
-    }
-
-    /// Troubles that overlap count once, and only the part of each that has passed.
-    fn time_lost_since(&self, then: Instant) -> Duration {
-        let (mut lost, mut counted_until) = (Duration::ZERO, then);
-        for (began, cost) in &self.troubles {
-            let end = (*began + *cost).min(self.now);
-            lost += end.saturating_duration_since(counted_until.max(*began));
-            counted_until = counted_until.max(end);
-        }
-        lost
+        then.is_some_and(|then| self.now <= then + span + self.troubles.time_lost(then, self.now))
     }
 
     fn lag(&self) -> Duration {
@@ -274,43 +236,6 @@ impl Oracle<'_> {
         }
     }
 
-    /// Nodes that the desired capacity asks for and that do not take pods, or did not a read ago.
-    fn may_be_incoming(&self) -> u32 {
-        let has_arrived = |at: Instant| self.watch_lost.unwrap_or(self.now) > at + BOOT + self.lag() + seconds(2);
-        let arrived = self.truth.units(|machine| machine.in_service.is_some_and(has_arrived));
-        let highest =
-            self.sizes.iter().filter(|(until, _)| self.within(Some(*until), seconds(30))).map(|(_, size)| *size);
-        highest.fold(self.truth.desired, u32::max).saturating_sub(arrived).div_ceil(self.smallest_weight())
-    }
-
-    fn judge_launch_sent(&mut self, launch: &ZoneLaunch) {
-        let has_a_caller =
-            self.open.values().any(|(_, call)| call.adds > 0 && call.zone.as_deref() == Some(&launch.zone));
-        if self.purchases.note_sent(launch) {
-            self.require(has_a_caller, "sent for nobody: a launch");
-            let most = self.highest_size_still_held() + launch.units + 2 * self.smallest_weight();
-            self.ceiling = if self.is_guarded() { self.ceiling.map(|ceiling| ceiling.max(most)) } else { Some(most) };
-        }
-        // The guard begins with the answer.
-        self.guarded_until = Some(self.now + GUARD);
-        self.note_guard_if_hurried();
-    }
-
-    fn judge_launch(&mut self, launch: &ZoneLaunch, instances: &[Instance], desired: u32) {
-        self.judgement.kills.zone_launches += 1;
-        let was_asked = self.purchases.note_launched(launch);
-        self.require(was_asked, "launched twice, or in the wrong zone");
-        let (before, launched) = (self.truth.desired, instances.iter().map(weight_of).sum::<u32>());
-        self.require(before + launch.units <= self.max || self.is_uncertain(self.now), "launched past the maximum");
-        self.launches.push((self.now, launch.units));
-        self.ceiling = self.ceiling.map(|ceiling| ceiling + launched.saturating_sub(launch.units));
-        if desired > before + launched {
-            self.overraised = Some((self.now, desired));
-        }
-        self.last_write = Some(self.now);
-        self.truth.launch_in_zone(instances, desired, self.max, self.now);
-    }
-
     fn highest_size_still_held(&self) -> u32 {
         let may_still_be_held =
             |(until, _): &&(Instant, u32)| self.within(Some(*until), ALLOWED_LAG * 2 + READ_TO_WRITE);
@@ -335,19 +260,19 @@ impl Oracle<'_> {
         let (from, sent) = (self.truth.desired, self.resize_sent.clone().unwrap());
         self.resizes.push((self.now, from, to));
         self.truth.desired = to;
+        // A launch that outlives a lowering has been given back, and comes all the same.
+        let outliving = self.truth.units(|_| true).min(from).saturating_sub(to);
+        self.purchases.note_unasked(outliving.div_ceil(self.smallest_weight()));
         let is_an_increase = sent.open.iter().any(|(_, call)| call.adds > 0);
+        if !is_an_increase {
+            self.purchases.note_unasked(to.saturating_sub(from).div_ceil(self.smallest_weight()));
+        }
         self.require(
             is_an_increase || self.ceiling.is_none_or(|ceiling| to <= ceiling),
             "raised above any earlier size",
         );
         let lowerings: Vec<&(Instant, Call)> = sent.open.iter().filter(|(_, call)| call.gives_back > 0).collect();
-        // A write of ours in between makes another's size look like an older one of our own, for as long as any read may lag.
-        let wrote_since =
-            self.other_writer.is_some_and(|at| self.last_write.is_some_and(|ours| ours + ALLOWED_LAG > at));
-        let is_overwrite = self.within(
-            self.other_writer,
-            self.lag() + READ_TO_WRITE + if wrote_since { ALLOWED_LAG } else { Duration::ZERO },
-        );
+        let is_overwrite = self.may_miss_the_other_writer();
         self.last_write = Some(self.now);
         let is_hurried = self.is_hurried(&sent.open);
         let (cause, is_guarded) = match lowerings.iter().map(|(began, _)| *began).min() {
@@ -365,6 +290,10 @@ impl Oracle<'_> {
             {
                 (Cause::UncoveredLaunch, true)
             }
+            // Room is made for what has shown of a launch whose answer was lost twice.
+            None if self.launch_sends > 1 && self.within(self.launches.last().map(|(at, _)| *at), READ_TO_WRITE) => {
+                (Cause::UncoveredLaunch, true)
+            }
             Some(began) => {
                 self.judge_lowering(from, to, began, lowerings.iter().map(|(_, call)| call.gives_back).max().unwrap());
                 (Cause::LateLaunch(began), true)
@@ -372,6 +301,14 @@ impl Oracle<'_> {
             None => return self.require(false, "an increase lowered the group"),
         };
         self.truth.balance(Some(Debt { units: 0, cause, at: self.now, is_guarded }));
+    }
+
+    fn may_miss_the_other_writer(&self) -> bool {
+        // A write of ours in between makes another's size look like an older one of our own, for as long as any read may lag.
+        let wrote_since =
+            self.other_writer.is_some_and(|at| self.last_write.is_some_and(|ours| ours + ALLOWED_LAG > at));
+        let confusion = if wrote_since { ALLOWED_LAG } else { Duration::ZERO };
+        self.within(self.other_writer, self.lag() + READ_TO_WRITE + confusion)
     }
 
     fn judge_lowering(&mut self, from: u32, to: u32, call_began: Instant, nodes: u32) {
@@ -404,6 +341,7 @@ impl Oracle<'_> {
         self.last_write = Some(self.now);
         self.counted_twice = went.and(Some(self.now)).or(self.counted_twice);
         self.truth.remove(id, self.now);
+        self.overraised = self.overraised.map(|(at, size)| (at, size.saturating_sub(self.truth.gone[id].0)));
         self.truth.desired = self.truth.desired.saturating_sub(self.truth.gone[id].0);
         self.truth.balance(Some(Debt {
             units: 0,
@@ -421,46 +359,19 @@ impl Oracle<'_> {
         )
     }
 
-    fn judge_increase(&mut self, began: Instant, call: &Call) {
-        let step = self.smallest_weight();
-        let slack = if self.history.kind == Kind::Weighted { 2 } else { 0 };
-        let raises = self.resizes.iter().map(|(at, from, to)| (*at, to.saturating_sub(*from)));
-        let bought: Vec<(Instant, u32)> = if call.zone.is_some() { self.launches.clone() } else { raises.collect() };
-        let has_bought = |nodes: u32| {
-            nodes == 0
-                || bought
-                    .iter()
-                    .any(|(at, units)| *at >= began && (nodes * step..=nodes * step + slack).contains(units))
-        };
-        let has_lost_an_answer =
-            self.troubles.iter().any(|(at, cost)| *cost >= seconds(14) && *at <= self.now && *at + *cost >= began);
-        // A zone says yes to a launch that outlasts the deadline, and to one that other zones have left no room for.
-        let is_excused = call.zone.is_some()
-            && (self.now - began >= seconds(call.deadline_seconds) * 3 / 4
-                || self.highest_size_still_held() + call.adds * step + slack > self.max);
-        let claimed = call.adds - (0..=call.adds).rfind(|nodes| has_bought(*nodes)).unwrap();
-        if claimed == 0 || has_lost_an_answer || is_excused {
-            return;
-        }
-        self.require(self.history.claims, "an increase did not add what was asked");
-        self.judgement.kills.claims += 1;
-        self.require(
-            self.watch_lost.is_none_or(|at| began < at + seconds(2)),
-            "claimed while the watch was out of sync",
-        );
-        // In a split group, what AWS replaces can be counted in one zone and then launch in another.
-        let was_claimable = self.purchases.note_claimed(claimed) || self.history.split.is_some();
-        self.require(was_claimable, "claimed twice, or with nothing on its way");
-    }
-
     fn judge_success(&mut self, began: Instant, call: &Call) {
+        // What the minimum keeps has been given back too, and may come all the same.
+        if self.truth.desired <= self.history.min {
+            self.purchases.note_unasked(call.gives_back);
+        }
         if call.adds > 0 && !self.is_uncertain(began) {
             self.judge_increase(began, call);
         }
         let lives_on = |id: &InstanceId| {
             // A new process's reads may not have an instance yet that the last one's had.
             let listed = self.truth.machines.get(id).and_then(|machine| machine.listed);
-            listed.is_some_and(|listed| listed + self.lag() < began || self.restart < Some(listed))
+            let first_known = self.named_by_a_launch.get(id).copied().or(listed);
+            listed.is_some_and(|listed| listed + self.lag() < began || self.restart < first_known)
         };
         self.require(!call.instances.iter().any(lives_on), "a deleted node lives on");
     }
@@ -498,19 +409,5 @@ impl Oracle<'_> {
             let is_in_time = self.within(self.last_listed.max(Some(debt)), self.lag() + REACTION);
             self.require(is_in_time, "no room was made in time");
         }
-    }
-}
-
-impl AddAssign<&Self> for Kills {
-    fn add_assign(&mut self, more: &Self) {
-        self.late_launch += more.late_launch;
-        self.overwrite += more.overwrite;
-        self.counted_twice += more.counted_twice;
-        self.of_them_busy += more.of_them_busy;
-        self.late_terminate += more.late_terminate;
-        self.lowerings += more.lowerings;
-        self.uncovered_launch += more.uncovered_launch;
-        self.zone_launches += more.zone_launches;
-        self.claims += more.claims;
     }
 }

@@ -1,4 +1,4 @@
-//! Judges what was bought in a history: nothing twice, nothing for nobody, and no claim without a node behind it.
+//! Keeps count of what was asked for, launched and claimed in a history.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +7,7 @@ use std::{
 
 use asg_provider::testkit::fleet::launch::ZoneLaunch;
 
-use super::diary::Call;
+use crate::model::diary::Call;
 
 #[derive(Default)]
 pub struct Purchases {

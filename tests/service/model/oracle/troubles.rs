@@ -1,0 +1,53 @@
+//! The time that AWS's failures may cost the service.
+
+use std::time::Duration;
+
+use asg_provider::testkit::fleet::{
+    cloud::ErrorKind,
+    operation::{Operation, Service},
+};
+use tokio::time::Instant;
+
+use crate::{harness::seconds, link::Traffic, model::diary::Entry};
+
+const SETTLING: Duration = Duration::from_secs(14);
+
+/// When a call failed or was slow, and how much time that may cost, in order.
+pub struct Troubles(Vec<(Instant, Duration)>);
+
+impl Troubles {
+    pub fn of(diary: &[(Instant, Entry)]) -> Self {
+        let mut troubles: Vec<_> = diary.iter().filter_map(|(at, entry)| trouble_in(*at, entry)).collect();
+        troubles.sort_unstable();
+        Self(troubles)
+    }
+
+    /// Troubles that overlap count once, and only the part of each that has passed.
+    pub fn time_lost(&self, since: Instant, now: Instant) -> Duration {
+        let (mut lost, mut counted_until) = (Duration::ZERO, since);
+        for (began, cost) in &self.0 {
+            let end = (*began + *cost).min(now);
+            lost += end.saturating_duration_since(counted_until.max(*began));
+            counted_until = counted_until.max(end);
+        }
+        lost
+    }
+
+    pub fn has_lost_an_answer(&self, since: Instant, now: Instant) -> bool {
+        self.0.iter().any(|(at, cost)| *cost >= SETTLING && *at <= now && *at + *cost >= since)
+    }
+}
+
+fn trouble_in(ended: Instant, entry: &Entry) -> Option<(Instant, Duration)> {
+    let Entry::Wire(Traffic::CallEnded { operation, took, failure }) = entry else { return None };
+    let cost = match (operation, failure) {
+        _ if operation.service() != Service::AutoScaling => return None,
+        (_, None | Some(ErrorKind::Denied)) if *took < seconds(1) => return None,
+        (_, None) => Duration::ZERO,
+        // A lost answer, or a batch that failed, takes reads to settle.
+        (Operation::SetDesiredCapacity, Some(ErrorKind::Unknown)) => SETTLING,
+        (Operation::Terminate, Some(kind)) if *kind != ErrorKind::Throttled => SETTLING,
+        (_, Some(_)) => seconds(1),
+    };
+    Some((ended - *took, cost + *took))
+}
