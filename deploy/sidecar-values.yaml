@@ -10,7 +10,7 @@
 
 initContainers:
   - name: asg-provider
-    image: asg-provider:0.1.0 # EDIT: where you pushed the image
+    image: asg-provider:0.2.0 # EDIT: where you pushed the image
     restartPolicy: Always
     args:
       - serve

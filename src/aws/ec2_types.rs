@@ -92,18 +92,20 @@ pub fn launch_spec(from: &ec2::LaunchTemplateVersion) -> Option<LaunchSpec> {
         cpu_cores: data.cpu_options().and_then(|options| count(options.core_count)),
         threads_per_core: data.cpu_options().and_then(|options| count(options.threads_per_core)),
         efa_interfaces: efa_interfaces.count() as u32,
-        has_own_capacity: has_own_capacity(data),
+        is_placed: data.placement().is_some_and(is_placed),
+        uses_reservations: data.capacity_reservation_specification().is_some_and(|wish| {
+            wish.capacity_reservation_target.is_some()
+                || wish.capacity_reservation_preference
+                    == Some(ec2::CapacityReservationPreference::CapacityReservationsOnly)
+        }),
+        caps_spot_price: data.instance_market_options().and_then(|all| all.spot_options()?.max_price()).is_some(),
         bootstrap: user_data::read(data.user_data().unwrap_or_default()),
     })
 }
 
-fn has_own_capacity(data: &ec2::ResponseLaunchTemplateData) -> bool {
-    let is_placed = data.placement().is_some_and(|placement| {
-        [placement.group_name(), placement.group_id()].into_iter().flatten().any(|name| !name.is_empty())
-            || placement.tenancy().is_some_and(|tenancy| *tenancy != ec2::Tenancy::Default)
-    });
-    is_placed
-        || data.capacity_reservation_specification().is_some_and(|wish| wish.capacity_reservation_target.is_some())
+fn is_placed(placement: &ec2::LaunchTemplatePlacement) -> bool {
+    [placement.group_name(), placement.group_id()].into_iter().flatten().any(|name| !name.is_empty())
+        || placement.tenancy().is_some_and(|tenancy| *tenancy != ec2::Tenancy::Default)
 }
 
 pub fn image(from: &ec2::Image) -> Image {

@@ -21,7 +21,9 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static>(
     let status = error.raw_response().map(|response| response.status().as_u16());
     let (kind, message) = if let Some(code) = error.code() {
         let message = error.message().unwrap_or_default();
-        (kind_of(code, message, status), format!("{code}: {message}"))
+        // This is how AWS refuses a group that cannot launch in one zone.
+        let is_not_served = operation == Operation::LaunchInstances && code == "UnsupportedOperation";
+        (if is_not_served { ErrorKind::Denied } else { kind_of(code, message, status) }, format!("{code}: {message}"))
     } else if let Some(cause) = causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()) {
         (ErrorKind::Credentials, describe_credentials(cause))
     } else if causes().any(|cause| cause.to_string().contains("auth scheme")) {
@@ -67,14 +69,7 @@ pub fn kind_of(code: &str, message: &str, status: Option<u16>) -> ErrorKind {
             _,
         )
         | (_, Some(401)) => ErrorKind::Credentials,
-        (
-            "AccessDenied"
-            | "AccessDeniedException"
-            | "UnauthorizedOperation"
-            | "InvalidAction"
-            | "UnsupportedOperation",
-            _,
-        )
+        ("AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" | "InvalidAction", _)
         | (_, Some(403 | 501)) => ErrorKind::Denied,
         _ if code.contains("NotFound")
             || code == "InvalidInstanceType"
@@ -104,7 +99,7 @@ mod tests {
             ("ScalingActivityInProgress", "", 400, Busy),
             ("ResourceContention", "", 500, Contended),
             ("IdempotentCallInProgress", "", 400, Unknown),
-            ("UnsupportedOperation", "", 400, Denied),
+            ("UnsupportedOperation", "", 400, Rejected),
             ("InternalFailure", "", 500, Unknown),
             ("", "", 408, Unknown),
             ("", "", 502, Unknown),

@@ -55,6 +55,11 @@ fn group(from: &sdk::AutoScalingGroup, interner: &mut Interner) -> Option<Group>
         zone_ids: zone_ids(from),
         subnets: subnets(from),
         placement_group: from.placement_group.clone().filter(|name| !name.is_empty()),
+        uses_reservations: from.capacity_reservation_specification().is_some_and(uses_reservations),
+        caps_spot_price: from
+            .mixed_instances_policy()
+            .and_then(|policy| policy.instances_distribution()?.spot_max_price())
+            .is_some_and(|price| !price.is_empty()),
         tags: from
             .tags()
             .iter()
@@ -78,6 +83,11 @@ fn group(from: &sdk::AutoScalingGroup, interner: &mut Interner) -> Option<Group>
 
 pub fn timestamp(time: &DateTime) -> Option<Timestamp> {
     Timestamp::from_nanosecond(time.as_nanos()).ok()
+}
+
+fn uses_reservations(wish: &sdk::CapacityReservationSpecification) -> bool {
+    use sdk::CapacityReservationPreference::{CapacityReservationsFirst, CapacityReservationsOnly};
+    matches!(wish.capacity_reservation_preference, Some(CapacityReservationsFirst | CapacityReservationsOnly))
 }
 
 fn subnets(from: &sdk::AutoScalingGroup) -> Vec<String> {
@@ -146,12 +156,14 @@ fn mixed_policy(from: &sdk::MixedInstancesPolicy) -> MixedPolicy {
 pub fn launch_configuration(from: &sdk::LaunchConfiguration) -> LaunchSpec {
     let volume =
         |mapping: &sdk::BlockDeviceMapping| Some((mapping.device_name.clone()?, count(mapping.ebs()?.volume_size)?));
+    let is_spot = from.spot_price().is_some_and(|price| !price.is_empty());
     LaunchSpec {
         revision: from.launch_configuration_name.clone().unwrap_or_default(),
         instance_type: from.instance_type.clone(),
         image: from.image_id.clone(),
         volumes: from.block_device_mappings().iter().filter_map(volume).collect(),
-        market: if from.spot_price().is_some_and(|price| !price.is_empty()) { Market::Spot } else { Market::OnDemand },
+        market: if is_spot { Market::Spot } else { Market::OnDemand },
+        caps_spot_price: is_spot,
         bootstrap: crate::user_data::read(from.user_data().unwrap_or_default()),
         ..LaunchSpec::default()
     }

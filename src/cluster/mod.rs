@@ -79,6 +79,7 @@ pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Invento
     let survey = Survey {
         store,
         groups: Arc::clone(&groups),
+        freshness: Arc::clone(&inventory.freshness),
         initializer,
         shield: Shield { groups: Arc::clone(&groups), findings: Arc::clone(&findings) },
         learner: Learner::new(Lessons::of(&inventory), Arc::clone(&learned_more)),

@@ -160,6 +160,12 @@ impl Store {
         contents.is_listed_whole && !contents.is_watch_failing
     }
 
+    /// Whether a list is under way, with no failure so far.
+    pub fn is_listing(&self) -> bool {
+        let contents = self.contents.lock();
+        !contents.is_listed_whole && !contents.is_watch_failing
+    }
+
     pub fn set_watch_failing(&self, is_failing: bool) {
         self.contents.lock().is_watch_failing = is_failing;
         self.changed.notify_one();

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     fleet::{group::InstanceId, node::NodeState},
-    inventory::Groups,
+    inventory::{Freshness, Groups},
     telemetry::metrics::Metrics,
 };
 
@@ -25,6 +25,7 @@ const RESYNC_EVERY: Duration = Duration::from_mins(5);
 pub struct Survey {
     pub store: Arc<Store>,
     pub groups: Arc<Groups>,
+    pub freshness: Arc<Freshness>,
     pub initializer: Arc<Initializer>,
     pub shield: Shield,
     pub learner: Learner,
@@ -35,8 +36,11 @@ pub struct Survey {
 impl Survey {
     pub async fn run(mut self) {
         let mut resyncs = interval_at(Instant::now() + RESYNC_EVERY, RESYNC_EVERY);
+        let mut syncs = self.freshness.syncs();
+        self.freshness.set_awaits_nodes(true);
         loop {
             tokio::select! {
+                _ = syncs.changed(), if self.freshness.awaits_nodes() => {}
                 _ = self.group_changes.changed() => {}
                 () = self.store.changed() => {}
                 () = self.initializer.wants_a_look() => {}
@@ -54,6 +58,9 @@ impl Survey {
         }
         self.shield.update(&nodes);
         self.groups.set_nodes(self.store.is_in_sync().then(|| by_instance(&nodes)).as_ref());
+        if self.freshness.age().is_some() && !self.store.is_listing() {
+            self.freshness.set_awaits_nodes(false);
+        }
         self.learner.learn_from(&nodes).await;
 
         let backlog = self.initializer.backlog();

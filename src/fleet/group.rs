@@ -33,6 +33,11 @@ pub struct Group {
     pub subnets: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub placement_group: Option<String>,
+    /// These two by the group's own settings. Its launch template has the same.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uses_reservations: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub caps_spot_price: bool,
     #[serde(default)]
     pub tags: Tags,
     #[serde(default)]

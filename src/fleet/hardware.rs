@@ -101,9 +101,13 @@ pub struct LaunchSpec {
     pub threads_per_core: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub efa_interfaces: u32,
-    /// It launches into a placement group, a reservation or dedicated hardware, whose shortage is its own.
+    /// It launches into a placement group or dedicated hardware, whose shortage is its own.
     #[serde(skip_serializing_if = "is_default")]
-    pub has_own_capacity: bool,
+    pub is_placed: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uses_reservations: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub caps_spot_price: bool,
     /// All that is kept of the user data.
     #[serde(skip_serializing_if = "is_default")]
     pub bootstrap: Bootstrap,

@@ -70,14 +70,19 @@ pub fn obstacles(group: &Group) -> Vec<Obstacle> {
 }
 
 impl Obstacle {
-    pub fn fix(&self) -> &'static str {
+    pub fn fix(&self, group: &str) -> String {
         match self {
-            Self::Rebalances => "aws autoscaling suspend-processes --scaling-processes AZRebalance",
-            Self::WarmPool => "delete the warm pool",
-            Self::LaunchConfiguration => "move the group to a launch template",
-            Self::PartSpot => "make it all spot or all on-demand",
+            Self::Rebalances => {
+                format!(
+                    "aws autoscaling suspend-processes --auto-scaling-group-name '{group}' --scaling-processes AZRebalance"
+                )
+            }
+            Self::WarmPool => "delete the warm pool".into(),
+            Self::LaunchConfiguration => "move the group to a launch template".into(),
+            Self::PartSpot => "make it all spot or all on-demand".into(),
             Self::Denied(_) => {
                 "allow autoscaling:LaunchInstances and ec2:CreateFleet, then restart, or turn the split off and on"
+                    .into()
             }
         }
     }

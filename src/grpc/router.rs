@@ -125,7 +125,7 @@ impl Drop for Unanswered<'_> {
 pub async fn report_health(freshness: &Freshness, health: HealthReporter) {
     let (mut syncs, mut reported) = (freshness.syncs(), None);
     loop {
-        let status = if freshness.check().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
+        let status = if freshness.check_ready().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
         if reported.replace(status) != Some(status) {
             for service in ["", SERVICE_NAME] {
                 health.set_service_status(service, status).await;

@@ -100,8 +100,14 @@ impl Sources<'_> {
         let (labels_read, has_all_labels) = judge_label_sources(group, eks.as_deref(), listed);
         let candidates = variants.iter().map(|variant| Arc::clone(&variant.instance_type)).collect();
         let purchase = Purchase::of(group, &variants, built.windows);
-        let description =
-            Description { supply: supply(&purchase, &variants), purchase, built, variants, zone_ids, shifted_zones };
+        let description = Description {
+            supply: supply(group, &purchase, &variants),
+            purchase,
+            built,
+            variants,
+            zone_ids,
+            shifted_zones,
+        };
         let found = Found { description, types: KnownTypes { candidates, members }, labels_read, has_all_labels };
         Outcome { found: Some(found), findings, general_findings }
     }
@@ -122,7 +128,7 @@ impl Sources<'_> {
     }
 }
 
-fn supply(purchase: &Purchase, variants: &[Variant]) -> Supply {
+fn supply(group: &Group, purchase: &Purchase, variants: &[Variant]) -> Supply {
     let markets = if variants.iter().any(|variant| variant.spec.market == Market::CapacityBlock) {
         vec![Market::CapacityBlock]
     } else {
@@ -132,7 +138,9 @@ fn supply(purchase: &Purchase, variants: &[Variant]) -> Supply {
     Supply {
         markets,
         types: variants.iter().map(|variant| Arc::clone(&variant.instance_type)).collect(),
-        has_own_capacity: variants.iter().any(|variant| variant.spec.has_own_capacity),
+        is_placed: group.placement_group.is_some() || variants.iter().any(|variant| variant.spec.is_placed),
+        uses_reservations: group.uses_reservations || variants.iter().any(|variant| variant.spec.uses_reservations),
+        caps_spot_price: group.caps_spot_price || variants.iter().any(|variant| variant.spec.caps_spot_price),
     }
 }
 

@@ -10,6 +10,8 @@ use tokio::{
 
 /// Well inside the autoscaler's deadline of 5 s.
 const BRIEFLY: Duration = Duration::from_secs(2);
+/// A slow API server must not keep the autoscaler from starting.
+const AWAIT_NODES_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unavailable {
@@ -17,6 +19,8 @@ pub enum Unavailable {
     NotSynced,
     #[error("AWS was last read {}s ago, which is past --max-staleness", .0.as_secs())]
     Stale(Duration),
+    #[error("the Nodes have not been listed yet")]
+    NodesNotListed,
 }
 
 pub struct Freshness {
@@ -25,11 +29,18 @@ pub struct Freshness {
     /// When the last complete read began.
     synced: watch::Sender<Option<Instant>>,
     last_read_took: Mutex<Duration>,
+    awaits_nodes_until: Mutex<Option<Instant>>,
 }
 
 impl Freshness {
     pub(super) fn new(interval: Duration, max_staleness: Duration) -> Self {
-        Self { interval, max_staleness, synced: watch::Sender::new(None), last_read_took: Mutex::default() }
+        Self {
+            interval,
+            max_staleness,
+            synced: watch::Sender::new(None),
+            last_read_took: Mutex::default(),
+            awaits_nodes_until: Mutex::default(),
+        }
     }
 
     pub fn age(&self) -> Option<Duration> {
@@ -46,6 +57,20 @@ impl Freshness {
             Some(age) if age > self.max_staleness => Err(Unavailable::Stale(age)),
             Some(_) => Ok(()),
         }
+    }
+
+    /// An autoscaler that starts before we know which Nodes are leaving would open those to pods again.
+    pub fn check_ready(&self) -> Result<(), Unavailable> {
+        self.check()?;
+        if self.awaits_nodes() { Err(Unavailable::NodesNotListed) } else { Ok(()) }
+    }
+
+    pub fn awaits_nodes(&self) -> bool {
+        self.awaits_nodes_until.lock().is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn set_awaits_nodes(&self, awaits: bool) {
+        *self.awaits_nodes_until.lock() = awaits.then(|| Instant::now() + AWAIT_NODES_FOR);
     }
 
     /// Waits briefly for the first sync, if that is still to come.

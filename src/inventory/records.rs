@@ -58,8 +58,8 @@ impl Records {
                     .insert(id.clone(), Arc::new(Record { slot: Arc::clone(slot), zone: zone.clone(), spelling }));
             }
         }
-        let (staying, pinned): (HashSet<&InstanceId>, _) =
-            (members(after).map(|member| &member.id).collect(), self.pinned.lock());
+        let staying: HashSet<&InstanceId> = members(after).map(|member| &member.id).collect();
+        let pinned = self.pinned.lock();
         for Instance { id, .. } in
             members(before).filter(|member| !staying.contains(&member.id) && !pinned.contains(&member.id))
         {

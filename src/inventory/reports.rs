@@ -55,8 +55,8 @@ fn shift(view: &GroupView) -> Option<Finding> {
 }
 
 fn not_split(view: &GroupView) -> Option<Finding> {
-    let (causes, fixes): (Vec<String>, Vec<&str>) =
-        view.obstacles.iter().map(|each| (each.to_string(), each.fix())).unzip();
+    let (causes, fixes): (Vec<String>, Vec<String>) =
+        view.obstacles.iter().map(|each| (each.to_string(), each.fix(&view.group.name))).unzip();
     let cause = format!("the group is not split by zone: {}", causes.join("; "));
     (!causes.is_empty()).then(|| Finding::warning(Code::NotSplit, cause, fixes.join("; ")))
 }

@@ -46,7 +46,7 @@ pub async fn serve(listener: TcpListener, inventory: &Inventory, metrics: &Metri
 fn routes(inventory: &Inventory, metrics: &Metrics) -> Router {
     let registry = Arc::new(metrics.registry(inventory));
     let freshness = Arc::clone(&inventory.freshness);
-    let ready = async move || match freshness.check() {
+    let ready = async move || match freshness.check_ready() {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
     };

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use super::{Source, Template, Variant, declared::CAPACITY_TYPE_LABEL, labels};
-use crate::fleet::{fingerprint, group::Group};
+use crate::fleet::{fingerprint, group::Group, hardware::InstanceType};
 
 pub const LABEL: &str = "asg-provider/balancing-set";
 
@@ -42,7 +42,7 @@ impl Rules {
     pub fn set_of(&self, group: &Group, first: &Variant, template: &Template) -> String {
         let market = labels::capacity_type(group, first.spec.market).unwrap_or("MIXED");
         let os = template.labels.get(labels::OS).map_or("", |os| &os.value);
-        let mut text = format!("{} {market} {os}", first.instance_type.name);
+        let mut text = format!("{} {market} {os}", self.hardware(&first.instance_type));
         for (key, label) in
             template.labels.iter().filter(|(key, label)| label.source >= Source::UserData && self.counts(key))
         {
@@ -52,6 +52,13 @@ impl Rules {
             let _ = write!(text, " {name}:{}", amount.value.as_millis());
         }
         fingerprint(&text)
+    }
+
+    fn hardware(&self, InstanceType { name, arch, vcpus, memory_mib, devices, .. }: &InstanceType) -> String {
+        if self.counts(labels::INSTANCE_TYPE) {
+            return name.clone();
+        }
+        format!("{} {vcpus} {memory_mib} {}", arch.label(), serde_json::json!(devices))
     }
 
     fn counts(&self, key: &str) -> bool {

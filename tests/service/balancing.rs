@@ -50,3 +50,14 @@ async fn only_type_market_and_what_is_declared_set_groups_apart() {
 async fn without_the_flag_no_template_has_the_label() {
     assert_eq!(Harness::of([group("web", 0, 0)]).await.label("web", LABEL).await, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn where_the_type_is_ignored_its_size_still_counts() {
+    let types = ["m5.large", "m5a.large", "m5.xlarge", "m6g.large"];
+    let balancing = Some(Rules { ignored: vec!["node.kubernetes.io/instance-type".into()] });
+    let settings = Settings { templates: template::Settings { balancing, ..Default::default() }, ..settings() };
+    let groups = types.map(|name| mixed(group(name, 0, 0), &[(name, None)], 100));
+    let service = Harness::with(fixture(groups), settings).await;
+    let sets = futures::future::join_all(types.map(|name| service.label(name, LABEL))).await;
+    assert_eq!(sets.iter().map(|set| *set == sets[0]).collect::<Vec<_>>(), [true, true, false, false]);
+}

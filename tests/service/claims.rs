@@ -1,7 +1,11 @@
 //! What is on its way serves the next increase, once.
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Group, node::NodeState},
+    fleet::{
+        cloud::ErrorKind,
+        group::{Group, Instance, Lifecycle},
+        node::NodeState,
+    },
     inventory::Settings,
     sim::{DESCRIBE_GROUPS, SET_DESIRED, faults::Fault},
 };
@@ -157,4 +161,43 @@ async fn a_replacement_in_a_split_group_serves_only_its_own_zone() {
     service.increase("web:us-east-1a", 1).await.unwrap();
     assert_eq!((service.in_aws("web").desired, service.target("web:us-east-1a").await), (4, Ok(1)));
     assert_eq!(service.target("web:us-east-1b").await, Ok(2), "what was asked for is not held");
+}
+
+/// As a rebalance does: AWS launches first, and terminates later.
+async fn launch_beyond_the_desired_capacity(service: &Harness) {
+    service.change_in_aws("web", |group| {
+        let first = group.instances[0].clone();
+        group.instances.push(Instance { id: "i-0000000000000aaaa".into(), state: Lifecycle::Pending, ..first });
+    });
+    service.pass(16).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rebalances_launch_serves_an_increase_while_it_is_still_surplus() {
+    let service = claiming(Group { min: 3, max: 3, ..group("web", 3, 3) }).await;
+    launch_beyond_the_desired_capacity(&service).await;
+    assert_eq!(service.size("web").await, (3, 3, 4));
+    service.increase("web", 1).await.unwrap();
+    assert_eq!((service.size("web").await, service.calls(SET_DESIRED)), ((4, 4, 4), 0));
+
+    service.reclaim_first("web").await;
+    assert_eq!(service.size("web").await, (3, 3, 3), "it is not held again when the old node goes");
+}
+
+#[tokio::test(start_paused = true)]
+async fn our_own_launch_is_never_taken_for_the_surplus() {
+    let service = Harness::settled([split(in_three_zones("web", [1, 1, 0]))]).await;
+    launch_beyond_the_desired_capacity(&service).await;
+    service.increase("web:us-east-1c", 1).await.unwrap();
+    assert_eq!((service.target("web:us-east-1a").await, service.target("web:us-east-1c").await), (Ok(1), Ok(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_asked_for_under_another_id_is_claimed_after_a_split() {
+    let service = claiming(in_three_zones("web", [1, 1, 0])).await;
+    service.increase("web", 1).await.unwrap();
+    service.change_in_aws("web", |group| *group = split(group.clone()));
+    service.pass(16).await;
+    service.increase("web:us-east-1c", 1).await.unwrap();
+    assert_eq!((service.in_aws("web").desired, service.counted("claimed")), (3, 1));
 }

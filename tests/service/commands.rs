@@ -39,6 +39,8 @@ async fn a_bad_flag_exits_2_and_names_the_flag_and_the_cause() {
         ("--refresh-interval", "0s", "above zero"),
         ("--max-staleness", "1s", "longer than"),
         ("--shortage-memory", "-1m", "not a duration"),
+        ("--autoscaler-version", "latest", "such as 1.37"),
+        ("--balancing-ignore-label", "team", "--label-balancing-sets"),
         ("--listen", "localhost", "HOST:PORT"),
         ("--listen", "unix://relative", "absolute"),
         ("--listen", "0.0.0.0:0", "--insecure"),

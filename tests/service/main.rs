@@ -22,6 +22,7 @@ mod resize;
 mod shortages;
 mod slow_aws;
 mod split_groups;
+mod splits_through_the_sdk;
 mod throttling;
 mod zone_launches;
 

@@ -41,9 +41,10 @@ fn actions_in_the_code() -> BTreeSet<String> {
 
 #[test]
 fn the_iam_policy_allows_exactly_the_calls_that_the_code_makes() {
-    let policy: Value = serde_json::from_str(&read("deploy/iam-policy.json")).unwrap();
-    let actions =
-        policy["Statement"].as_array().unwrap().iter().flat_map(|statement| statement["Action"].as_array().unwrap());
+    let policies = ["deploy/iam-policy.json", "deploy/iam-policy-split-zones.json"]
+        .map(|path| serde_json::from_str::<Value>(&read(path)).unwrap());
+    let statements = policies.iter().flat_map(|policy| policy["Statement"].as_array().unwrap());
+    let actions = statements.flat_map(|statement| statement["Action"].as_array().unwrap());
     assert_eq!(
         actions.map(|action| action.as_str().unwrap().to_owned()).collect::<BTreeSet<_>>(),
         actions_in_the_code()

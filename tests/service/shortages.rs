@@ -133,15 +133,26 @@ async fn what_one_groups_settings_cause_never_spreads() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_group_with_a_reservation_stays_open() {
-    let reserved = Group { launch: Some(template("reserved")), ..group("reserved", 0, 0) };
-    let (mut fleet, mut entry) =
-        (fixture([group("tried", 0, 0), group("same", 0, 0), reserved]), launch_entry("reserved", "m5.large"));
-    entry.spec.has_own_capacity = true;
-    fleet.launch_specs.push(entry);
-    let service = Harness::with(fleet, settings()).await;
-    fail(&service, NO_CAPACITY, &[]).await;
-    assert_eq!(closed(&service).await, ["same"]);
+async fn a_group_with_a_reservation_stays_open_when_its_pool_or_its_quota_is_out() {
+    for message in [NO_CAPACITY, "VcpuLimitExceeded - You have requested more vCPU capacity than your limit allows"] {
+        let by_template = Group { launch: Some(template("reserved")), ..group("by-template", 0, 0) };
+        let by_itself = Group { uses_reservations: true, ..group("by-itself", 0, 0) };
+        let mut fleet = fixture([group("tried", 0, 0), group("same", 0, 0), by_template, by_itself]);
+        let mut entry = launch_entry("reserved", "m5.large");
+        entry.spec.uses_reservations = true;
+        fleet.launch_specs.push(entry);
+        let service = Harness::with(fleet, settings()).await;
+        fail(&service, message, &[]).await;
+        assert_eq!(closed(&service).await, ["same"], "{message}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spot_fleet_with_a_price_cap_teaches_nothing_and_still_learns() {
+    let capped = |name| Group { caps_spot_price: true, ..spot(name, &["m5.large"]) };
+    let unfulfillable = "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity.";
+    assert_eq!(closed_by(unfulfillable, [capped("tried"), spot("same", &["m5.large"])]).await, [""; 0]);
+    assert_eq!(closed_by(unfulfillable, [spot("tried", &["m5.large"]), capped("same")]).await, ["same"]);
 }
 
 #[tokio::test(start_paused = true)]

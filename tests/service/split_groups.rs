@@ -38,7 +38,7 @@ async fn floors(service: &Harness) -> Vec<i32> {
     sizes(service).await.into_iter().map(|(min, ..)| min).collect()
 }
 
-fn with_zone_ids(group: Group) -> Fixture {
+pub fn with_zone_ids(group: Group) -> Fixture {
     let zone = |(letter, number)| Zone { name: format!("us-east-1{letter}"), id: format!("use1-az{number}") };
     Fixture { zones: [("a", 1), ("b", 2), ("c", 3)].map(zone).to_vec(), ..fixture([group]) }
 }

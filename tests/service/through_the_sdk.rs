@@ -13,7 +13,7 @@ use asg_provider::testkit::{
     sim::{
         DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
         faults::Fault,
-        fixture::{LaunchEntry, MatchEntry, PriceEntry},
+        fixture::{Fixture, LaunchEntry, MatchEntry, PriceEntry},
     },
 };
 use serde_json::{Value, json};
@@ -240,6 +240,21 @@ async fn an_operator_a_retained_instance_and_what_protection_would_block_cross_t
         service.logged(expected).await;
     }
     assert_eq!(aws.requests("SetInstanceProtection"), 1);
+}
+
+#[tokio::test]
+async fn what_bounds_a_shortage_crosses_the_wire() {
+    let (subnets, placement_group) = (vec!["subnet-a".into(), "subnet-b".into()], Some("rack".into()));
+    let spot = mixed(group("set", 0, 0), &[("m5.large", None)], 0);
+    let set = Group { subnets, placement_group, uses_reservations: true, caps_spot_price: true, ..spot };
+    let groups = [set, mixed(group("unset", 0, 0), &[("m5.large", None)], 0)];
+    let aws = AwsMock::start(fixture(groups.clone()), None).await;
+    let directory = tempfile::tempdir().unwrap();
+    run(&aws.url, &["record", DISCOVER, "--out", directory.path().to_str().unwrap()]).await;
+    let recorded = Fixture::load(directory.path()).unwrap();
+    let bounds =
+        |of: &Group| (of.subnets.len(), of.placement_group.is_some(), of.uses_reservations, of.caps_spot_price);
+    assert_eq!(recorded.groups.iter().map(bounds).collect::<Vec<_>>(), groups.each_ref().map(bounds));
 }
 
 #[tokio::test]

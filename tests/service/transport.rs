@@ -3,10 +3,13 @@
 use std::{os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
 use asg_provider::testkit::grpc::{
-    router::MAX_MESSAGE_BYTES,
+    options::Policy,
+    router::{MAX_MESSAGE_BYTES, Router},
     server::{Handler, IDLE_LIMIT, MAX_CONNECTIONS, Server},
+    service::Provider,
     wire::{self, cloud_provider_client::CloudProviderClient},
 };
+use asg_provider::testkit::telemetry::metrics::Metrics;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, date_time_ymd};
 use tokio::time::sleep;
 use tonic::{
@@ -14,7 +17,9 @@ use tonic::{
     transport::{Certificate, ClientTlsConfig, Endpoint, Identity},
 };
 
+use crate::harness::Harness;
 use crate::support::{
+    fleet::group,
     process::{NO_AWS, Served, finish, serve_command},
     raw_client::{RawClient, RawRequest},
 };
@@ -119,7 +124,7 @@ impl Handler for Answers {
     }
 }
 
-async fn connect(server: &Arc<Server<Answers>>) -> RawClient {
+async fn connect(server: &Arc<Server<impl Handler>>) -> RawClient {
     let (ours, theirs) = tokio::io::duplex(4096);
     server.admit(theirs);
     RawClient::over(ours).await
@@ -139,4 +144,22 @@ async fn connections_past_the_limit_are_told_so_and_idle_ones_make_room() {
     sleep(IDLE_LIMIT / 2 + Duration::from_secs(1)).await;
     assert_eq!((clients[0].is_closed(), clients[1].is_closed()), (false, true));
     assert_eq!(connect(&server).await.call(&request).await.unwrap_err().code(), Code::AlreadyExists);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_autoscaler_is_starting_from_a_new_connections_first_call_until_its_refresh() {
+    let service = Harness::of([group("web", 1, 1)]).await;
+    let metrics = Arc::new(Metrics::default());
+    let provider = Provider::new(&service.inventory, service.scaler.clone(), Policy::Send, &metrics);
+    let router = Router::new(provider, tonic_health::server::HealthReporter::new(), metrics).unwrap();
+    let server = Server::new(router, None);
+    for _ in 0..2 {
+        let mut client = connect(&server).await;
+        for (method, is_starting) in
+            [("NodeGroups", true), ("NodeGroups", true), ("Refresh", false), ("NodeGroups", false)]
+        {
+            client.call(&RawRequest::new(method, &[])).await.unwrap();
+            assert_eq!(service.inventory.attendance.is_starting_up(), is_starting, "{method}");
+        }
+    }
 }

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Group},
+    fleet::{
+        cloud::ErrorKind,
+        group::{Group, Instance},
+    },
     inventory::Settings,
     sim::{
         DESCRIBE_GROUPS, LAUNCH, PROTECT, SET_DESIRED,
@@ -74,6 +77,36 @@ async fn a_lost_reply_launches_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_one_lost_reply_the_size_is_set_from_the_next_answer_and_not_from_a_read() {
+    let service = Harness::settled([web([1, 0, 0])]).await;
+    service.sim.faults().once(LAUNCH, Fault::LoseReply);
+    service.increase(ZONES[1], 2).await.unwrap();
+    assert_eq!((service.in_aws("web").desired, service.calls(SET_DESIRED)), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_launch_of_awss_own_is_given_room_beside_ours() {
+    let service = Harness::settled([Group { desired: 2, ..web([1, 0, 0]) }]).await;
+    service.decrease(ZONES[1], -1).await.unwrap();
+    service.increase(ZONES[2], 1).await.unwrap();
+    service.change_in_aws("web", |group| {
+        group.instances.push(Instance { id: "i-0000000000000late".into(), ..group.instances[0].clone() });
+    });
+    service.pass(4).await;
+    assert_eq!((service.in_aws("web").desired, zones_in_aws(&service).len()), (3, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_cannot_fill_its_minimum_says_so_also_just_after_a_launch() {
+    let service = Harness::forgetful([Group { min: 2, ..web([2, 0, 0]) }]).await;
+    service.sim.world().disturb("web", |found| found.failure = Some(NO_CAPACITY.into()));
+    service.increase(ZONES[2], 1).await.unwrap();
+    service.reclaim_first("web").await;
+    service.delete(ZONES[1], &service.placeholders(ZONES[1]).await).await.unwrap();
+    assert_eq!(service.increase(ZONES[0], 1).await, Err(Code::FailedPrecondition));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_launch_that_outlasts_its_deadline_is_a_success_and_is_seen_through() {
     let service = Harness::settled([web([1, 0, 0])]).await;
     service.sim.faults().once(LAUNCH, Fault::Stall(seconds(8)));
@@ -140,4 +173,22 @@ async fn a_launch_waits_for_protection_and_a_dry_run_makes_none() {
     let dry = Harness::with(fixture([web([1, 0, 0])]), Settings { dry_run: true, ..settings() }).await;
     dry.increase(ZONES[1], 1).await.unwrap();
     assert_eq!((dry.calls(LAUNCH), logged("zone=\"us-east-1b\"").len()), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_denial_after_a_launch_that_worked_fails_that_increase_alone() {
+    let service = Harness::settled([web([1, 0, 0])]).await;
+    service.increase(ZONES[1], 1).await.unwrap();
+    service.sim.faults().once(LAUNCH, Fault::Fail(ErrorKind::Denied));
+    assert_eq!(service.increase(ZONES[2], 1).await, Err(Code::PermissionDenied));
+    service.increase(ZONES[2], 1).await.unwrap();
+    assert_eq!(service.names().await, ZONES);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_launch_takes_no_maximum_past_what_the_wire_holds() {
+    let service = Harness::forgetful([Group { max: i32::MAX as u32, ..web([0; 3]) }]).await;
+    service.sim.world().disturb("web", |found| found.left_in_zones = Some(0));
+    service.increase(ZONES[1], 1).await.unwrap();
+    assert_eq!(service.size(ZONES[1]).await, (0, 1, i32::MAX));
 }

@@ -1,6 +1,6 @@
 //! An API server in memory, with resource versions, merge patches and failures on demand.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use futures::{
@@ -45,6 +45,7 @@ struct State {
     failures: BTreeMap<Call, (u16, usize)>,
     /// Another writer's patches. One lands just before each of ours.
     rival_patches: Vec<Value>,
+    list_delay: Duration,
 }
 
 impl FakeApi {
@@ -94,6 +95,10 @@ impl FakeApi {
 
     pub fn fail(&self, call: Call, code: u16) {
         self.fail_times(call, code, usize::MAX);
+    }
+
+    pub fn delay_lists(&self, delay: Duration) {
+        self.0.lock().list_delay = delay;
     }
 
     pub fn heal(&self) {
@@ -178,7 +183,12 @@ impl ApiServer for FakeApi {
     }
 
     fn watch_nodes(&self) -> BoxStream<'_, Watched> {
-        stream::repeat_with(|| self.list_and_watch()).flatten().boxed()
+        let list_later = |()| async {
+            let delay = self.0.lock().list_delay;
+            tokio::time::sleep(delay).await;
+            self.list_and_watch()
+        };
+        stream::repeat(()).then(list_later).flatten().boxed()
     }
 
     async fn get_node(&self, name: &str) -> ApiResult<Node> {

@@ -1,5 +1,7 @@
 //! The room's loops, against a fake API server and a simulated fleet, in paused time.
 
+mod arrivals;
+mod balancing;
 mod events;
 mod fake;
 mod initializing;

@@ -28,7 +28,7 @@ pub const ANNOTATION: &str = "asg-provider/labels";
 type ChangeGroup = Box<dyn Fn(&dyn Fn(&mut Group))>;
 
 /// A running inventory of the group `web`, with three members and the label `team=web`, and a way to change it.
-fn simulated_fleet() -> (Inventory, ChangeGroup) {
+fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings)) -> (Inventory, ChangeGroup) {
     let member = |number| json!({"id": instance(number), "zone": "us-east-1a", "instanceType": "m5.large"});
     let spec = |version| json!({"source": launch(version), "spec": {"revision": version, "instanceType": "m5.large"}});
     let web = json!({
@@ -38,7 +38,8 @@ fn simulated_fleet() -> (Inventory, ChangeGroup) {
     });
     let fixture = json!({"version": 1, "region": "us-east-1", "groups": [web], "launchSpecs": [spec("1"), spec("2")]});
     let sim = Sim::new(Fixture::parse(&fixture.to_string()).unwrap(), None);
-    let settings = inventory::Settings::new(Discovery { rules: vec![TagRule::default()], ..Discovery::default() });
+    let mut settings = inventory::Settings::new(Discovery { rules: vec![TagRule::default()], ..Discovery::default() });
+    adjust(&mut settings);
     let inventory = Inventory::new(settings, Cloud::of(sim.clone()));
     let running = inventory.clone();
     tokio::spawn(async move { running.run().await });
@@ -101,6 +102,10 @@ pub struct Rig {
 impl Rig {
     /// The fleet has been read, and the room has not started.
     pub async fn new() -> Self {
+        Self::with(|_| {}).await
+    }
+
+    pub async fn with(adjust: impl FnOnce(&mut inventory::Settings)) -> Self {
         // With one subscriber alive, tracing lets another test's thread switch a log line off for all.
         let spare = Dispatch::new(tracing_subscriber::registry());
         let log = Log::default();
@@ -108,7 +113,7 @@ impl Rig {
         let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone()).finish();
         let guard = tracing::subscriber::set_default(subscriber);
 
-        let (inventory, change_group) = simulated_fleet();
+        let (inventory, change_group) = simulated_fleet(adjust);
         pass(1).await;
         Self {
             api: Arc::default(),

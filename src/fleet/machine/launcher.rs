@@ -78,6 +78,10 @@ impl Launcher {
         self.flight.as_ref().is_some_and(|flight| flight.unanswered == 1)
     }
 
+    pub fn has_ever_launched(&self) -> bool {
+        self.last_launched.is_some()
+    }
+
     pub fn has_launched_lately(&self, now: Instant) -> bool {
         self.last_launched.is_some_and(|at| now < at + ONE_SCALE_UP)
     }
@@ -85,6 +89,7 @@ impl Launcher {
     /// For a group that has gone.
     pub fn forget(&mut self) {
         self.flight = None;
+        self.last_launched = None;
     }
 
     pub fn resend(&self, step: &mut Step) -> Option<Plan> {

@@ -38,7 +38,11 @@ impl Machine {
         }
         // Otherwise it went to an earlier group of this name.
         let Some(zone) = order.write.zone.as_ref().filter(|_| self.state.ledger().is_sent(order.id)) else { return };
-        if let Some(error) = answer.as_ref().err().filter(|error| error.kind == ErrorKind::Denied) {
+        // A denial after a launch that worked may pass, and is not worth new ids for every zone.
+        if let Err(error) = &answer
+            && error.kind == ErrorKind::Denied
+            && !self.launcher.has_ever_launched()
+        {
             self.offers.splitting.note_denied(error.clone());
         }
         let has_launched_nothing = answer.as_ref().is_ok_and(|answer| answer.instances.is_empty());

@@ -46,21 +46,30 @@ impl Floors {
     /// `staying` has each zone's nodes, less those that are known to be in a drain.
     pub fn follow(&mut self, staying: ByZone, min: u32, sees_drains: bool, now: Instant) {
         let drain = if sees_drains { UNTIL_A_DRAIN_SHOWS } else { LONGEST_DRAIN };
-        if let Some(next) = self.next.take_if(|_| now >= self.since + drain) {
-            (self.firm, self.since) = (next, now);
-        } else if self.next.is_none() && now >= self.since + MOVE_EVERY {
-            self.moves += 1;
-            (self.next, self.since) = (Some(ByZone::new()), now);
+        let moves_after = if self.next.is_some() { drain } else { MOVE_EVERY };
+        if now >= self.since + moves_after {
+            self.begin_or_end_a_move();
+            self.since = now;
         }
         for floors in [Some(&mut self.firm), self.next.as_mut()].into_iter().flatten() {
-            fit(floors, &staying, &self.staying, min, self.moves);
+            lower_to_fit(floors, &staying, min);
+            raise_to_fit(floors, &staying, &self.staying, min, self.moves);
         }
         self.staying = staying;
     }
+
+    fn begin_or_end_a_move(&mut self) {
+        if let Some(next) = self.next.take() {
+            self.firm = next;
+        } else {
+            self.next = Some(ByZone::new());
+            self.moves += 1;
+        }
+    }
 }
 
-/// Changes as little as it can. Zones that tie take turns, from one move to the next.
-fn fit(floors: &mut ByZone, staying: &ByZone, before: &ByZone, min: u32, turn: usize) {
+/// Until no floor is above its zone's nodes, and together they are not above `min`.
+fn lower_to_fit(floors: &mut ByZone, staying: &ByZone, min: u32) {
     *floors = staying.iter().map(|(zone, nodes)| (zone.clone(), count(floors, zone).min(*nodes))).collect();
     let sum: u32 = floors.values().sum();
     for _ in min..sum {
@@ -68,6 +77,11 @@ fn fit(floors: &mut ByZone, staying: &ByZone, before: &ByZone, min: u32, turn: u
             *highest -= 1;
         }
     }
+}
+
+/// Until they add up to `min`. Zones that tie take turns, from one move to the next.
+fn raise_to_fit(floors: &mut ByZone, staying: &ByZone, before: &ByZone, min: u32, turn: usize) {
+    let sum: u32 = floors.values().sum();
     // A node that has just come cannot be in a drain.
     let mut gained: ByZone =
         before.iter().map(|(zone, nodes)| (zone.clone(), count(staying, zone).saturating_sub(*nodes))).collect();

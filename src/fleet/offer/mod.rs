@@ -112,10 +112,10 @@ impl Offers {
         }
     }
 
-    /// A new autoscaler process knows of no scale-up.
+    /// The autoscaler knows of no scale-up: its process is new, or the node groups' ids are.
     pub fn start_over(&mut self, state: &GroupState) {
         for (part, share) in self.shares(state) {
-            let members = share.members.iter().filter(|member| self.arrivals.is_incoming(member));
+            let members = share.instances().filter(|member| self.arrivals.is_incoming(member));
             let began = members.map(|member| state.arrival(&member.id).unwrap_or(state.first_look()));
             if let Some(claims) = self.claims.get_mut(&part) {
                 claims.start_over(began.chain(share.placeholders().map(Placeholder::created)).collect());
@@ -132,8 +132,12 @@ impl Offers {
     /// To be called after each change of the state.
     pub fn follow(&mut self, state: &GroupState, now: Instant) {
         self.splitting.follow(state.group());
+        let has_new_ids = self.claims.keys().any(|part| part.is_some() != self.splitting.is_split());
         let (shares, size) = (self.shares(state), state.size());
         self.follow_claims(&shares, now);
+        if has_new_ids {
+            self.start_over(state);
+        }
         if self.splitting.is_split() {
             self.follow_floors(&shares, size.min, now);
         }
@@ -164,7 +168,7 @@ impl Offers {
     fn follow_claims(&mut self, shares: &BTreeMap<Part, Share<'_>>, now: Instant) {
         self.claims.retain(|part, _| shares.contains_key(part));
         for (part, share) in shares.iter().filter(|_| self.claims_launches) {
-            let members = share.members.iter().filter(|member| self.arrivals.is_incoming(member));
+            let members = share.instances().filter(|member| self.arrivals.is_incoming(member));
             let incoming = (members.count() + share.placeholders().count()) as u32;
             self.claims.entry(part.clone()).or_insert_with(|| Claims::new(incoming)).follow(incoming, now);
         }
@@ -181,13 +185,23 @@ impl Offers {
         share.members.iter().filter(|member| self.arrivals.is_in_a_drain(member)).count() as u32
     }
 
+    /// They can be claimed like any other launch, so they count until their Nodes take pods.
+    fn incoming_surplus(&self, share: &Share<'_>) -> u32 {
+        let watched = share.surplus.iter().filter(|_| self.arrivals.nodes().is_some());
+        watched.filter(|member| self.arrivals.is_incoming(member)).count() as u32
+    }
+
     fn offer(&self, part: &Part, share: &Share<'_>, size: Size, group: &Group) -> Offer {
         let may_hold = self.arrivals.nodes().is_some() && group.growth_blocker().is_none();
         let held = self.claims.get(part).filter(|_| may_hold).map_or(0, |claims| claims.held(share.failed()));
         let draining = self.draining(share);
-        let target = size.target.saturating_sub(draining + held);
+        let surplus = if self.claims.contains_key(part) { self.incoming_surplus(share) } else { 0 };
+        let target = (size.target + surplus).saturating_sub(draining + held);
+        // A surplus node gives no room to scale down.
+        let min = size.min + surplus.saturating_sub(held);
+        let max = size.max.saturating_add(surplus).saturating_sub(draining);
         Offer {
-            size: Size { min: size.min.min(target), target, max: size.max.saturating_sub(draining) },
+            size: Size { min: min.min(target), target, max: max.min(i32::MAX.unsigned_abs()) },
             held,
             placeholders: share.placeholders().cloned().collect(),
         }

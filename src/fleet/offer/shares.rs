@@ -7,10 +7,12 @@ use crate::fleet::{
     state::{GroupState, placeholders::Placeholder},
 };
 
-/// One node group's part of the target: a node for each of these.
+/// One node group's part of the group.
 #[derive(Default)]
 pub struct Share<'a> {
     pub members: Vec<&'a Instance>,
+    /// Members beyond the desired capacity, such as one that AWS launches before it terminates another.
+    pub surplus: Vec<&'a Instance>,
     /// Capacity that AWS is to fill.
     pub shortfall: Vec<&'a Placeholder>,
     /// Our own launches in the zone that have failed, or have no answer yet. They are not in the desired capacity.
@@ -18,6 +20,10 @@ pub struct Share<'a> {
 }
 
 impl<'a> Share<'a> {
+    pub fn instances(&self) -> impl Iterator<Item = &'a Instance> {
+        self.members.iter().chain(&self.surplus).copied()
+    }
+
     pub fn placeholders(&self) -> impl Iterator<Item = &'a Placeholder> {
         self.shortfall.iter().chain(&self.own).copied()
     }
@@ -27,20 +33,20 @@ impl<'a> Share<'a> {
     }
 }
 
-/// Members beyond the desired capacity are in no share. They are taken to be the newest.
+/// The surplus is taken to be the newest of AWS's own launches.
 pub fn whole(state: &GroupState) -> Share<'_> {
     let mut members: Vec<&Instance> = state.group().live().collect();
-    let needed = state.sizing().needed_members();
+    let needed = state.sizing().needed_members().min(members.len());
     if members.len() > needed {
-        members.sort_by_key(|member| state.arrival(&member.id));
-        members.truncate(needed);
+        members.sort_by_key(|member| (!state.is_ours(&member.id), state.arrival(&member.id)));
     }
-    Share { members, shortfall: state.placeholders().listed().iter().collect(), own: Vec::new() }
+    let surplus = members.split_off(needed);
+    Share { members, surplus, shortfall: state.placeholders().listed().iter().collect(), own: Vec::new() }
 }
 
 /// For the group's zones, and any other that still has an instance.
 pub fn by_zone(state: &GroupState) -> BTreeMap<ZoneName, Share<'_>> {
-    let (group, Share { members, shortfall, .. }) = (state.group(), whole(state));
+    let (group, Share { members, surplus, shortfall, .. }) = (state.group(), whole(state));
     let mut shares: BTreeMap<ZoneName, Share<'_>> =
         group.zones.iter().map(|zone| (zone.as_str().into(), Share::default())).collect();
     for instance in &group.instances {
@@ -48,6 +54,9 @@ pub fn by_zone(state: &GroupState) -> BTreeMap<ZoneName, Share<'_>> {
     }
     for member in members {
         shares.entry(member.zone.clone()).or_default().members.push(member);
+    }
+    for member in surplus {
+        shares.entry(member.zone.clone()).or_default().surplus.push(member);
     }
     // AWS launches into the zone that has the fewest.
     for placeholder in shortfall {

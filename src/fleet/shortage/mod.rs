@@ -24,8 +24,17 @@ const SURELY_LATER: Duration = Duration::from_secs(30);
 pub struct Supply {
     pub markets: Vec<Market>,
     pub types: Vec<Arc<InstanceType>>,
-    /// Its launch template has capacity of its own, so it neither learns from the shared pools nor teaches.
-    pub has_own_capacity: bool,
+    /// It launches into a placement group or dedicated hardware.
+    pub is_placed: bool,
+    pub uses_reservations: bool,
+    pub caps_spot_price: bool,
+}
+
+impl Supply {
+    /// If not, it neither learns from the pools nor teaches about them.
+    fn shares_pools(&self) -> bool {
+        !self.is_placed && !self.uses_reservations
+    }
 }
 
 /// What one failure shows to be out.
@@ -99,7 +108,7 @@ impl Shortages {
 
     /// A new member shows that its pool has capacity again. Returns whether that pool was out.
     pub fn note_launched(&mut self, supply: &Supply, member: &Instance, now: Instant) -> bool {
-        let ([market], false) = (supply.markets.as_slice(), supply.has_own_capacity) else { return false };
+        let ([market], true) = (supply.markets.as_slice(), supply.shares_pools()) else { return false };
         let pool =
             Scope::Pool { market: *market, instance_type: member.instance_type.clone(), zone: member.zone.clone() };
         let is_over = self.marks.get(&pool).is_some_and(|mark| now >= mark.at + SURELY_LATER);
@@ -133,9 +142,10 @@ impl Shortages {
             let whole_zone = self.out_of_fleets(group).or_else(|| self.out_of_addresses(group, zone));
             for market in &supply.markets {
                 for instance_type in &supply.types {
-                    let pool =
-                        || self.out_of_capacity(*market, instance_type, zone).filter(|_| shares_pools(group, supply));
-                    let mark = whole_zone.or_else(pool).or_else(|| self.out_of_quota(*market, instance_type))?;
+                    let pool = || self.out_of_capacity(*market, instance_type, zone).filter(|_| supply.shares_pools());
+                    // A reservation counts against the quota from when it is made, so a launch into it takes no more.
+                    let quota = || self.out_of_quota(*market, instance_type).filter(|_| !supply.uses_reservations);
+                    let mark = whole_zone.or_else(pool).or_else(quota)?;
                     cause = cause.or(Some(&mark.cause));
                 }
             }
@@ -182,8 +192,4 @@ impl Shortages {
         // One that knows the zone sorts last.
         marks.last()
     }
-}
-
-fn shares_pools(group: &Group, supply: &Supply) -> bool {
-    group.placement_group.is_none() && !supply.has_own_capacity
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Scope, Supply, quota::Bucket, shares_pools};
+use super::{Scope, Supply, quota::Bucket};
 use crate::fleet::{
     group::Group,
     hardware::{InstanceType, Market},
@@ -16,7 +16,9 @@ pub fn of(setback: &Setback, group: &Group, supply: &Supply) -> Vec<Scope> {
     let message = &*setback.failure.message;
     match setback.failure.code {
         _ if OWN_FAULTS.iter().any(|fault| message.contains(fault)) => Vec::new(),
-        FailureCode::Capacity | FailureCode::Spot if shares_pools(group, supply) => pools(setback, group, supply),
+        // A fleet may say this of pools that are only too dear.
+        _ if supply.caps_spot_price && message.contains("UnfulfillableCapacity") => Vec::new(),
+        FailureCode::Capacity | FailureCode::Spot if supply.shares_pools() => pools(setback, group, supply),
         FailureCode::Quota if message.contains("Fleet Requests") || message.contains("MaxFleetCount") => {
             vec![Scope::Fleets]
         }

@@ -24,6 +24,8 @@ struct History {
     arrived: Option<Instant>,
     has_left: bool,
     is_terminated: bool,
+    /// We launched it, in a zone.
+    is_ours: bool,
     /// We know it from the answer to our launch, and no read has had it yet.
     is_unlisted: bool,
 }
@@ -115,6 +117,7 @@ impl Members {
     pub fn note_launched(&mut self, id: &InstanceId, now: Instant) {
         let history = self.note_change(id, now);
         history.arrived = Some(now);
+        history.is_ours = true;
         history.is_unlisted = true;
     }
 
@@ -123,7 +126,14 @@ impl Members {
     }
 
     fn note_change(&mut self, id: &InstanceId, now: Instant) -> &mut History {
-        let new = History { changed: now, arrived: None, has_left: false, is_terminated: false, is_unlisted: false };
+        let new = History {
+            changed: now,
+            arrived: None,
+            has_left: false,
+            is_terminated: false,
+            is_ours: false,
+            is_unlisted: false,
+        };
         let history = self.recent.entry(id.clone()).or_insert(new);
         history.changed = now;
         history
@@ -136,6 +146,10 @@ impl Members {
 
     pub fn arrivals(&self) -> impl Iterator<Item = (&InstanceId, Instant)> {
         self.recent.iter().filter_map(|(id, history)| Some((id, history.arrived?)))
+    }
+
+    pub fn is_ours(&self, id: &str) -> bool {
+        self.recent.get(id).is_some_and(|history| history.is_ours)
     }
 
     pub fn is_unlisted(&self, id: &str) -> bool {

@@ -114,6 +114,11 @@ impl GroupState {
         self.members.arrival(id)
     }
 
+    /// Whether we launched the instance in a zone, lately.
+    pub fn is_ours(&self, id: &str) -> bool {
+        self.members.is_ours(id)
+    }
+
     /// Whether we launched the instance, and no read has had it yet.
     pub fn is_unlisted(&self, id: &str) -> bool {
         self.members.is_unlisted(id)

@@ -125,6 +125,13 @@ fn group(group: &Group) -> String {
         group.mix.as_ref().map_or_else(|| launch(group, "LaunchTemplate"), |mix| mixed_policy(group, mix)),
         text("VPCZoneIdentifier", group.subnets.join(",")),
         optional("PlacementGroup", group.placement_group.as_ref()),
+        element(
+            "CapacityReservationSpecification",
+            text(
+                "CapacityReservationPreference",
+                if group.uses_reservations { "capacity-reservations-first" } else { "default" },
+            ),
+        ),
         optional("WarmPoolConfiguration", group.has_warm_pool.then_some("")),
         list("AvailabilityZones", "member", &group.zones, Clone::clone),
         list("SuspendedProcesses", "member", &group.suspended, |name| text("ProcessName", name)),
@@ -157,7 +164,8 @@ fn mixed_policy(group: &Group, mix: &MixedPolicy) -> String {
     };
     let template = launch(group, "LaunchTemplateSpecification") + &list("Overrides", "member", &mix.overrides, entry);
     let shares = text("OnDemandBaseCapacity", mix.on_demand_base)
-        + &text("OnDemandPercentageAboveBaseCapacity", mix.on_demand_percent);
+        + &text("OnDemandPercentageAboveBaseCapacity", mix.on_demand_percent)
+        + &optional("SpotMaxPrice", group.caps_spot_price.then_some("0.01"));
     element("MixedInstancesPolicy", element("LaunchTemplate", template) + &element("InstancesDistribution", shares))
 }
 
