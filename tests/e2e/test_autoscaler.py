@@ -105,9 +105,9 @@ def test_a_group_out_of_capacity_hands_its_pod_on_within_two_loops(kube, serve, 
 
 def test_a_group_stuck_under_its_minimum_stops_no_other(kube, serve, keep, tmp_path):
     stuck = {"name": "stuck", **members(1), "min": 3, "desired": 3}
-    provider = serve(
-        simulated(tmp_path, stuck, {"name": "other", **role("other")}, launchFailures={"stuck": NO_CAPACITY})
-    )
+    # Of another type, or the shortage would close it too.
+    other = {"name": "other", "type": "m5a.large", **role("other")}
+    provider = serve(simulated(tmp_path, stuck, other, launchFailures={"stuck": NO_CAPACITY}))
     kubelets = keep(Kubelets(kube, nodes_as_promised(provider)))
     eventually(lambda: kubelets.registered and provider.log("LaunchFailed"))
     flags = "--enforce-node-group-min-size", "--max-node-provision-time=10s"

@@ -163,6 +163,19 @@ async fn a_replacement_in_a_split_group_serves_only_its_own_zone() {
     assert_eq!(service.target("web:us-east-1b").await, Ok(2), "what was asked for is not held");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_launch_that_shows_before_its_increase_is_answered_is_not_held() {
+    let service = claiming(group("web", 3, 3)).await;
+    service.sim.faults().once(SET_DESIRED, Fault::DelayReply(seconds(20)));
+    let aws_launches = async {
+        tokio::time::sleep(seconds(1)).await;
+        service.aws_steps("web", 3);
+    };
+    let caller = service.within(30);
+    tokio::join!(caller.increase("web", 2), aws_launches).0.unwrap();
+    assert_eq!(service.target("web").await, Ok(5));
+}
+
 /// As a rebalance does: AWS launches first, and terminates later.
 async fn launch_beyond_the_desired_capacity(service: &Harness) {
     service.change_in_aws("web", |group| {

@@ -27,11 +27,12 @@ impl Claims {
     }
 
     /// A node that arrives is taken to be an unasked one, which errs towards holding too little.
+    /// So is an expected one that showed before AWS had answered the increase.
     pub fn follow(&mut self, incoming: u32, now: Instant) {
-        let unexpected = incoming.saturating_sub(self.incoming).saturating_sub(self.expected);
+        let foreseen = self.incoming + self.expected;
         self.unasked.retain(|began| now < *began + CLAIM_WITHIN);
-        self.take(self.incoming.saturating_sub(incoming));
-        self.unasked.extend((0..unexpected).map(|_| now));
+        self.take(foreseen.saturating_sub(incoming));
+        self.unasked.extend((foreseen..incoming).map(|_| now));
         self.incoming = incoming;
         self.expected = 0;
     }

@@ -57,6 +57,12 @@ class AutoscalerProcess(Process):
         metrics = read_metrics(f"http://{self.http}/metrics")
         return sum(value for name, value in metrics.items() if name.startswith("cluster_autoscaler_errors_total"))
 
+    def loop_of(self, text: str) -> int:
+        """The number of the loop that first logged `text`."""
+        lines = self.log()
+        first = next(place for place, line in enumerate(lines) if text in line)
+        return sum("Starting main loop" in line for line in lines[:first])
+
     def loops_between(self, start: float, end: float) -> int:
         """How many loops began between these two values of `time.time()`."""
         year = datetime.fromtimestamp(start).year

@@ -47,6 +47,7 @@ impl Oracle<'_> {
         let (before, launched) = (self.truth.desired, instances.iter().map(weight_of).sum::<u32>());
         self.require(before + launch.units <= self.max || self.is_uncertain(self.now), "launched past the maximum");
         self.launches.push((self.now, launch.units));
+        self.sizes.push((self.now, (before + launched).min(self.max)));
         self.named_by_a_launch.extend(instances.iter().map(|instance| (instance.id.clone(), self.now)));
         self.ceiling = self.ceiling.map(|ceiling| ceiling + launched.saturating_sub(launch.units));
         if desired > before + launched {

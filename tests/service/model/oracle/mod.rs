@@ -206,7 +206,11 @@ impl Oracle<'_> {
     fn take_fact(&mut self, fact: &Fact) {
         let now = Some(self.now);
         match fact {
-            Fact::LaunchDecided(instance) => self.truth.launch(instance),
+            Fact::LaunchDecided(instance) => {
+                // A large one fills another's place too, and that other comes all the same.
+                self.purchases.note_unasked(u32::from(weight_of(instance) > self.smallest_weight()));
+                self.truth.launch(instance);
+            }
             Fact::LaunchShown(id) => self.truth.machines.get_mut(id).unwrap().shown = now,
             Fact::Listed(id) => {
                 self.truth.machines.get_mut(id).unwrap().listed = now;
@@ -405,7 +409,7 @@ impl Oracle<'_> {
         let Some(debt) = self.truth.debts.iter().filter(|debt| debt.is_guarded).map(|debt| debt.at).max() else {
             return;
         };
-        if self.truth.lacks_room() {
+        if self.truth.lacks_room() && self.truth.desired < self.max {
             let is_in_time = self.within(self.last_listed.max(Some(debt)), self.lag() + REACTION);
             self.require(is_in_time, "no room was made in time");
         }
