@@ -28,6 +28,8 @@ initContainers:
     env:
       - name: AWS_REGION
         value: us-east-1 # EDIT
+      - name: POD_NAME
+        valueFrom: { fieldRef: { fieldPath: metadata.name } }
     ports:
       - name: provider-http
         containerPort: 8087

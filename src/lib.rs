@@ -7,6 +7,7 @@
 mod aws;
 mod cli;
 mod cluster;
+mod drain;
 mod fleet;
 mod grpc;
 mod inventory;
@@ -32,5 +33,5 @@ pub mod testkit {
             }
         )*};
     }
-    open!(aws, cli, fleet, grpc, inventory, journal, pacing, scaler, sim, telemetry, template);
+    open!(aws, cli, drain, fleet, grpc, inventory, journal, pacing, scaler, sim, telemetry, template);
 }

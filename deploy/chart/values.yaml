@@ -16,12 +16,17 @@ nodes: []
 # The contents of the --config file.
 config: {}
 
-# --watch-nodes. Without it and the next two, the pod gets no RBAC and no token.
+# --watch-nodes. Without it and the next three, the pod gets no RBAC and no token.
 watchNodes: true
 # --initialize-nodes. Adds the right to patch Nodes.
 initializeNodes: false
 # --label-balancing-sets. Adds the right to patch Nodes.
 labelBalancingSets: false
+# --drain-nodes. Adds the rights to patch Nodes, to evict and delete pods, and to hold a Lease.
+drainNodes: false
+# With drainNodes: --interruption-queue, and each --lifecycle-hook.
+interruptionQueue: ""
+lifecycleHooks: []
 # --autoscaler-version, in quotes, such as "1.37".
 autoscalerVersion: ""
 extraArgs: []

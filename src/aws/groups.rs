@@ -115,6 +115,7 @@ fn instance(from: &sdk::Instance, interner: &mut Interner) -> Option<Instance> {
         instance_type: interner.get(from.instance_type().unwrap_or_default()),
         state: Lifecycle::from_aws(state),
         retained: state == "Terminating:Retained",
+        waits_for_hook: state.ends_with("Terminating:Wait"),
         weight: from.weighted_capacity().and_then(|weight| weight.parse().ok()),
         protected: from.protected_from_scale_in.unwrap_or(false),
         revision: version

@@ -4,9 +4,11 @@ mod activities;
 mod autoscaling;
 mod call;
 pub mod cloud_config;
+mod departures;
 mod describe;
 mod ec2_types;
 mod errors;
+mod forecasts;
 mod groups;
 mod pricing;
 mod requirements;
@@ -27,6 +29,7 @@ pub struct Aws {
     ec2: aws_sdk_ec2::Client,
     eks: aws_sdk_eks::Client,
     shifts: aws_sdk_arczonalshift::Client,
+    sqs: aws_sdk_sqs::Client,
     /// None in partitions without the Pricing API.
     pricing: Option<aws_sdk_pricing::Client>,
     caller: Caller,
@@ -73,6 +76,7 @@ impl Aws {
             ec2: client!(aws_sdk_ec2, "ec2", region),
             eks: client!(aws_sdk_eks, "eks", region),
             shifts: client!(aws_sdk_arczonalshift, "arc-zonal-shift", region),
+            sqs: client!(aws_sdk_sqs, "sqs", region),
             pricing: pricing::endpoint_region(&region).map(|at| client!(aws_sdk_pricing, "pricing", at)),
             caller: Caller::new(Pacer::new(attempts, metrics)),
             region,

@@ -6,13 +6,18 @@ use serde::Serialize;
 
 use super::{
     UsageError,
+    drain_args::DrainArgs,
     fleet_args::{OptionsArgs, QueryArgs},
     output::{Progress, table},
     permissions::{self, Check, Probe},
 };
 use crate::{
+    drain::{
+        self,
+        coverage::{self, Polls},
+    },
     fleet::{
-        cloud::{CloudError, ErrorKind},
+        cloud::{Cloud, CloudError, ErrorKind},
         finding::{Code, Finding, Severity},
         operation::Operation,
     },
@@ -29,6 +34,9 @@ pub struct Args {
 
     #[command(flatten)]
     query: QueryArgs,
+
+    #[command(flatten)]
+    drain: DrainArgs,
 }
 
 #[derive(Default, Serialize)]
@@ -79,6 +87,9 @@ async fn examine(args: &Args) -> anyhow::Result<Report> {
         report.add_probe(probe);
     }
     report.add_group_findings(&inventory, args.options.policy()).await;
+    if let Some(settings) = args.drain.settings() {
+        report.add_drain_coverage(&cloud, &inventory, &settings).await;
+    }
     Ok(report)
 }
 
@@ -111,6 +122,22 @@ impl Report {
             let findings =
                 [options::forecast(&ours.options, policy), theirs.and_then(|theirs| difference(ours, &theirs))];
             findings.into_iter().flatten().for_each(|finding| self.add(Some(view.name()), finding));
+        }
+    }
+
+    async fn add_drain_coverage(&mut self, cloud: &Cloud, inventory: &Inventory, settings: &drain::Settings) {
+        let groups = inventory.groups.present();
+        let [reclaims, events, hooks] =
+            permissions::probe_draining(cloud, groups.first().map(|view| view.name())).await;
+        let polls = Polls { reclaims: reclaims.failure.is_none(), events: events.failure.is_none() };
+        for probe in [reclaims, events, hooks] {
+            self.add_probe(probe);
+        }
+        let hooks = futures::future::join_all(groups.iter().map(|view| cloud.forecasts.hooks(view.name()))).await;
+        for (view, hooks) in groups.iter().zip(hooks) {
+            for finding in coverage::of(view, hooks.ok().as_deref(), polls, settings) {
+                self.add(Some(view.name()), finding);
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod demo;
 mod doctor;
+mod drain_args;
 mod explain;
 mod fleet_args;
 mod groups;
@@ -28,7 +29,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve cluster-autoscaler's externalgrpc provider
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Run the service over a simulated fleet, and call it as the autoscaler would
     Demo,
     /// List each group's limits, counts, type, price and state
@@ -73,7 +74,7 @@ pub fn run() -> ExitCode {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Serve(args) => serve::run(args).await?,
+            Self::Serve(args) => serve::run(*args).await?,
             Self::Demo => demo::run().await?,
             Self::Groups(args) => groups::run(args).await?,
             Self::Template(args) => template::run(args).await?,

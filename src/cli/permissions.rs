@@ -99,6 +99,16 @@ pub async fn probe_all(cloud: &Cloud, inventory: &Inventory) -> Vec<Probe> {
     futures::future::join_all(probes).await
 }
 
+/// The queue is not tried, as that would hide its messages from the service.
+pub async fn probe_draining(Cloud { forecasts, .. }: &Cloud, group: Option<&str>) -> [Probe; 3] {
+    tokio::join!(
+        probe(Operation::DescribeSpotRequests, "polling for spot reclaims", forecasts.reclaims()),
+        probe(Operation::DescribeInstanceStatus, "polling for scheduled events", forecasts.scheduled_events()),
+        probe(Operation::DescribeHooks, "finding our lifecycle hooks", forecasts.hooks(group.unwrap_or(PROBE))),
+    )
+    .into()
+}
+
 fn probe<'a, T>(
     operation: Operation,
     purpose: &'static str,

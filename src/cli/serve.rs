@@ -11,12 +11,14 @@ use tracing::{info, level_filters::LevelFilter};
 
 use super::{
     Switch, UsageError,
+    drain_args::DrainArgs,
     fleet_args::{ClusterArgs, FleetArgs, OptionsArgs},
     service::{self, Service},
     version::AutoscalerVersion,
 };
 use crate::{
-    cluster,
+    cluster::{self, Connection, Draining, LatestCensus},
+    drain::{self, Drainer},
     grpc::{
         address::{self, Address},
         tls::{Tls, TlsFiles},
@@ -96,6 +98,17 @@ pub struct Args {
     /// The autoscaler's version, such as 1.37. From 1.36, with --watch-nodes, it keeps nodes that are on their way from being bought twice
     #[arg(long, value_name = "VERSION", help_heading = "Kubernetes")]
     autoscaler_version: Option<AutoscalerVersion>,
+
+    #[command(flatten)]
+    drain: DrainArgs,
+
+    /// The Lease that says which replica drains
+    #[arg(long, value_name = "NAME", default_value = drain::DEFAULT_NAME, help_heading = "Draining")]
+    drain_lease: String,
+
+    /// The pod that this process runs in, which a drain evicts last
+    #[arg(long, value_name = "NAME", env = "POD_NAME", help_heading = "Draining")]
+    pod_name: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -114,7 +127,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     exit_on_panic();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
-    let connection = if args.watches_nodes() { Some(args.cluster.connect().await?) } else { None };
+    let connection = if args.watches_nodes() { Some(Arc::new(args.cluster.connect().await?)) } else { None };
     let metrics = Arc::new(Metrics::default());
     let (cloud, writes) = args.fleet.connect_to_write(metrics.aws.clone()).await?;
     let region = cloud.describe.region().to_owned();
@@ -124,21 +137,32 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .await
         .with_context(|| format!("--http-listen: cannot listen on {}", args.http_listen))?;
     let settings = service::Settings { listen: args.listen.clone(), tls, group_options: args.options.policy() };
-    let service = Service::start(inventory.clone(), cloud.autoscaling, writes, Arc::clone(&metrics), settings).await?;
+    let service =
+        Service::start(inventory.clone(), cloud.autoscaling, Arc::clone(&writes), Arc::clone(&metrics), settings)
+            .await?;
     let (listen, http_listen) = (service.address.to_string(), probes.local_addr()?.to_string());
     info!(listen, http_listen, region, version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "listening");
     if let Some(flag) = args.missing_for_claims() {
         info!("without {flag}, an autoscaler of 1.36 or later buys again the nodes that it did not ask for");
     }
 
+    let mut drainer = None;
     if let Some(connection) = connection {
+        let census = LatestCensus::default();
+        drainer = args.drain_settings(&connection).map(|settings| {
+            let cluster = Arc::new(Draining::new(Arc::clone(&connection), Arc::clone(&census)));
+            let hands =
+                drain::Hands { cluster, forecasts: cloud.forecasts, departures: writes, scaler: service.scaler() };
+            Drainer::start(settings, hands, &inventory, Arc::clone(&metrics))
+        });
         let settings = cluster::Settings {
             startup_taint: args.fleet.taint_to_remove(),
             initialize: args.initialize_nodes || args.sync_labels,
             sync_labels: args.sync_labels,
             dry_run: args.dry_run,
+            census: drainer.is_some().then_some(census),
         };
-        tokio::spawn(cluster::run(Arc::new(connection), settings, inventory.clone(), Arc::clone(&metrics)));
+        tokio::spawn(cluster::run(connection, settings, inventory.clone(), Arc::clone(&metrics)));
     }
     tokio::spawn(async move { http::serve(probes, &inventory, &metrics).await });
 
@@ -147,7 +171,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         _ = interrupt.recv() => {}
     }
     info!("finishing the writes in flight, then exiting");
+    drainer.iter().for_each(Drainer::pause);
     service.stop().await;
+    if let Some(drainer) = drainer {
+        drainer.release().await;
+    }
     Ok(())
 }
 
@@ -162,7 +190,16 @@ fn exit_on_panic() {
 
 impl Args {
     fn watches_nodes(&self) -> bool {
-        self.cluster.watch_nodes || self.initialize_nodes || self.sync_labels || self.fleet.label_balancing_sets
+        self.cluster.watch_nodes
+            || self.initialize_nodes
+            || self.sync_labels
+            || self.fleet.label_balancing_sets
+            || self.drain.drain_nodes
+    }
+
+    fn drain_settings(&self, connection: &Connection) -> Option<drain::Settings> {
+        let own_pod = self.pod_name.as_deref().map(|name| connection.pod_named(name));
+        Some(drain::Settings { lease: self.drain_lease.clone(), own_pod, ..self.drain.settings()? })
     }
 
     fn needs_claims(&self) -> bool {

@@ -58,6 +58,10 @@ impl Service {
         Ok(Self { address, server, scaler, closed })
     }
 
+    pub fn scaler(&self) -> Arc<Scaler> {
+        Arc::clone(&self.scaler)
+    }
+
     /// Finishes the requests and guards that are under way, and answers the former.
     pub async fn stop(self) {
         self.server.stop();

@@ -8,7 +8,9 @@ use super::events::{Draft, EventPoster, Object};
 use crate::{
     fleet::{
         decision::Decision,
+        drain::step::Progress,
         finding::{Code, Finding, Severity},
+        write::Rpc,
     },
     inventory::{Attendance, Findings, findings::Notice},
     journal::{Entry, Reader},
@@ -61,18 +63,37 @@ impl Announcer {
 fn drafts_of(Entry { at, group, decision }: &Entry) -> Vec<Draft> {
     let Some(group) = group.as_deref() else { return Vec::new() };
     match decision {
-        Decision::Wrote { write, .. } => write.instances.iter().map(|id| about_termination(group, id)).collect(),
-        Decision::Settled { instance: Some(id), happened: true } => vec![about_termination(group, id)],
+        Decision::Wrote { write, .. } => {
+            write.instances.iter().map(|id| about_termination(group, id, Some(write.rpc))).collect()
+        }
+        Decision::Settled { instance: Some(id), happened: true } => vec![about_termination(group, id, None)],
+        Decision::Drain(progress) => vec![about_drain(group, progress)],
         Decision::Began(finding) => about_finding(group.to_owned(), finding.clone(), *at).into_iter().collect(),
         _ => Vec::new(),
     }
 }
 
-fn about_termination(group: &str, instance: &str) -> Draft {
+fn about_drain(group: &str, Progress { instance, node, cause, step }: &Progress) -> Draft {
+    Draft {
+        object: node.as_deref().map_or_else(|| Object::Group(group.to_owned()), |name| Object::Node(name.to_owned())),
+        reason: step.name(),
+        message: format!("{instance} ({}): {step}", cause.name()),
+        identity: format!("{instance} {}", cause.name()),
+        is_warning: step.is_warning(),
+    }
+}
+
+/// A write whose answer was lost no longer says what it was for.
+fn about_termination(group: &str, instance: &str, rpc: Option<Rpc>) -> Draft {
+    let purpose = match rpc {
+        Some(Rpc::Drain) => ", which was replaced and drained",
+        Some(_) => " for the autoscaler",
+        None => "",
+    };
     Draft {
         object: Object::Group(group.to_owned()),
         reason: "InstanceTerminated",
-        message: format!("terminated {instance} for the autoscaler"),
+        message: format!("terminated {instance}{purpose}"),
         identity: instance.to_owned(),
         is_warning: false,
     }
@@ -98,7 +119,7 @@ fn about_finding(group: String, finding: Finding, now: Timestamp) -> Option<Draf
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::write::{Reason, Rpc, Write};
+    use crate::fleet::write::{Reason, Write};
 
     fn drafts_at(second: i64, group: Option<&str>, decision: Decision) -> Vec<Draft> {
         drafts_of(&Entry { at: Timestamp::from_second(second).unwrap(), group: group.map(Into::into), decision })

@@ -6,20 +6,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube::runtime::watcher;
 
 use super::node::Node;
-use crate::fleet::finding::{Code, Finding};
+pub use crate::fleet::api::{ApiFailure, ApiResult, CONFLICT, NOT_FOUND, api_failing};
 
-pub const NOT_FOUND: Option<u16> = Some(404);
-pub const CONFLICT: Option<u16> = Some(409);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct ApiFailure {
-    /// The HTTP status, if the API server answered.
-    pub code: Option<u16>,
-    pub message: String,
-}
-
-pub type ApiResult<T> = Result<T, ApiFailure>;
 pub type Watched = watcher::Result<watcher::Event<Node>>;
 
 /// Each call is tried once, and ends within a deadline.
@@ -43,9 +31,4 @@ pub trait ApiServer: Send + Sync {
     async fn replace_config_map(&self, name: &str, config_map: &ConfigMap) -> ApiResult<()>;
 
     async fn create_event(&self, namespace: &str, event: &Event) -> ApiResult<()>;
-}
-
-/// How a failing API server is put to the operator.
-pub fn api_failing(code: Code, cause: String) -> Finding {
-    Finding::warning(code, cause, "check the API server and the RBAC rules; no restart is needed")
 }

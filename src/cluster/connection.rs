@@ -19,7 +19,7 @@ use super::{
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 /// A page of real Nodes is about 1 MB, and is held whole while it is parsed.
-const PAGE_SIZE: u32 = 100;
+pub(super) const PAGE_SIZE: u32 = 100;
 
 pub struct Connection {
     client: Client,
@@ -44,6 +44,15 @@ impl Connection {
         let client =
             Client::try_from(config).map_err(|error| format!("the Kubernetes client cannot be set up: {error}"))?;
         Ok(Self { client, namespace })
+    }
+
+    /// As `NAMESPACE/NAME`.
+    pub fn pod_named(&self, name: &str) -> String {
+        format!("{}/{name}", self.namespace)
+    }
+
+    pub(super) fn client(&self) -> Client {
+        self.client.clone()
     }
 
     fn nodes(&self) -> Api<Node> {
@@ -97,7 +106,7 @@ fn first_line(error: &kube::config::KubeconfigError) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
-async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
+pub(super) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
     match tokio::time::timeout(CALL_DEADLINE, Box::pin(request)).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(kube::Error::Api(status))) => Err(ApiFailure { code: Some(status.code), message: status.message }),

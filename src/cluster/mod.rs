@@ -1,7 +1,7 @@
 //! The Kubernetes side, with `--watch-nodes`. The only room with kube types.
 //!
 //! ```text
-//! NodeWatch ──> Store ──> Survey ─┬─> Shield, and the groups
+//! NodeWatch ──> Store ──> Survey ─┬─> Shield, the groups, and the census for Draining
 //!     │                           ├─> Learner ──> StoredSizes
 //!     └───────────────────────────┴─> Initializer ─┬─> Labeller
 //!                                                  └─> EventPoster <── Announcer
@@ -11,7 +11,9 @@
 
 mod announcer;
 mod api;
+mod closing;
 mod connection;
+mod draining;
 mod events;
 mod initializer;
 mod labeller;
@@ -19,6 +21,7 @@ mod learner;
 mod node;
 mod node_state;
 mod patch;
+mod pod;
 mod shield;
 mod store;
 mod stored_sizes;
@@ -44,7 +47,11 @@ use self::{
     survey::Survey,
     watch::NodeWatch,
 };
-pub use self::{connection::Connection, stored_sizes::load_sizes};
+pub use self::{
+    connection::Connection,
+    draining::{Draining, LatestCensus},
+    stored_sizes::load_sizes,
+};
 use crate::{inventory::Inventory, telemetry::metrics::Metrics};
 
 #[derive(Clone, Debug, Default)]
@@ -55,11 +62,13 @@ pub struct Settings {
     pub initialize: bool,
     pub sync_labels: bool,
     pub dry_run: bool,
+    /// Where to leave the Nodes for the drains to see.
+    pub census: Option<LatestCensus>,
 }
 
 /// Never returns.
 pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Inventory, metrics: Arc<Metrics>) {
-    let Settings { startup_taint, initialize, sync_labels, dry_run } = settings;
+    let Settings { startup_taint, initialize, sync_labels, dry_run, census } = settings;
     let Inventory { groups, findings, attendance, journal, .. } = inventory.clone();
     let store =
         Arc::new(Store::new(startup_taint.clone(), inventory.settings.templates.startup_taints.clone(), sync_labels));
@@ -81,6 +90,7 @@ pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Invento
         groups: Arc::clone(&groups),
         freshness: Arc::clone(&inventory.freshness),
         initializer,
+        census,
         shield: Shield { groups: Arc::clone(&groups), findings: Arc::clone(&findings) },
         learner: Learner::new(Lessons::of(&inventory), Arc::clone(&learned_more)),
         group_changes: groups.changes(),

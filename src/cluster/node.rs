@@ -24,6 +24,7 @@ pub struct Spec {
     #[serde(rename = "providerID")]
     pub provider_id: String,
     pub taints: Vec<Taint>,
+    pub unschedulable: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

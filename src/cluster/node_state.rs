@@ -1,17 +1,21 @@
 //! Reads from a Node whether it is starting or leaving, by the autoscaler's own signs.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
-use super::node::Node;
+use super::{closing, node::Node};
 use crate::{
-    fleet::node::{Drainer, NodeState},
+    fleet::{
+        drain::intent::Intent,
+        node::{Drainer, NodeState},
+    },
     template::{labels, resources::GPUS},
 };
 
 const AUTOSCALERS_DRAIN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
-/// The autoscaler keeps taints with this prefix out of its templates.
-const OUR_DRAIN_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/asg-provider-draining";
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const STARTUP_TAINT_PREFIXES: [&str; 4] = [
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
@@ -34,10 +38,15 @@ pub fn of(node: &Node, startup_taints: &[String]) -> NodeState {
         && (!expects_a_gpu || GPUS.into_iter().any(has));
     let is_new =
         node.creation_timestamp().is_none_or(|created| Timestamp::now().duration_since(created.0) < STARTS_WITHIN);
-    let drainers = [(AUTOSCALERS_DRAIN_TAINT, Drainer::Autoscaler), (OUR_DRAIN_TAINT, Drainer::Provider)];
+    let drainers = [(AUTOSCALERS_DRAIN_TAINT, Drainer::Autoscaler), (closing::TAINT, Drainer::Provider)];
     NodeState {
         is_starting: is_new && !takes_pods,
         drainer: drainers.into_iter().find(|(key, _)| node.has_taint(key)).map(|(_, drainer)| drainer),
+        awaits_replacement: closing::intent_of(node).is_some_and(Intent::awaits_replacement),
         lacks_its_gpu: expects_a_gpu && !has(NVIDIA_GPU),
     }
+}
+
+pub fn is_not_to_be_disrupted(annotations: &BTreeMap<String, String>) -> bool {
+    annotations.get(DO_NOT_DISRUPT).is_some_and(|value| value != "false")
 }

@@ -6,9 +6,16 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{node::Node, node_state, patch::ANNOTATION};
+use super::{closing, node::Node, node_state, patch::ANNOTATION};
 use crate::{
-    fleet::{group::InstanceId, node::NodeState},
+    fleet::{
+        drain::{
+            cluster::{Census, NodeFacts},
+            intent::Intent,
+        },
+        group::InstanceId,
+        node::{Drainer, NodeState},
+    },
     template::{
         balancing,
         declared::CAPACITY_TYPE_LABEL,
@@ -56,8 +63,12 @@ pub struct Facts {
     pub uid: Arc<str>,
     pub instance: Option<InstanceId>,
     pub hinted_instance: Option<InstanceId>,
+    pub has_provider_id: bool,
     pub ready: bool,
     pub state: NodeState,
+    /// Boxed, as few Nodes have one.
+    pub intent: Option<Box<Intent>>,
+    pub is_protected: bool,
     pub balancing_set: Option<Box<str>>,
     pub has_startup_taint: bool,
     /// Our start-up taint or the cloud provider's still keeps pods off it.
@@ -79,8 +90,11 @@ impl Facts {
             uid: node.uid().unwrap_or_default().into(),
             instance: node.instance_id().map(Into::into),
             hinted_instance: node.hinted_instance_id().map(Into::into),
+            has_provider_id: !node.spec.provider_id.is_empty(),
             ready: node.is_ready(),
             state: node_state::of(node, &store.all_startup_taints),
+            intent: closing::intent_of(node).map(Box::new),
+            is_protected: node_state::is_not_to_be_disrupted(node.annotations()),
             balancing_set: node.labels().get(balancing::LABEL).map(|set| set.as_str().into()),
             has_startup_taint: startup_taint.is_some_and(|key| node.has_taint(key)),
             uninitialized: node.is_closed_by(CLOUD_PROVIDER_TAINT)
@@ -152,6 +166,31 @@ impl Store {
     pub fn remove(&self, name: &str) {
         self.contents.lock().nodes.remove(name);
         self.changed.notify_one();
+    }
+
+    /// A Node that names its instance counts before one that only hints at it.
+    pub fn census(&self) -> Census {
+        let mut census = Census::default();
+        for node in self.all() {
+            let Facts { instance, hinted_instance, has_provider_id, uid, state, intent, is_protected, .. } =
+                &node.facts;
+            let facts = NodeFacts {
+                name: node.name.clone(),
+                uid: uid.clone(),
+                intent: intent.as_deref().copied(),
+                is_starting: state.is_starting,
+                autoscaler_drains: state.drainer == Some(Drainer::Autoscaler),
+                is_protected: *is_protected,
+            };
+            if let Some(id) = instance {
+                census.nodes.insert(id.clone(), facts);
+            } else if let Some(id) = hinted_instance {
+                census.nodes.entry(id.clone()).or_insert(facts);
+            } else {
+                census.unidentified += usize::from(!has_provider_id);
+            }
+        }
+        census
     }
 
     /// Whether it has every Node, as it is now.

@@ -8,6 +8,7 @@ use tokio::{
 };
 
 use super::{
+    draining::LatestCensus,
     initializer::Initializer,
     learner::Learner,
     shield::Shield,
@@ -27,6 +28,8 @@ pub struct Survey {
     pub groups: Arc<Groups>,
     pub freshness: Arc<Freshness>,
     pub initializer: Arc<Initializer>,
+    /// None unless Nodes are drained.
+    pub census: Option<LatestCensus>,
     pub shield: Shield,
     pub learner: Learner,
     pub group_changes: watch::Receiver<()>,
@@ -58,6 +61,9 @@ impl Survey {
         }
         self.shield.update(&nodes);
         self.groups.set_nodes(self.store.is_in_sync().then(|| by_instance(&nodes)).as_ref());
+        if let Some(census) = self.census.as_ref().filter(|_| self.store.is_in_sync()) {
+            census.store(Some(Arc::new(self.store.census())));
+        }
         if self.freshness.age().is_some() && !self.store.is_listing() {
             self.freshness.set_awaits_nodes(false);
         }

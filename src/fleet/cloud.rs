@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::{
     discovery::TagRule,
+    drain::cloud::{Departures, Forecasts},
     group::{Group, GroupName, InstanceId, LaunchSource},
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
     launch::{Launches, ZoneLaunch, ZoneLaunched},
@@ -94,9 +95,9 @@ pub trait AutoScaling: Send + Sync {
     async fn launches(&self, group: &str, urgency: Urgency) -> CloudResult<Launches>;
 }
 
-/// The right to change a group. Only the executor holds it.
+/// The right to change a group's size. Only the executor holds it.
 #[async_trait]
-pub trait Writes: Send + Sync {
+pub trait Writes: Departures {
     /// Waits until the rate limit allows one resize, launch or terminate. Those then go out at once, and only once.
     async fn turn(&self);
     async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt>;
@@ -115,11 +116,12 @@ pub trait Writes: Send + Sync {
 pub struct Cloud {
     pub autoscaling: Arc<dyn AutoScaling>,
     pub describe: Arc<dyn Describe>,
+    pub forecasts: Arc<dyn Forecasts>,
 }
 
 impl Cloud {
-    pub fn of(both: Arc<impl AutoScaling + Describe + 'static>) -> Self {
-        Self { autoscaling: both.clone(), describe: both }
+    pub fn of(all: Arc<impl AutoScaling + Describe + Forecasts + 'static>) -> Self {
+        Self { autoscaling: all.clone(), describe: all.clone(), forecasts: all }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::{
     cloud::CloudError,
+    drain::step::Progress,
     finding::Finding,
     group::InstanceId,
     launch::Failure,
@@ -62,6 +63,11 @@ pub enum Decision {
         request_id: Option<String>,
     },
     LaunchFailed(Failure),
+    Drain(Progress),
+    /// This replica has begun to drain, or has stopped.
+    DrainLease {
+        is_held: bool,
+    },
     GroupGone,
     GroupMadeAnew,
     Began(Finding),

@@ -1,9 +1,11 @@
 //! Groups, instances and the rules for resizing them. Pure: no I/O, no clock,
 //! no randomness, and no tonic, kube or SDK type.
 
+pub mod api;
 pub mod cloud;
 pub mod decision;
 pub mod discovery;
+pub mod drain;
 pub mod finding;
 pub mod group;
 pub mod hardware;

@@ -12,6 +12,8 @@ pub struct NodeState {
     /// It is new, and does not take pods yet.
     pub is_starting: bool,
     pub drainer: Option<Drainer>,
+    /// Its replacement is on its way, and will be idle until we drain this one.
+    pub awaits_replacement: bool,
     /// It has the GPU label and no allocatable GPU. With no group, it would cancel all scaling.
     pub lacks_its_gpu: bool,
 }

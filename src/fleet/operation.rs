@@ -9,6 +9,7 @@ pub enum Service {
     Ec2,
     Eks,
     Pricing,
+    Sqs,
     ZonalShift,
 }
 
@@ -30,6 +31,13 @@ pub enum Operation {
     DescribeNodegroup,
     GetProducts,
     ListZonalShifts,
+    DescribeHooks,
+    Heartbeat,
+    CompleteHook,
+    DescribeSpotRequests,
+    DescribeInstanceStatus,
+    ReceiveMessages,
+    DeleteMessages,
 }
 
 impl Service {
@@ -40,6 +48,7 @@ impl Service {
             Self::Ec2 => "ec2",
             Self::Eks => "eks",
             Self::Pricing => "pricing",
+            Self::Sqs => "sqs",
             Self::ZonalShift => "arc-zonal-shift",
         }
     }
@@ -65,6 +74,13 @@ impl Operation {
             Self::DescribeNodegroup => "eks:DescribeNodegroup",
             Self::GetProducts => "pricing:GetProducts",
             Self::ListZonalShifts => "arc-zonal-shift:ListManagedResources",
+            Self::DescribeHooks => "autoscaling:DescribeLifecycleHooks",
+            Self::Heartbeat => "autoscaling:RecordLifecycleActionHeartbeat",
+            Self::CompleteHook => "autoscaling:CompleteLifecycleAction",
+            Self::DescribeSpotRequests => "ec2:DescribeSpotInstanceRequests",
+            Self::DescribeInstanceStatus => "ec2:DescribeInstanceStatus",
+            Self::ReceiveMessages => "sqs:ReceiveMessage",
+            Self::DeleteMessages => "sqs:DeleteMessage",
         }
     }
 
@@ -76,13 +92,19 @@ impl Operation {
             | Self::SetDesiredCapacity
             | Self::Terminate
             | Self::Protect
-            | Self::LaunchInstances => Service::AutoScaling,
+            | Self::LaunchInstances
+            | Self::DescribeHooks
+            | Self::Heartbeat
+            | Self::CompleteHook => Service::AutoScaling,
             Self::DescribeLaunchTemplates
             | Self::DescribeInstanceTypes
             | Self::MatchRequirements
             | Self::DescribeImages
             | Self::DescribeZones
-            | Self::DescribeSpotPrices => Service::Ec2,
+            | Self::DescribeSpotPrices
+            | Self::DescribeSpotRequests
+            | Self::DescribeInstanceStatus => Service::Ec2,
+            Self::ReceiveMessages | Self::DeleteMessages => Service::Sqs,
             Self::DescribeNodegroup => Service::Eks,
             Self::GetProducts => Service::Pricing,
             Self::ListZonalShifts => Service::ZonalShift,

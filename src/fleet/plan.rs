@@ -18,6 +18,8 @@ pub enum Refusal {
     RoomTaken(u32),
     #[error("terminating {count} of its instances would take the group below its minimum of {min}")]
     BelowMin { count: usize, min: u32 },
+    #[error("the group is terminating the instance already")]
+    Terminating,
     #[error("the group is at its minimum")]
     AtMin,
     #[error("all of the target is running or launching; only DeleteNodes removes an instance")]

@@ -22,6 +22,8 @@ pub enum Rpc {
     IncreaseSize,
     DecreaseTargetSize,
     DeleteNodes,
+    /// No call of the autoscaler's: we ask this ourselves, for a node that AWS is going to take.
+    Drain,
 }
 
 #[derive(Debug)]
@@ -38,9 +40,20 @@ pub struct Request {
 /// Counts are in nodes.
 #[derive(Debug)]
 pub enum Ask {
-    Increase { nodes: u32, part: Part },
+    Increase {
+        nodes: u32,
+        part: Part,
+    },
+    /// Grows the group by as much as this member counts for.
+    Replace {
+        instance: InstanceId,
+        part: Part,
+    },
     Decrease(u32),
-    Delete { instances: Vec<InstanceId>, placeholders: HashSet<Arc<str>> },
+    Delete {
+        instances: Vec<InstanceId>,
+        placeholders: HashSet<Arc<str>>,
+    },
 }
 
 /// Why a request was not carried out, or not all of it.
@@ -77,6 +90,8 @@ pub enum Reason {
     NodeDeleted,
     MakeRoom,
     CoverLaunch,
+    Replacement,
+    Replaced,
 }
 
 impl Rpc {
@@ -85,6 +100,7 @@ impl Rpc {
             Self::IncreaseSize => "IncreaseSize",
             Self::DecreaseTargetSize => "DecreaseTargetSize",
             Self::DeleteNodes => "DeleteNodes",
+            Self::Drain => "Drain",
         }
     }
 }
@@ -112,6 +128,8 @@ impl Reason {
             Self::NodeDeleted => "the autoscaler deleted the node",
             Self::MakeRoom => "our last write left too little room for the group's members and launches",
             Self::CoverLaunch => "the desired capacity must cover what we launched",
+            Self::Replacement => "AWS is going to take a node",
+            Self::Replaced => "the node was replaced and drained",
         }
     }
 }

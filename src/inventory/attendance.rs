@@ -20,6 +20,7 @@ pub struct Attendance {
     term: Mutex<Option<Term>>,
     activated: watch::Sender<()>,
     is_starting_up: AtomicBool,
+    drains: AtomicBool,
 }
 
 /// A stretch of time in which an autoscaler has kept calling.
@@ -36,6 +37,7 @@ impl Default for Attendance {
             term: Mutex::new(None),
             activated: watch::Sender::new(()),
             is_starting_up: AtomicBool::new(false),
+            drains: AtomicBool::new(false),
         }
     }
 }
@@ -73,9 +75,21 @@ impl Attendance {
         self.term.lock().is_some_and(|term| term.last_call.elapsed() < LEADS_FOR)
     }
 
+    pub fn last_call(&self) -> Option<Instant> {
+        self.term.lock().map(|term| term.last_call)
+    }
+
+    /// The replica that drains must keep up with the groups, also while no autoscaler runs.
+    pub fn set_drains(&self, drains: bool) {
+        let drained = self.drains.swap(drains, Ordering::Relaxed);
+        if drains && !drained {
+            self.activated.send_replace(());
+        }
+    }
+
     pub fn is_standby(&self) -> bool {
-        let term = *self.term.lock();
-        term.map_or(self.started + FIRST_CALL_WITHIN, |term| term.last_call + ACTIVE_FOR) <= Instant::now()
+        let active_until = self.last_call().map_or(self.started + FIRST_CALL_WITHIN, |call| call + ACTIVE_FOR);
+        active_until <= Instant::now() && !self.drains.load(Ordering::Relaxed)
     }
 
     /// Signals when an autoscaler starts to use us.

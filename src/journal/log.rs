@@ -5,6 +5,7 @@ use tracing::{debug, error, info, warn};
 use super::Entry;
 use crate::fleet::{
     decision::{Decision, Subject},
+    drain::step::Progress,
     finding::{Finding, Severity},
     write::Write,
 };
@@ -61,6 +62,9 @@ pub fn write(Entry { group, decision, .. }: &Entry) {
         ),
         // AWS tries again every few seconds. The finding is the one line above debug.
         Decision::LaunchFailed(failure) => debug!(group, code = failure.code.name(), "{}", failure.message),
+        Decision::Drain(progress) => drain(group, progress),
+        Decision::DrainLease { is_held: true } => info!("this replica holds the Lease, and drains"),
+        Decision::DrainLease { is_held: false } => info!("this replica no longer holds the Lease"),
         Decision::GroupGone => info!(group, "the group is gone, or no longer ours"),
         Decision::GroupMadeAnew => info!(group, "the group was made anew, or is ours again"),
         Decision::Began(Finding { severity: Severity::Note, code, cause, fix, .. }) => {
@@ -91,4 +95,13 @@ fn wrote(group: Option<&str>, write: &Write, request_id: Option<&str>, message: 
 fn not_sent(group: Option<&str>, Subject { rpc, instances, desired }: &Subject, reason: &str, message: &str) {
     let instances = instances.join(",");
     warn!(group, rpc = rpc.name(), instances, desired_before = desired, desired_after = desired, reason, "{message}");
+}
+
+fn drain(group: Option<&str>, Progress { instance, node, cause, step }: &Progress) {
+    let (instances, node, cause) = (&**instance, node.as_deref(), cause.name());
+    if step.is_warning() {
+        warn!(group, instances, node, cause, step = step.name(), "{step}");
+    } else {
+        info!(group, instances, node, cause, step = step.name(), "{step}");
+    }
 }

@@ -15,6 +15,8 @@ pub struct Tally {
     /// By what became of a write or request, and by its RPC.
     pub writes: BTreeMap<(&'static str, &'static str), u64>,
     pub launch_failures: BTreeMap<(GroupName, FailureCode), u64>,
+    /// By cause and step.
+    pub drain_steps: BTreeMap<(&'static str, &'static str), u64>,
 }
 
 impl Tally {
@@ -29,6 +31,10 @@ impl Tally {
             (Decision::Dropped { about, .. }, _) => ("dropped", about.rpc),
             (Decision::LaunchFailed(failure), Some(group)) => {
                 *self.launch_failures.entry((group.clone(), failure.code)).or_default() += 1;
+                return;
+            }
+            (Decision::Drain(progress), _) => {
+                *self.drain_steps.entry((progress.cause.name(), progress.step.name())).or_default() += 1;
                 return;
             }
             (Decision::GroupGone | Decision::GroupMadeAnew, Some(gone)) => {

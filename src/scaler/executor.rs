@@ -1,5 +1,5 @@
 //! Carries out the machines' effects and brings back what came of each. It decides nothing,
-//! and it is the one holder of the right to write to AWS.
+//! and it is the one holder of the right to change a group's size.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -85,6 +85,13 @@ impl Scaler {
         self.submit(call, Rpc::DeleteNodes, nodes, validate).await
     }
 
+    /// For a request of our own, in a whole group. Another process may have written until `took_over`.
+    pub async fn for_a_drain(&self, group: &str, ask: Ask, took_over: Instant, timeout: Duration) -> Result<(), Unmet> {
+        let send_by = send_by(Some(timeout));
+        let (slot, _) = self.find(group).await?;
+        self.send(slot, |call| Request { call, rpc: Rpc::Drain, ask, send_by, took_over }).await
+    }
+
     /// Refuses new requests, and waits for the others and for the guards.
     pub async fn finish(&self) {
         self.is_closed.store(true, Ordering::Relaxed);
@@ -104,8 +111,7 @@ impl Scaler {
         nodes: &[NamedNode],
         validate: impl FnOnce(&GroupView) -> Result<Ask, Refusal>,
     ) -> Result<(), Unmet> {
-        let timeout = call.timeout.map_or(LONGEST_WAIT, |timeout| timeout.min(LONGEST_WAIT));
-        let send_by = Instant::now() + timeout.saturating_sub(MOST_KEPT_FOR_THE_ANSWER.min(timeout / 5));
+        let send_by = send_by(call.timeout);
         let took_over = self.attendance.note_call();
         let (slot, ask) =
             self.find(call.group).await.and_then(|(slot, view)| Ok((slot, validate(&view)?))).inspect_err(
@@ -115,9 +121,12 @@ impl Scaler {
                     self.record_refusal(call.group, rpc, named.collect(), refusal.clone());
                 },
             )?;
+        self.send(slot, |call| Request { call, rpc, ask, send_by, took_over }).await
+    }
 
+    async fn send(&self, slot: Arc<Slot>, request: impl FnOnce(CallId) -> Request) -> Result<(), Unmet> {
         let (call, reply) = self.replies.expect();
-        self.groups.apply(&slot, Event::Asked(Request { call, rpc, ask, send_by, took_over }));
+        self.groups.apply(&slot, Event::Asked(request(call)));
         let mut caller = Caller { groups: &self.groups, slot, waits_for: Some(call) };
         let result = reply.await;
         caller.waits_for = None;
@@ -139,6 +148,11 @@ impl Scaler {
         let about = Subject { rpc, instances, desired: self.groups.get(group).map(|view| view.group.desired) };
         self.journal.record(Some(format!("{group:.255}").into()), Decision::Refused { about, reason });
     }
+}
+
+fn send_by(timeout: Option<Duration>) -> Instant {
+    let timeout = timeout.map_or(LONGEST_WAIT, |timeout| timeout.min(LONGEST_WAIT));
+    Instant::now() + timeout.saturating_sub(MOST_KEPT_FOR_THE_ANSWER.min(timeout / 5))
 }
 
 fn shutting_down() -> Refusal {

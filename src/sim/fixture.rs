@@ -8,6 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
+    drain::cloud::Hook,
     group::{Group, LaunchSource},
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
     split::ZonalShift,
@@ -29,6 +30,9 @@ pub struct Fixture {
     /// By group: the message with which each of its launches fails.
     #[serde(default)]
     pub launch_failures: BTreeMap<String, String>,
+    /// By group.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lifecycle_hooks: BTreeMap<String, Vec<Hook>>,
     #[serde(default)]
     pub launch_specs: Vec<LaunchEntry>,
     #[serde(default)]

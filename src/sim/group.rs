@@ -5,7 +5,10 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::conditions::{Conditions, up_to};
+use super::{
+    conditions::{Conditions, up_to},
+    fates::Fates,
+};
 use crate::fleet::{
     group::{CapacityUnit, Group, Instance, InstanceId, Lifecycle},
     hardware::Requirements,
@@ -33,6 +36,7 @@ pub struct SimGroup {
     pub left_in_zones: Option<u32>,
     /// Running instances that AWS refuses to terminate, as it does those that are launching.
     pub busy: Vec<InstanceId>,
+    pub fates: Fates,
     /// What has happened and when, if a test has asked for that by making it `Some`.
     pub trace: Option<Vec<(Instant, Fact)>>,
     pub(super) stepped: Instant,
@@ -64,6 +68,18 @@ pub enum Fact {
     Resized(u32),
     Terminated(InstanceId),
     ScaledIn(Instance),
+    /// We terminated it, and left the desired capacity alone.
+    Retired(InstanceId),
+    /// Reclaimed or retired by EC2.
+    Died(InstanceId),
+    HookCompleted {
+        instance: InstanceId,
+        hook: String,
+    },
+    HookTimedOut {
+        instance: InstanceId,
+        hook: String,
+    },
 }
 
 /// A launch whose instance is not in the group yet.
@@ -90,6 +106,7 @@ impl SimGroup {
             failing_zones: Vec::new(),
             left_in_zones: None,
             busy: Vec::new(),
+            fates: Fates::default(),
             trace: None,
             stepped: Instant::now(),
             past: VecDeque::new(),
@@ -150,6 +167,7 @@ impl SimGroup {
             matches!(instance.state, Lifecycle::Pending | Lifecycle::Terminating) && !instance.retained
         };
         self.attempts.is_empty()
+            && self.fates.is_at_rest()
             && self.scale_in_at.is_none()
             && self.lacking() == 0
             && !self.now.group.instances.iter().any(is_moving)
@@ -159,6 +177,7 @@ impl SimGroup {
 
     /// A launch takes three steps from showing to running. Returns the instances that AWS chose to terminate.
     pub(super) fn step(&mut self, tick: &mut Tick<'_>) -> Vec<Instance> {
+        self.follow_fates(tick);
         self.finish_transitions(tick);
         self.begin_launches(tick);
         self.scale_in(tick)
@@ -166,10 +185,9 @@ impl SimGroup {
 
     pub(super) fn finish_transitions(&mut self, tick: &Tick<'_>) {
         let lingers = || up_to(tick.conditions.late) > Duration::from_secs(1);
-        self.now
-            .group
-            .instances
-            .retain(|instance| instance.state != Lifecycle::Terminating || instance.retained || lingers());
+        self.now.group.instances.retain(|instance| {
+            instance.state != Lifecycle::Terminating || instance.retained || instance.waits_for_hook || lingers()
+        });
         let mut facts = Vec::new();
         for instance in self.now.group.instances.iter_mut().filter(|instance| instance.state == Lifecycle::Pending) {
             instance.state = Lifecycle::Running;

@@ -4,11 +4,14 @@
 // Only the tests inject faults and read the logs.
 #![cfg_attr(not(feature = "unstable-testkit"), allow(dead_code))]
 
+pub mod cluster;
 pub mod conditions;
 mod describe;
+mod fates;
 pub mod faults;
 pub mod fixture;
 pub mod group;
+mod interruptions;
 pub mod recorder;
 pub mod world;
 mod zone_launch;
@@ -23,6 +26,7 @@ use self::{
     conditions::{Bucket, up_to},
     faults::{Fault, Faults},
     fixture::Fixture,
+    interruptions::Queue,
     world::World,
 };
 use crate::fleet::{
@@ -46,13 +50,17 @@ pub struct Sim {
     catalog: Mutex<Fixture>,
     world: Mutex<World>,
     faults: Mutex<Faults>,
+    queue: Mutex<Queue>,
     calls: Mutex<BTreeMap<&'static str, u64>>,
 }
 
 impl Sim {
     /// AWS takes one step in each group every `pace`. With none, it moves only when told to.
     pub fn new(mut fixture: Fixture, pace: Option<Duration>) -> Arc<Self> {
-        let world = World::new(std::mem::take(&mut fixture.groups), &fixture.launch_failures, pace);
+        let mut world = World::new(std::mem::take(&mut fixture.groups), &fixture.launch_failures, pace);
+        for (name, hooks) in &fixture.lifecycle_hooks {
+            world.disturb(name, |group| group.fates.hooks.clone_from(hooks));
+        }
         let mut faults = Faults::default();
         for operation in &fixture.denied {
             faults.always(operation, Fault::Fail(ErrorKind::Denied));
@@ -62,6 +70,7 @@ impl Sim {
             catalog: Mutex::new(fixture),
             world: Mutex::new(world),
             faults: Mutex::new(faults),
+            queue: Mutex::default(),
             calls: Mutex::default(),
         })
     }
@@ -76,6 +85,10 @@ impl Sim {
 
     pub fn faults(&self) -> MutexGuard<'_, Faults> {
         self.faults.lock()
+    }
+
+    pub fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock()
     }
 
     /// How often each operation has been called.

@@ -106,6 +106,21 @@ impl World {
         }
     }
 
+    /// As [`Self::disturb`], for an event that is dated by AWS's clock.
+    pub fn announce(&mut self, name: &str, change: impl FnOnce(&mut SimGroup, Timestamp)) {
+        let clock = self.clock_at(Instant::now());
+        self.disturb(name, |group| change(group, clock));
+    }
+
+    /// `visit` must leave alone what reads of a group show.
+    pub(super) fn each_group(&mut self, mut visit: impl FnMut(&mut SimGroup)) {
+        for name in self.names() {
+            if let Ok(group) = self.current_mut(&name) {
+                visit(group);
+            }
+        }
+    }
+
     /// Each instance of the group that is booting fails, and goes.
     pub fn fail_booting(&mut self, name: &str, message: &str) {
         let clock = self.clock_at(Instant::now());

@@ -85,6 +85,11 @@ impl FleetCollector {
         for ((outcome, rpc), count) in tally.writes {
             ConstCounter::new(count).encode(family.encode_family(&[("rpc", rpc), ("outcome", outcome)])?)?;
         }
+        let help = "Steps taken for nodes that AWS takes, by `cause` and `step`.";
+        let mut family = encoder.encode_descriptor("asg_provider_drain_steps", help, None, MetricType::Counter)?;
+        for ((cause, step), count) in tally.drain_steps {
+            ConstCounter::new(count).encode(family.encode_family(&[("cause", cause), ("step", step)])?)?;
+        }
         Ok(())
     }
 

@@ -20,6 +20,8 @@ pub struct Metrics {
     /// Sizes of the per-Node structures.
     pub tracked: Family<[Label; 1], Gauge>,
     pub node_patches: Family<[Label; 1], Counter>,
+    pub queue_messages: Family<[Label; 1], Counter>,
+    pub drain_lease: Gauge,
 }
 
 impl Default for Metrics {
@@ -30,6 +32,8 @@ impl Default for Metrics {
             lookups: Family::default(),
             tracked: Family::default(),
             node_patches: Family::default(),
+            queue_messages: Family::default(),
+            drain_lease: Gauge::default(),
         }
     }
 }
@@ -58,6 +62,12 @@ impl Metrics {
             "Attempts to label a Node, by `outcome`",
             self.node_patches.clone(),
         );
+        registry.register(
+            "asg_provider_queue_messages",
+            "Messages from the interruption queue, by `outcome`: taken, repeated, stale, foreign or malformed",
+            self.queue_messages.clone(),
+        );
+        registry.register("asg_provider_drain_lease", "1 while this replica drains", self.drain_lease.clone());
         registry.register_collector(Box::new(FleetCollector::of(inventory)));
         registry
     }

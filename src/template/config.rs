@@ -39,6 +39,7 @@ pub struct GroupConfig {
     pub pod_enis: Option<u32>,
     pub price: Option<HourlyPrice>,
     split_zones: Option<bool>,
+    drain_on_rebalance: Option<bool>,
 }
 
 /// The kubelet's kube-reserved plus system-reserved.
@@ -117,6 +118,11 @@ impl Config {
     /// For a group without the tag.
     pub fn splits_zones(&self, name: &str) -> bool {
         self.groups.get(name).and_then(|own| own.split_zones).or(self.defaults.split_zones).unwrap_or(false)
+    }
+
+    pub fn drains_on_rebalance(&self, name: &str) -> bool {
+        let own = self.groups.get(name).and_then(|own| own.drain_on_rebalance);
+        own.or(self.defaults.drain_on_rebalance).unwrap_or(false)
     }
 
     /// Equal for two configs that declare the same labels.

@@ -1,7 +1,10 @@
 //! The commands that people run.
 
 use asg_provider::testkit::{
-    fleet::group::{Group, Lifecycle},
+    fleet::{
+        drain::cloud::Hook,
+        group::{Group, Lifecycle},
+    },
     sim::fixture::Fixture,
 };
 use serde_json::Value;
@@ -26,6 +29,9 @@ async fn the_demo_runs_anywhere_and_shows_each_case() {
     let siblings = demo.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
     let maximums: Vec<&str> = siblings.filter(|row| row.first() == Some(&"gpu-spot-2")).map(|row| row[2]).collect();
     assert_eq!(maximums, ["4", "0"], "the shortage closes the sibling");
+    let reclaim =
+        ["closed the Node", "size 2 -> 3", "is drained", "size 3 -> 2"].map(|step| demo.stdout.find(step).unwrap());
+    assert!(reclaim.is_sorted(), "{}", demo.stdout);
 }
 
 #[tokio::test]
@@ -41,6 +47,9 @@ async fn a_bad_flag_exits_2_and_names_the_flag_and_the_cause() {
         ("--shortage-memory", "-1m", "not a duration"),
         ("--autoscaler-version", "latest", "such as 1.37"),
         ("--balancing-ignore-label", "team", "--label-balancing-sets"),
+        ("--interruption-queue", "arn:aws:sqs:us-east-1:1:queue", "queue's URL"),
+        ("--interruption-queue", "http://127.0.0.1:1/1/queue", "--drain-nodes"),
+        ("--max-drain-time", "49h", "45s to 48h"),
         ("--listen", "localhost", "HOST:PORT"),
         ("--listen", "unix://relative", "absolute"),
         ("--listen", "0.0.0.0:0", "--insecure"),
@@ -180,4 +189,36 @@ fn a_version_1_recording_opens_whole() {
     let stored: Value =
         serde_json::from_slice(&std::fs::read(repo_path("fixtures/localstack/fleet.json")).unwrap()).unwrap();
     assert_eq!(serde_json::to_value(Fixture::load(&repo_path("fixtures/localstack")).unwrap()).unwrap(), stored);
+}
+
+#[tokio::test]
+async fn doctor_says_what_each_group_would_see_coming_and_who_else_drains_it() {
+    let mut fleet = fixture([
+        mixed(group("spot", 1, 1), &[("m5.large", None)], 0),
+        group("handled", 1, 1),
+        tagged(group("managed", 1, 1), &[("eks:nodegroup-name", "managed")]),
+    ]);
+    for (group, name) in [("spot", "asg-provider-drain"), ("handled", "nodes-NTHLifecycleHook")] {
+        fleet.lifecycle_hooks.insert(group.into(), vec![Hook { name: name.into(), timeout_seconds: 300 }]);
+    }
+    fleet.denied.insert("ec2:DescribeInstanceStatus".into());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, serde_json::to_string(&fleet).unwrap()).unwrap();
+    let causes = async |flag: &str, group: &str, code: &str| {
+        let args = ["doctor", "--simulate", file.path().to_str().unwrap(), "--drain-nodes", "--output=json", flag];
+        let report: Value = serde_json::from_str(&run(NO_AWS, &args).await.stdout).unwrap();
+        let found =
+            report["findings"].as_array().unwrap().iter().filter(|each| each["group"] == group && each["code"] == code);
+        found.map(|each| each["cause"].as_str().unwrap()).collect::<String>()
+    };
+    let (plain, queue) = ("--max-drain-time=15m", "--interruption-queue=http://127.0.0.1:1/1/queue");
+    assert!(
+        causes(plain, "spot", "DrainCoverage").await.ends_with("miss: rebalance recommendations; scheduled events")
+    );
+    assert!(causes(queue, "spot", "DrainCoverage").await.ends_with("miss: nothing"));
+    assert!(causes(plain, "managed", "DrainCoverage").await.contains("to EKS"));
+    for code in ["HookMissing", "OtherDrainer"] {
+        assert_ne!(causes(plain, "handled", code).await, "");
+        assert_eq!(causes("--lifecycle-hook=nodes-NTHLifecycleHook", "handled", code).await, "");
+    }
 }

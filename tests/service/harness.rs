@@ -34,6 +34,7 @@ pub struct Harness {
     pub inventory: Inventory,
     pub provider: Arc<Provider>,
     pub scaler: Arc<Scaler>,
+    pub link: Arc<Link>,
     background: AbortOnDropHandle<()>,
 }
 
@@ -89,13 +90,13 @@ impl Harness {
     pub fn through(link: Link, settings: Settings) -> Self {
         let (sim, link) = (Arc::clone(&link.sim), Arc::new(link));
         let inventory = Inventory::new(settings, Cloud::of(link.clone()));
-        let (scaler, executor) = Scaler::new(&inventory, link.clone(), link);
+        let (scaler, executor) = Scaler::new(&inventory, link.clone(), link.clone());
         let provider = Arc::new(Provider::new(&inventory, scaler.clone(), Policy::Send, &Metrics::default()));
         let running = inventory.clone();
         let background = tokio::spawn(async move {
             tokio::join!(biased; running.run(), executor.run());
         });
-        Self { sim, inventory, provider, scaler, background: AbortOnDropHandle::new(background) }
+        Self { sim, inventory, provider, scaler, link, background: AbortOnDropHandle::new(background) }
     }
 
     /// A new process over the same AWS.

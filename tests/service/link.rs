@@ -6,6 +6,10 @@ use asg_provider::testkit::{
     fleet::{
         cloud::{AutoScaling, CloudResult, Describe, ErrorKind, Receipt, Urgency, Writes},
         discovery::TagRule,
+        drain::{
+            cloud::{Action, Dated, Departures, Forecasts, Hook, Message},
+            notice::Notice,
+        },
         group::{Group, GroupName, InstanceId, LaunchSource},
         hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
         launch::{Launches, ZoneLaunch, ZoneLaunched},
@@ -156,5 +160,43 @@ impl Describe for Link {
 
     async fn spot_prices(&self, product: &Product) -> CloudResult<SpotPrices> {
         self.read(Operation::DescribeSpotPrices, Urgency::Load, || self.sim.spot_prices(product)).await
+    }
+}
+
+#[async_trait]
+impl Forecasts for Link {
+    async fn reclaims(&self) -> CloudResult<Dated<Notice>> {
+        self.read(Operation::DescribeSpotRequests, Urgency::Listing, || self.sim.reclaims()).await
+    }
+
+    async fn scheduled_events(&self) -> CloudResult<Dated<Notice>> {
+        self.read(Operation::DescribeInstanceStatus, Urgency::Load, || self.sim.scheduled_events()).await
+    }
+
+    async fn hooks(&self, group: &str) -> CloudResult<Vec<Hook>> {
+        self.read(Operation::DescribeHooks, Urgency::Listing, || self.sim.hooks(group)).await
+    }
+}
+
+#[async_trait]
+impl Departures for Link {
+    async fn receive(&self, queue: &str) -> CloudResult<Dated<Message>> {
+        self.write(Operation::ReceiveMessages, self.sim.receive(queue)).await
+    }
+
+    async fn delete_messages(&self, queue: &str, receipts: &[String]) -> CloudResult<()> {
+        self.write(Operation::DeleteMessages, self.sim.delete_messages(queue, receipts)).await
+    }
+
+    async fn heartbeat(&self, action: Action<'_>) -> CloudResult<()> {
+        self.read(Operation::Heartbeat, Urgency::ForWrite, || self.sim.heartbeat(action)).await
+    }
+
+    async fn complete(&self, action: Action<'_>) -> CloudResult<()> {
+        self.read(Operation::CompleteHook, Urgency::Poll, || self.sim.complete(action)).await
+    }
+
+    async fn retire(&self, instance: &str) -> CloudResult<()> {
+        self.read(Operation::Terminate, Urgency::Poll, || self.sim.retire(instance)).await
     }
 }

@@ -8,6 +8,7 @@ mod bad_days;
 mod balancing;
 mod caller;
 mod claims;
+mod draining;
 mod failover;
 mod groups;
 mod harness;

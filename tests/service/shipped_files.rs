@@ -29,9 +29,11 @@ fn actions_in_the_code() -> BTreeSet<String> {
         ("eks", "self.eks."),
         ("pricing", "=pricing."),
         ("arc-zonal-shift", "self.shifts."),
+        ("sqs", "self.sqs."),
     ] {
         for call in code.split(client).skip(1) {
-            let words = call.split('(').next().unwrap().split('_');
+            // A batch needs the single call's action.
+            let words = call.split('(').next().unwrap().trim_end_matches("_batch").split('_');
             actions
                 .insert(words.fold(format!("{service}:"), |name, word| name + &word[..1].to_uppercase() + &word[1..]));
         }
@@ -41,7 +43,7 @@ fn actions_in_the_code() -> BTreeSet<String> {
 
 #[test]
 fn the_iam_policy_allows_exactly_the_calls_that_the_code_makes() {
-    let policies = ["deploy/iam-policy.json", "deploy/iam-policy-split-zones.json"]
+    let policies = ["deploy/iam-policy.json", "deploy/iam-policy-split-zones.json", "deploy/iam-policy-draining.json"]
         .map(|path| serde_json::from_str::<Value>(&read(path)).unwrap());
     let statements = policies.iter().flat_map(|policy| policy["Statement"].as_array().unwrap());
     let actions = statements.flat_map(|statement| statement["Action"].as_array().unwrap());
@@ -56,6 +58,7 @@ async fn metrics_table() -> String {
     metrics.aws.observe(Operation::DescribeGroups, "", Duration::ZERO, 0.0);
     let _ = (metrics.rpc("", ""), metrics.lookups(""));
     let _ = (metrics.tracked.get_or_create(&[("", "")]).get(), metrics.node_patches.get_or_create(&[("", "")]).get());
+    let _ = metrics.queue_messages.get_or_create(&[("", "")]).get();
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &metrics.registry(&service.inventory)).unwrap();
 

@@ -20,7 +20,7 @@ spec:
         checksum/config: {{ toYaml .Values.config | sha256sum }}
     spec:
       serviceAccountName: {{ .Release.Name }}
-      automountServiceAccountToken: {{ or .Values.watchNodes .Values.initializeNodes .Values.labelBalancingSets false }}
+      automountServiceAccountToken: {{ or .Values.watchNodes .Values.initializeNodes .Values.labelBalancingSets .Values.drainNodes false }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       # Cluster DNS may be waiting for a node that this pod has yet to untaint.
       dnsPolicy: Default
@@ -48,6 +48,15 @@ spec:
             {{- if .Values.labelBalancingSets }}
             - --label-balancing-sets
             {{- end }}
+            {{- if .Values.drainNodes }}
+            - --drain-nodes
+            {{- with .Values.interruptionQueue }}
+            - {{ printf "--interruption-queue=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.lifecycleHooks }}
+            - {{ printf "--lifecycle-hook=%s" . | quote }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.autoscalerVersion }}
             - --autoscaler-version={{ . }}
             {{- end }}
@@ -64,6 +73,10 @@ spec:
           env:
             - name: AWS_REGION
               value: {{ required "set awsRegion" .Values.awsRegion | quote }}
+            {{- if .Values.drainNodes }}
+            - name: POD_NAME
+              valueFrom: { fieldRef: { fieldPath: metadata.name } }
+            {{- end }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}

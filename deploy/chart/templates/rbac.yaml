@@ -3,19 +3,33 @@ kind: ServiceAccount
 metadata:
   {{- include "asg-provider.metadata" (list . "") | nindent 2 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
-{{- if or .Values.watchNodes .Values.initializeNodes .Values.labelBalancingSets }}
+{{- if or .Values.watchNodes .Values.initializeNodes .Values.labelBalancingSets .Values.drainNodes }}
 {{- $subject := dict "kind" "ServiceAccount" "name" .Release.Name "namespace" .Release.Namespace }}
 {{- $name := printf "%s-%s" .Release.Namespace .Release.Name }}
-{{- $nodeVerbs := ternary (list "get" "list" "watch" "patch") (list "list" "watch") (or .Values.initializeNodes .Values.labelBalancingSets false) }}
+{{- $nodeVerbs := ternary (list "get" "list" "watch" "patch") (list "list" "watch") (or .Values.initializeNodes .Values.labelBalancingSets .Values.drainNodes false) }}
 {{- $core := list "" }}
 {{- $nodes := dict "apiGroups" $core "resources" (list "nodes") "verbs" $nodeVerbs }}
 {{- $events := dict "apiGroups" $core "resources" (list "events") "verbs" (list "create") }}
 {{- $create := dict "apiGroups" $core "resources" (list "configmaps") "verbs" (list "create") }}
 {{- $learned := dict "apiGroups" $core "resources" (list "configmaps") "resourceNames" (list "asg-provider-learned") "verbs" (list "get" "update") }}
+{{- $everywhere := list $nodes }}
+{{- $here := list $events $create $learned }}
+{{- if .Values.drainNodes }}
+{{- $everywhere = concat $everywhere (list
+  (dict "apiGroups" $core "resources" (list "pods") "verbs" (list "list" "delete"))
+  (dict "apiGroups" $core "resources" (list "pods/eviction") "verbs" (list "create"))
+  (dict "apiGroups" (list "storage.k8s.io") "resources" (list "volumeattachments") "verbs" (list "list")))
+}}
+{{- $coordination := list "coordination.k8s.io" }}
+{{- $here = concat $here (list
+  (dict "apiGroups" $coordination "resources" (list "leases") "verbs" (list "create"))
+  (dict "apiGroups" $coordination "resources" (list "leases") "resourceNames" (list "asg-provider-drain") "verbs" (list "get" "patch")))
+}}
+{{- end }}
 {{- /* Kubernetes keeps the Events of Nodes in the default namespace. */}}
 {{- range list
-  (dict "kind" "ClusterRole" "metadata" (dict "name" $name) "rules" (list $nodes))
-  (dict "kind" "Role" "metadata" (dict "name" .Release.Name "namespace" .Release.Namespace) "rules" (list $events $create $learned))
+  (dict "kind" "ClusterRole" "metadata" (dict "name" $name) "rules" $everywhere)
+  (dict "kind" "Role" "metadata" (dict "name" .Release.Name "namespace" .Release.Namespace) "rules" $here)
   (dict "kind" "Role" "metadata" (dict "name" (printf "%s-node-events" $name) "namespace" "default") "rules" (list $events))
 }}
 ---

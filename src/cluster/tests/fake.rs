@@ -258,7 +258,7 @@ fn status(code: u16) -> Box<Status> {
 }
 
 /// RFC 7386.
-fn merge(target: &mut Value, patch: &Value) {
+pub fn merge(target: &mut Value, patch: &Value) {
     let Value::Object(changes) = patch else { return target.clone_from(patch) };
     if !target.is_object() {
         *target = json!({});

@@ -3,7 +3,7 @@
 mod arrivals;
 mod balancing;
 mod events;
-mod fake;
+pub mod fake;
 mod initializing;
 mod rig;
 mod shield;

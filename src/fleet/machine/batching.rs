@@ -13,6 +13,7 @@ use super::{
 use crate::fleet::{
     group::Lifecycle,
     state::{GroupState, ledger::DOUBT_LASTS},
+    write::Rpc,
 };
 
 /// Up to this many go side by side as single calls, which is as quick and leaves no doubt.
@@ -44,6 +45,7 @@ impl Batching {
         let now = step.now;
         let is_safe = |candidate: &&Candidate| {
             candidate.lifecycle == Lifecycle::Running
+                && candidate.rpc == Rpc::DeleteNodes
                 && !candidate.was_busy
                 && state.arrival(&candidate.instance).is_none_or(|arrived| now >= arrived + MAY_BE_BUSY_FOR)
                 && candidate.send_by >= now + TIME_FOR_A_BATCH

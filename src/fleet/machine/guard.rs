@@ -43,7 +43,9 @@ impl Guard {
         let (floor, ceiling) = earlier.map_or((from, from), |guard| (guard.floor, guard.ceiling.max(from)));
         // The last process may have set any size, and an early terminate may have counted its instances down again.
         let floor = if order.write.is_resize() { floor.min(to) } else { 0 };
-        let ceiling = if order.is_early { group.max } else { ceiling };
+        // AWS may have begun to replace the instance itself, and that launch then needs the room that we take.
+        let crossed = if order.write.reason == Reason::Replaced { from - to } else { 0 };
+        let ceiling = if order.is_early { group.max } else { ceiling.saturating_add(crossed) };
         Self { until: now + GUARD_FOR, floor, ceiling, rpc, reason: Reason::MakeRoom, not_before: now }
     }
 
@@ -91,7 +93,7 @@ impl Guard {
     pub fn restore(&self, state: &GroupState, step: &mut Step) -> Option<Plan> {
         let to = self.size_with_room(state).filter(|_| step.has_reached(self.not_before))?;
         let write = Write::resize(state.ledger().desired(), to, self.reason, self.rpc);
-        Some(Plan { write, call: None, is_early: false })
+        Some(Plan { write, call: None, riders: Vec::new(), is_early: false })
     }
 
     /// None if there is room.

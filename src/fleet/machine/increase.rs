@@ -3,6 +3,7 @@
 use super::{job::Context, launcher::MOST_NODES, messages::Step};
 use crate::fleet::{
     decision::{Decision, Subject},
+    group::InstanceId,
     offer::{Offers, Part},
     plan::{self, Refusal},
     state::GroupState,
@@ -15,11 +16,23 @@ pub struct Increase {
     pub nodes: u32,
     pub part: Part,
     has_claimed: bool,
+    /// The member that it is for, if it is a replacement.
+    replaces: Option<InstanceId>,
 }
 
 impl Increase {
     pub fn new(nodes: u32, part: Part) -> Self {
-        Self { nodes, part, has_claimed: false }
+        Self { nodes, part, has_claimed: false, replaces: None }
+    }
+
+    /// It claims nothing: what is on its way stands in for other nodes.
+    pub fn replacing(instance: InstanceId, part: Part) -> Self {
+        Self { nodes: 0, part, has_claimed: true, replaces: Some(instance) }
+    }
+
+    /// Its nodes, if it is a replacement that can share a resize with others.
+    pub fn shareable_nodes(&self, state: &GroupState) -> Option<u32> {
+        nodes_to_replace(self.replaces.as_ref().filter(|_| self.part.is_none())?, state).ok()
     }
 
     /// None if nothing is left to buy. `is_early` if the read may lack the last process's writes.
@@ -31,11 +44,14 @@ impl Increase {
         context: Context,
         step: &mut Step,
     ) -> Result<Option<Write>, Refusal> {
+        if let Some(instance) = &self.replaces {
+            self.nodes = nodes_to_replace(instance, state)?;
+        }
         if let Some(zone) = &self.part {
             if !offers.is_offered(zone) || !state.group().has_zone(zone) {
                 return Err(Refusal::CannotGrow("the group does not offer this zone now"));
             }
-            if context.has_launched_lately {
+            if context.has_launched_lately && self.replaces.is_none() {
                 self.yield_to_other_zones(state, offers, step);
             }
         }
@@ -58,7 +74,12 @@ impl Increase {
             None => (state.ledger().desired(), plan::increase(state, to_buy)?),
         };
         let to = if is_early && self.part.is_none() { plan::allow_for_the_last_process(state, to) } else { to };
-        Ok(Some(Write { zone: self.part.clone(), ..Write::resize(from, to, Reason::MoreNodes, Rpc::IncreaseSize) }))
+        let (reason, rpc) = if self.replaces.is_some() {
+            (Reason::Replacement, Rpc::Drain)
+        } else {
+            (Reason::MoreNodes, Rpc::IncreaseSize)
+        };
+        Ok(Some(Write { zone: self.part.clone(), ..Write::resize(from, to, reason, rpc) }))
     }
 
     /// Each zone was shown all the room. An error would back this one off for minutes, for no fault of its own.
@@ -72,4 +93,10 @@ impl Increase {
             step.decide(Decision::Refused { about, reason: Refusal::RoomTaken(too_many) });
         }
     }
+}
+
+fn nodes_to_replace(instance: &InstanceId, state: &GroupState) -> Result<u32, Refusal> {
+    let staying = state.group().live_instance(instance).filter(|_| state.ledger().stage_of(instance).is_none());
+    let member = staying.ok_or(Refusal::Terminating)?;
+    Ok(state.sizing().nodes_for(state.weight(member)).min(MOST_NODES))
 }

@@ -117,6 +117,7 @@ impl Job {
     pub fn new(Request { call, rpc, ask, send_by, took_over }: Request, dry_run: bool, now: Instant) -> Self {
         let (task, instances) = match ask {
             Ask::Increase { nodes, part } => (Task::Increase(Increase::new(nodes, part)), 0),
+            Ask::Replace { instance, part } => (Task::Increase(Increase::replacing(instance, part)), 0),
             Ask::Decrease(nodes) => (Task::Decrease(nodes), 0),
             Ask::Delete { mut instances, placeholders } => {
                 let mut seen = HashSet::new();

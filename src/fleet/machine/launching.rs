@@ -20,13 +20,16 @@ use crate::fleet::{
     cloud::{CloudResult, ErrorKind},
     group::ZoneName,
     launch::{Failure, FailureCode, ZoneLaunched},
+    write::Rpc,
 };
 
 impl Machine {
     pub(super) fn send_launch(&mut self, plan: &Plan, zone: &ZoneName, order: Order, step: &mut Step) {
         let nodes = self.launcher.send(plan, zone, order, &mut self.state, step);
         self.queue.note_launching(plan.call, nodes);
-        self.offers.expect(&plan.write.zone, nodes);
+        if plan.write.rpc == Rpc::IncreaseSize {
+            self.offers.expect(&plan.write.zone, nodes);
+        }
         if let Some(guard) = self.guard.as_mut().filter(|_| nodes > 0) {
             guard.allow_for_a_launch(plan.write.to - plan.write.from);
         }

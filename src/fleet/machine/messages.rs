@@ -107,7 +107,7 @@ pub struct Step {
 
 impl Order {
     pub(super) fn needs_a_guard(&self) -> bool {
-        self.is_early || self.write.reason == Reason::GivenBack
+        self.is_early || matches!(self.write.reason, Reason::GivenBack | Reason::Replaced)
     }
 
     pub(super) fn meaning_of(&self, answer: &CloudResult<Receipt>, change: &Change) -> Answer {

@@ -116,16 +116,17 @@ impl Queue {
     }
 
     pub fn note_sent(&mut self, plan: &Plan, write: WriteId, state: &mut GroupState) {
-        let Some(job) = self.jobs.iter_mut().find(|job| Some(job.call) == plan.call) else { return };
-        job.resize = Resize::Pending(write);
-        match &job.task {
-            Task::GiveBack(ids) => state.give_up(ids),
-            Task::Decrease(_) => {
-                let failed = state.placeholders().listed().iter().filter(|entry| entry.failure.is_some());
-                let ids = failed.map(|entry| entry.id.clone()).collect();
-                state.give_up(&ids);
+        for job in self.jobs.iter_mut().filter(|job| plan.is_for(job.call)) {
+            job.resize = Resize::Pending(write);
+            match &job.task {
+                Task::GiveBack(ids) => state.give_up(ids),
+                Task::Decrease(_) => {
+                    let failed = state.placeholders().listed().iter().filter(|entry| entry.failure.is_some());
+                    let ids = failed.map(|entry| entry.id.clone()).collect();
+                    state.give_up(&ids);
+                }
+                Task::Increase(_) | Task::Terminate { .. } => {}
             }
-            Task::Increase(_) | Task::Terminate { .. } => {}
         }
     }
 
@@ -162,7 +163,7 @@ impl Queue {
         for job in &mut self.jobs {
             if let Task::Terminate { targets, .. } = &mut job.task {
                 targets.retain(|target| !plan.write.instances.contains(&target.instance));
-            } else if Some(job.call) == plan.call {
+            } else if plan.is_for(job.call) {
                 job.finish(None);
             }
         }
@@ -184,7 +185,8 @@ impl Queue {
         for job in self.jobs.iter_mut().filter(|job| job.resize == Resize::Pending(settled.write)) {
             job.resize = if settled.happened { Resize::Done } else { Resize::Unsent };
             // A caller that has left takes its increase to have failed, and may ask again.
-            if let (Task::Increase(increase), true, false) = (&job.task, settled.happened, job.has_left) {
+            let is_expected = settled.happened && !job.has_left && job.rpc == Rpc::IncreaseSize;
+            if let (Task::Increase(increase), true) = (&job.task, is_expected) {
                 offers.expect(&increase.part, increase.nodes);
             }
         }

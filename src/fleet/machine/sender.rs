@@ -32,6 +32,8 @@ pub struct Plan {
     pub write: Write,
     /// The request that a resize is for.
     pub call: Option<CallId>,
+    /// More replacements that it serves.
+    pub riders: Vec<CallId>,
     pub is_early: bool,
 }
 
@@ -53,6 +55,12 @@ enum Turn {
     NotAsked,
     Asked,
     Granted,
+}
+
+impl Plan {
+    pub fn is_for(&self, call: CallId) -> bool {
+        self.call == Some(call) || self.riders.contains(&call)
+    }
 }
 
 impl Sender {
@@ -80,15 +88,21 @@ impl Sender {
         let batch = if may_batch { self.batching.gather(&wishes.terminates, state, step) } else { None };
         let chosen = batch.or_else(|| Some(vec![wishes.terminates.first()?]))?;
         let from = ledger.after_pending();
+        let rpc = chosen.first()?.rpc;
         let write = Write {
             from,
             to: chosen.iter().fold(from, |size, candidate| size.saturating_sub(candidate.weight)),
             instances: chosen.iter().map(|candidate| candidate.instance.clone()).collect(),
             zone: None,
-            reason: Reason::NodeDeleted,
-            rpc: Rpc::DeleteNodes,
+            reason: if rpc == Rpc::Drain { Reason::Replaced } else { Reason::NodeDeleted },
+            rpc,
         };
-        Some(Plan { write, call: None, is_early: chosen.iter().any(|candidate| candidate.is_early) })
+        Some(Plan {
+            write,
+            call: None,
+            riders: Vec::new(),
+            is_early: chosen.iter().any(|candidate| candidate.is_early),
+        })
     }
 
     /// The order for `plan` if it is our turn. Otherwise we get in line.

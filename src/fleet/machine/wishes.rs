@@ -14,7 +14,7 @@ use crate::fleet::{
     offer::Offers,
     plan::{self, Refusal},
     state::GroupState,
-    write::{Reason, Write},
+    write::{Reason, Rpc, Write},
 };
 
 /// What the requests wait for.
@@ -30,12 +30,15 @@ pub struct Wishes {
     /// The instances that earlier requests are going to terminate, and their weight.
     promised: HashSet<InstanceId>,
     promised_weight: u64,
+    /// The nodes in `resize`, if more replacements can join it.
+    replacements: Option<u32>,
 }
 
 /// An instance that may be terminated now.
 #[derive(Debug)]
 pub struct Candidate {
     pub instance: InstanceId,
+    pub rpc: Rpc,
     pub weight: u32,
     pub lifecycle: Lifecycle,
     pub was_busy: bool,
@@ -56,6 +59,9 @@ impl Wishes {
         if let Task::Terminate { targets, .. } = &job.task {
             return self.add_terminates(job, targets, state, context, step);
         }
+        if self.add_rider(job, state).is_some() {
+            return Ok(());
+        }
         if self.resize_waits || !state.ledger().is_quiet() || context.is_launching {
             self.resize_waits = true;
             return Ok(());
@@ -69,11 +75,22 @@ impl Wishes {
             None => job.finish(None),
             Some(_) if job.may_leave_too_little_room() && context.must_protect => self.protection = true,
             Some(write) => {
-                self.resize = Some(Plan { write, call, is_early });
+                self.resize = Some(Plan { write, call, riders: Vec::new(), is_early });
+                self.replacements = shareable_nodes(job, state);
                 self.resize_waits = true;
             }
         }
         Ok(())
+    }
+
+    /// AWS often reclaims many nodes at once, and the last must not wait for a write for each of the others.
+    fn add_rider(&mut self, job: &Job, state: &GroupState) -> Option<()> {
+        let nodes = self.replacements? + shareable_nodes(job, state)?;
+        let resize = self.resize.as_mut()?;
+        resize.write.to = plan::increase(state, nodes).ok()?;
+        resize.riders.push(job.call);
+        self.replacements = Some(nodes);
+        Some(())
     }
 
     /// AWS checks each call against the minimum. A request, only we can refuse whole.
@@ -105,6 +122,7 @@ impl Wishes {
             if !state.is_unlisted(&member.id) && step.has_reached(target.not_before) {
                 self.terminates.push(Candidate {
                     instance: member.id.clone(),
+                    rpc: job.rpc,
                     weight: state.weight(member),
                     lifecycle: member.state,
                     was_busy: target.times_busy > 0,
@@ -114,6 +132,13 @@ impl Wishes {
             }
         }
         Ok(())
+    }
+}
+
+fn shareable_nodes(job: &Job, state: &GroupState) -> Option<u32> {
+    match &job.task {
+        Task::Increase(increase) if !job.is_early() => increase.shareable_nodes(state),
+        _ => None,
     }
 }
 

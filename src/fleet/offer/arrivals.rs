@@ -35,6 +35,10 @@ impl Arrivals {
         self.nodes.as_ref().and_then(|nodes| nodes.get(&member.id)?.drainer).is_some()
     }
 
+    pub fn awaits_replacement(&self, member: &Instance) -> bool {
+        self.nodes.as_ref().and_then(|nodes| nodes.get(&member.id)).is_some_and(|node| node.awaits_replacement)
+    }
+
     pub fn belonging(&self, instance: &Instance) -> Belonging {
         let node = self.nodes.as_ref().and_then(|nodes| nodes.get(&instance.id));
         node.map_or(Belonging::Belongs, |node| node.belonging(instance))

@@ -199,6 +199,8 @@ impl Offers {
         let target = (size.target + surplus).saturating_sub(draining + held);
         // A surplus node gives no room to scale down.
         let min = size.min + surplus.saturating_sub(held);
+        // A replacement is idle until we drain the node that it is for.
+        let min = if share.instances().any(|member| self.arrivals.awaits_replacement(member)) { target } else { min };
         let max = size.max.saturating_add(surplus).saturating_sub(draining);
         Offer {
             size: Size { min: min.min(target), target, max: max.min(i32::MAX.unsigned_abs()) },

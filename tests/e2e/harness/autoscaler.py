@@ -121,12 +121,16 @@ class Kubelets:
 
     def _run(self) -> None:
         while not self.stopping.wait(self.every):
-            nodes = {node["metadata"]["name"]: node for node in self.wanted()}
-            for name in nodes.keys() - self.registered:
-                self.kube.add_node(nodes[name])
-            for name in self.registered - nodes.keys():
-                self.kube.request("DELETE", f"nodes/{name}")
-            self.registered = set(nodes)
+            with self.kube.unless_down():
+                self._register({node["metadata"]["name"]: node for node in self.wanted()})
+
+    def _register(self, nodes: dict[str, Json]) -> None:
+        for name in nodes.keys() - self.registered:
+            self.kube.add_node(nodes[name])
+            self.registered = self.registered | {name}
+        for name in self.registered - nodes.keys():
+            self.kube.request("DELETE", f"nodes/{name}")
+            self.registered = self.registered - {name}
 
     def __enter__(self) -> Self:
         self.thread.start()

@@ -2,7 +2,8 @@
 
 import json
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,6 +35,7 @@ class Kube:
         self.authority = Authority(directory / "kube-ca")
         self.certificate, self.key = self.authority.issue("apiserver")
         (directory / "tokens.csv").write_text(TOKENS)
+        self.is_down = False
         self.session = requests.Session()
         self.session.trust_env = False
         self.session.verify = str(self.authority.certificate)
@@ -93,6 +95,31 @@ class Kube:
     def start_scheduler(self) -> Process:
         command = ["kube-scheduler", f"--kubeconfig={self.admin_config}", "--leader-elect=false", "--secure-port=0"]
         return Process(self.directory, command)
+
+    def start_controllers(self, *names: str) -> Process:
+        flags = "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"
+        command = ["kube-controller-manager", f"--kubeconfig={self.admin_config}", f"--controllers={','.join(names)}"]
+        return Process(self.directory, [*command, *flags])
+
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        self.is_down = True
+        self.api_server.kill()
+        try:
+            yield
+        finally:
+            self.api_server = self.start_api_server(self.port)
+            self.is_down = False
+
+    @contextmanager
+    def unless_down(self) -> Iterator[None]:
+        """For the threads that stand in for kubelets, which must outlive an outage."""
+        was_down = self.is_down
+        try:
+            yield
+        except requests.RequestException:
+            if not (was_down or self.is_down):
+                raise
 
     def _kubeconfig(self, token: str) -> Path:
         path = self.directory / f"{token}.kubeconfig"

@@ -82,6 +82,27 @@ def pod(name: str, resources: Mapping[str, str] | None = None, **spec: Any) -> J
     }
 
 
+def deployment(app: str, replicas: int) -> Json:
+    template = {"metadata": {"labels": {"app": app}}, "spec": pod(app)["spec"]}
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": app}}, "template": template}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": app, "namespace": "default"},
+        "spec": spec,
+    }
+
+
+def budget(app: str, **limit: int) -> Json:
+    metadata, spec = {"name": app, "namespace": "default"}, {"selector": {"matchLabels": {"app": app}}, **limit}
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
+
+
+def attachment(node: str) -> Json:
+    spec = {"attacher": "ebs.csi.aws.com", "nodeName": node, "source": {"persistentVolumeName": "data"}}
+    return {"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": node}, "spec": spec}
+
+
 def volume(name: str, zone: str) -> Json:
     in_zone = {"key": "topology.ebs.csi.aws.com/zone", "operator": "In", "values": [zone]}
     spec = {

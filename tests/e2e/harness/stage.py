@@ -1,6 +1,8 @@
 """A cluster, a fake AWS and an autoscaler with its default timing, on our provider or on the built-in one."""
 
+import os
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Self
 
@@ -8,9 +10,9 @@ from . import objects
 from .autoscaler import Autoscaler, AutoscalerProcess, BuiltInAutoscaler, Kubelets
 from .aws import Aws
 from .kube import Kube
-from .process import Json, eventually
+from .process import Json, eventually, free_port
 from .provider import Provider
-from .proxy import proxy
+from .proxy import Answer, Forward, proxy
 from .shortage import Shortage
 from .version import version_flag
 
@@ -25,17 +27,22 @@ class Stage:
     def __init__(self, kube: Kube, aws_endpoint: str, built_in: bool = False) -> None:
         self.kube, self.built_in, self.localstack = kube, built_in, aws_endpoint
         self.shortage = Shortage()
+        self.handler: Callable[[bytes, Forward], Answer] = self.shortage.handle
+        self.chart_settings: list[str] = []
+        self.provider_flags: list[str] = []
         # From an instance's launch to its Node. A change applies to those that are booting, too.
         self.boot_seconds = 0.0
         self.launched_at: dict[str, float] = {}
         self.provider: Provider | None = None
+        # The same after a restart, for an autoscaler that runs on.
+        self.listen = f"127.0.0.1:{free_port()}"
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self.aws = Aws(stack.enter_context(proxy(self.localstack, self.shortage.handle)))
+            self.aws = Aws(stack.enter_context(proxy(self.localstack, self.handler)))
             stack.callback(self.aws.delete_groups)
             stack.enter_context(self.kube.start_scheduler())
-            self.kube.grant_documented_rbac()
+            self.kube.grant_documented_rbac(*self.chart_settings)
             self.kubelets = Kubelets(self.kube, self._booted, every=1)
             stack.enter_context(self.kubelets)
             self.stack = stack.pop_all()
@@ -58,13 +65,17 @@ class Stage:
         if self.built_in:
             self.autoscaler = self.stack.enter_context(BuiltInAutoscaler(self.kube, self.aws, *flags))
             return
+        address = self.start_provider().address
+        self.autoscaler = self.stack.enter_context(Autoscaler(self.kube, address, *flags, impatient=False))
+
+    def start_provider(self) -> Provider:
         if not self.provider:
-            args = self.aws.discovery, "--watch-nodes", f"--kubeconfig={self.kube.provider_config}", version_flag()
-            provider = Provider(self.kube.directory, *args, endpoint=self.aws.endpoint, impatient=False)
+            version = [version_flag()] if os.environ.get("CLUSTER_AUTOSCALER") else []
+            args = self.aws.discovery, "--watch-nodes", f"--kubeconfig={self.kube.provider_config}", *version
+            options = {"endpoint": self.aws.endpoint, "listen": self.listen}
+            provider = Provider(self.kube.directory, *args, *self.provider_flags, impatient=False, **options)
             self.provider = self.stack.enter_context(provider)
-        self.autoscaler = self.stack.enter_context(
-            Autoscaler(self.kube, self.provider.address, *flags, impatient=False)
-        )
+        return self.provider
 
     def stop(self, provider_too: bool) -> None:
         self.autoscaler.stop()

@@ -3,6 +3,7 @@
 //! `MODEL_HISTORIES` and `MODEL_SEED` choose how many and which.
 
 mod diary;
+mod drains;
 mod history;
 mod kubelets;
 mod oracle;

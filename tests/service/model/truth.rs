@@ -75,7 +75,9 @@ impl Truth {
     pub fn launch_in_zone(&mut self, instances: &[Instance], desired: u32, max: u32, debt: Debt) {
         let coverable = (self.desired + instances.iter().map(weight_of).sum::<u32>()).min(max).max(desired);
         self.desired = coverable;
-        instances.iter().for_each(|instance| self.launch(instance));
+        for instance in instances {
+            self.launch(instance);
+        }
         self.desired = desired;
         self.balance(Some(debt));
     }

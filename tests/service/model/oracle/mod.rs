@@ -167,7 +167,7 @@ impl Oracle<'_> {
             },
             Entry::AutoscalerRestart => self.purchases.note_unasked(self.may_be_incoming()),
             Entry::WatchIsInSync(is_in_sync) => {
-                self.watch_lost = self.watch_lost.or(Some(self.now)).filter(|_| !is_in_sync)
+                self.watch_lost = self.watch_lost.or(Some(self.now)).filter(|_| !is_in_sync);
             }
             Entry::OtherWriter(desired) => {
                 self.other_writer = Some(self.now);
@@ -222,6 +222,9 @@ impl Oracle<'_> {
             Fact::Resized(to) => self.judge_resize(*to),
             Fact::Terminated(id) => self.judge_terminate(id),
             Fact::ScaledIn(victim) => self.judge_kill(victim),
+            Fact::Retired(_) | Fact::Died(_) | Fact::HookCompleted { .. } | Fact::HookTimedOut { .. } => {
+                self.require(false, "something was drained, with draining off");
+            }
         }
     }
 

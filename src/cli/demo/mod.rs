@@ -1,11 +1,14 @@
 //! `asg-provider demo`: the real service over the simulated AWS, called over loopback as the autoscaler would.
 
+mod reclaim;
+
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use prost::Message;
 use tonic::{Request, Status, service::interceptor::InterceptedService, transport::Channel};
 
+use self::reclaim::Reclaim;
 use super::{
     fleet_args::SIMULATED_PACE,
     output::{print, table},
@@ -21,7 +24,7 @@ use crate::{
     sim::{Sim, fixture::Fixture},
 };
 
-const FLEET: &str = include_str!("../../fixtures/demo.json");
+const FLEET: &str = include_str!("../../../fixtures/demo.json");
 const AUTOSCALERS_DEADLINE: Duration = Duration::from_secs(5);
 const POLL_EVERY: Duration = Duration::from_millis(100);
 const MAX_POLLS: usize = 200;
@@ -33,7 +36,8 @@ pub async fn run() -> anyhow::Result<()> {
         Inventory::new(inventory::Settings::new(Discovery::from_flags(&[rule], &[])), Cloud::of(sim.clone()));
     let listen = "127.0.0.1:0".parse().map_err(anyhow::Error::msg)?;
     let settings = service::Settings { listen, tls: None, group_options: Policy::Send };
-    let service = Service::start(inventory, sim.clone(), sim, Arc::default(), settings).await?;
+    let service = Service::start(inventory.clone(), sim.clone(), sim.clone(), Arc::default(), settings).await?;
+    let reclaim = Reclaim::prepare(sim, inventory, service.scaler());
     print(&format!("Serving a simulated fleet on {}, and calling it as cluster-autoscaler would.", service.address))?;
 
     let channel = Channel::from_shared(format!("http://{}", service.address))?.connect().await?;
@@ -47,7 +51,9 @@ pub async fn run() -> anyhow::Result<()> {
     autoscaler.fail_to_launch("gpu-spot").await?;
     autoscaler
         .list_groups("Its sibling gpu-spot-2 has the same spot pool, so it is closed before anyone tries it")
-        .await
+        .await?;
+    reclaim.play("jobs-spot").await?;
+    autoscaler.show("The group ends the size that it began", "jobs-spot").await
 }
 
 type Interceptor = fn(Request<()>) -> Result<Request<()>, Status>;

@@ -1,0 +1,109 @@
+//! The reads that show what AWS is going to take.
+
+use async_trait::async_trait;
+use aws_sdk_autoscaling::types::LifecycleHook;
+use aws_sdk_ec2::types::{Filter, InstanceStatus, InstanceStatusEvent, SpotInstanceRequest};
+use jiff::Timestamp;
+
+use super::{Aws, activities::AwsClock, call::Page, count, groups::timestamp};
+use crate::fleet::{
+    cloud::{CloudResult, Urgency},
+    drain::{
+        cloud::{Dated, Forecasts, Hook},
+        notice::{Kind, Notice},
+    },
+    operation::Operation,
+};
+
+const PAGE_SIZE: i32 = 1_000;
+const EVENT_CODES: [&str; 5] =
+    ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"];
+const DEFAULT_HOOK_TIMEOUT_SECONDS: u32 = 3_600;
+
+#[async_trait]
+impl Forecasts for Aws {
+    async fn reclaims(&self) -> CloudResult<Dated<Notice>> {
+        let codes = filter("status-code", &[Kind::SPOT_WARNINGS, Kind::SPOT_ENDINGS].concat());
+        let request = self.ec2.describe_spot_instance_requests().filters(codes).max_results(PAGE_SIZE);
+        let clock = AwsClock::default();
+        let send = |token| request.clone().set_next_token(token).customize().interceptor(clock.clone()).send();
+        // A reclaim leaves two minutes, so this does not wait behind the other polls.
+        let listing = self.caller.list(Operation::DescribeSpotRequests, Urgency::Listing, send, |page| Page {
+            items: page.spot_instance_requests().iter().filter_map(reclaim).collect(),
+            next: page.next_token,
+        });
+        let items = listing.await?;
+        Ok(Dated { answered: clock.read().unwrap_or_else(Timestamp::now), items })
+    }
+
+    async fn scheduled_events(&self) -> CloudResult<Dated<Notice>> {
+        let codes = filter("event.code", &EVENT_CODES);
+        let request = self.ec2.describe_instance_status().filters(codes).max_results(PAGE_SIZE);
+        let clock = AwsClock::default();
+        let send = |token| request.clone().set_next_token(token).customize().interceptor(clock.clone()).send();
+        let listing = self.caller.list(Operation::DescribeInstanceStatus, Urgency::Load, send, |page| Page {
+            items: page.instance_statuses().iter().filter_map(maintenance).collect(),
+            next: page.next_token,
+        });
+        let items = listing.await?;
+        Ok(Dated { answered: clock.read().unwrap_or_else(Timestamp::now), items })
+    }
+
+    async fn hooks(&self, group: &str) -> CloudResult<Vec<Hook>> {
+        let request = self.autoscaling.describe_lifecycle_hooks().auto_scaling_group_name(group);
+        let answer = self.caller.read(Operation::DescribeHooks, Urgency::Listing, || request.clone().send()).await?;
+        Ok(answer.lifecycle_hooks().iter().filter_map(hook).collect())
+    }
+}
+
+fn filter(name: &str, values: &[&str]) -> Filter {
+    Filter::builder().name(name).set_values(Some(values.iter().map(ToString::to_string).collect())).build()
+}
+
+fn reclaim(request: &SpotInstanceRequest) -> Option<Notice> {
+    let status = request.status()?;
+    let kind = Kind::of_spot_status(status.code()?)?;
+    Some(Notice { instance: request.instance_id()?.into(), kind, at: timestamp(status.update_time()?)? })
+}
+
+/// An event that is over stays listed for days, and only its description says so.
+fn maintenance(status: &InstanceStatus) -> Option<Notice> {
+    let is_over = |event: &&InstanceStatusEvent| {
+        ["[Completed]", "[Canceled]", "[Cancelled]"]
+            .iter()
+            .any(|mark| event.description().unwrap_or_default().contains(mark))
+    };
+    let begins = |event: &InstanceStatusEvent| timestamp(event.not_before()?);
+    let next = status.events().iter().filter(|event| !is_over(event)).filter_map(begins).min();
+    let last = status.events().iter().filter(is_over).filter_map(begins).max();
+    let (kind, at) = next.map(|at| (Kind::Maintenance, at)).or(last.map(|at| (Kind::MaintenanceOver, at)))?;
+    Some(Notice { instance: status.instance_id()?.into(), kind, at })
+}
+
+fn hook(from: &LifecycleHook) -> Option<Hook> {
+    let name = from.lifecycle_hook_name()?.to_owned();
+    let timeout_seconds = count(from.heartbeat_timeout).unwrap_or(DEFAULT_HOOK_TIMEOUT_SECONDS);
+    from.lifecycle_transition()?.ends_with("TERMINATING").then_some(Hook { name, timeout_seconds })
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_ec2::primitives::DateTime;
+
+    use super::*;
+
+    #[test]
+    fn an_instances_next_event_counts_and_else_its_last() {
+        let read = |events: &[(&str, i64)]| {
+            let event = |(text, second): &(&str, i64)| {
+                InstanceStatusEvent::builder().description(*text).not_before(DateTime::from_secs(*second)).build()
+            };
+            let status =
+                InstanceStatus::builder().instance_id("i-1").set_events(Some(events.iter().map(event).collect()));
+            maintenance(&status.build()).map(|notice| (notice.kind, notice.at.as_second()))
+        };
+        assert_eq!(read(&[("[Completed] reboot", 1), ("retirement", 9), ("reboot", 5)]), Some((Kind::Maintenance, 5)));
+        assert_eq!(read(&[("[Completed] reboot", 1), ("[Canceled] reboot", 5)]), Some((Kind::MaintenanceOver, 5)));
+        assert_eq!(read(&[]), None);
+    }
+}

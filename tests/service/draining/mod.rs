@@ -1,0 +1,8 @@
+//! A node that AWS is about to take is replaced and drained first.
+
+mod hooks;
+mod maintenance;
+mod messages;
+mod reclaims;
+mod replicas;
+pub mod stage;

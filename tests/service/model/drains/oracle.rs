@@ -1,0 +1,179 @@
+//! Judges a history of drains. Its figures are those that docs/draining.md promises.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    time::Duration,
+};
+
+use asg_provider::testkit::{
+    fleet::group::InstanceId,
+    sim::{cluster::Happening, group::Fact},
+};
+use tokio::time::Instant;
+
+use super::{
+    history::{History, MEMBERS},
+    run::{ANOTHERS_HOOK, HOOK_LIMIT},
+};
+use crate::{
+    draining::stage::{Stage, id},
+    harness::seconds,
+};
+
+/// What the history did.
+#[derive(Default)]
+pub struct Record {
+    /// When EC2 takes each instance.
+    pub dooms: BTreeMap<InstanceId, Instant>,
+    pub scheduled: BTreeSet<InstanceId>,
+    pub refreshed: BTreeMap<InstanceId, Instant>,
+    pub scaled_down: BTreeSet<InstanceId>,
+    pub scale_ups: u32,
+    pub take_overs: Vec<Instant>,
+    pub outages: Duration,
+    /// A call failed, a process changed or an event was cancelled, which may leave a spare node.
+    pub is_disturbed: bool,
+}
+
+struct Oracle<'a> {
+    history: &'a History,
+    record: &'a Record,
+    in_aws: Vec<(Instant, Fact)>,
+    in_cluster: Vec<(Instant, Happening)>,
+}
+
+pub fn judge(history: &History, record: &Record, stage: &mut Stage) -> Result<(), String> {
+    let in_cluster = stage.cluster.state().log.clone();
+    let oracle = Oracle { history, record, in_aws: stage.facts().to_vec(), in_cluster };
+    let verdict = oracle.judge_sizes().and_then(|()| oracle.judge_aws()).and_then(|()| oracle.judge_cluster());
+    verdict.and_then(|()| oracle.judge_the_end(stage)).map_err(|violation| oracle.tell(violation))
+}
+
+fn require(holds: bool, what: &'static str) -> Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(what) }
+}
+
+impl Oracle<'_> {
+    /// When the member's one pod had exited, if it ever did.
+    fn emptied(&self, node: &InstanceId) -> Option<Instant> {
+        let exit = seconds(self.history.pods[(0..MEMBERS).position(|number| id(number) == *node)?].0);
+        self.in_cluster.iter().find_map(|(at, happening)| match happening {
+            Happening::Evicted(from, _) if from == node => Some(*at + exit),
+            Happening::Deleted { node: from, grace_seconds, .. } if from == node => {
+                Some(*at + exit.min(seconds((*grace_seconds).into())))
+            }
+            _ => None,
+        })
+    }
+
+    fn is_empty(&self, node: &InstanceId, at: Instant) -> bool {
+        let had_a_pod = (0..MEMBERS).any(|number| id(number) == *node) && !self.record.scaled_down.contains(node);
+        !had_a_pod || self.emptied(node).is_some_and(|emptied| emptied <= at)
+    }
+
+    /// The earliest that it can be. Clocks are read to within a call's latency.
+    fn deadline(&self, node: &InstanceId) -> Option<Instant> {
+        let hook_limit = self.record.refreshed.get(node).map(|at| *at + HOOK_LIMIT);
+        [hook_limit, self.record.dooms.get(node).copied()].into_iter().flatten().min().map(|at| at - seconds(1))
+    }
+
+    /// Those that AWS had begun to terminate when our terminate landed.
+    fn crossed(&self) -> u32 {
+        let has_crossed = |(at, fact): &&(Instant, Fact)| matches!(fact, Fact::Terminated(id) if self.record.refreshed.get(id).is_some_and(|began| began < at));
+        self.in_aws.iter().filter(has_crossed).count() as u32
+    }
+
+    /// A new process's first writes may cross the last one's.
+    fn spares_allowed(&self) -> u32 {
+        self.crossed() + self.record.take_overs.len() as u32 * self.record.dooms.len() as u32
+    }
+
+    fn judge_sizes(&self) -> Result<(), &'static str> {
+        let (mut size, mut raised, mut removed) = (MEMBERS, 0, BTreeSet::new());
+        for (_, fact) in &self.in_aws {
+            match fact {
+                Fact::Resized(to) => {
+                    require(*to >= size || !self.record.take_overs.is_empty(), "a resize lowered the group")?;
+                    raised += to.saturating_sub(size);
+                    size = *to;
+                }
+                Fact::Terminated(id) => {
+                    require(removed.insert(id) || !self.record.take_overs.is_empty(), "counted down twice")?;
+                    size = size.saturating_sub(1);
+                }
+                _ => {}
+            }
+        }
+        let overwritten = self.record.take_overs.len() as u32 * self.record.scaled_down.len() as u32;
+        let asked = self.record.scale_ups + self.record.dooms.len() as u32;
+        require(raised <= asked + self.spares_allowed() + overwritten, "replaced twice")
+    }
+
+    fn judge_aws(&self) -> Result<(), &'static str> {
+        for (at, fact) in &self.in_aws {
+            match fact {
+                Fact::Terminated(id) | Fact::Retired(id) => require(self.is_empty(id, *at), "terminated undrained")?,
+                Fact::ScaledIn(_) => require(self.crossed() > 0, "AWS picked a victim")?,
+                Fact::HookCompleted { instance, hook } => {
+                    require(hook != ANOTHERS_HOOK, "another's hook was completed")?;
+                    let is_due = self.deadline(instance).is_none_or(|deadline| deadline <= *at);
+                    require(self.is_empty(instance, *at) || is_due, "a hook was completed too soon")?;
+                }
+                Fact::HookTimedOut { hook, .. } => require(hook == ANOTHERS_HOOK, "our hook was left open")?,
+                Fact::Died(id) => {
+                    let had_no_time = self.record.outages >= seconds(60) || self.record.take_overs.len() > 2;
+                    require(
+                        self.emptied(id).is_some() || self.is_empty(id, *at) || had_no_time,
+                        "a pod died unwarned",
+                    )?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn judge_cluster(&self) -> Result<(), &'static str> {
+        for (at, happening) in &self.in_cluster {
+            match happening {
+                Happening::Marked(node, _) | Happening::Evicted(node, _) => {
+                    let is_leaving = self.deadline(node).is_some() || self.record.scaled_down.contains(node);
+                    require(is_leaving || self.crossed() > 0, "a node was touched that was not leaving")?;
+                }
+                Happening::Deleted { node, .. } => {
+                    let is_due = self.deadline(node).is_none_or(|deadline| deadline <= *at + seconds(30));
+                    require(is_due, "a pod was deleted before the last 30 s")?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn judge_the_end(&self, stage: &Stage) -> Result<(), &'static str> {
+        let group = stage.group();
+        require(group.live().count() == group.instances.len(), "an instance was never let go")?;
+        require(stage.cluster.state().nodes.values().all(|node| node.intent.is_none()), "a node stayed marked")?;
+        require(stage.sim.queue().depth() == 0, "a message stayed in the queue")?;
+
+        let least = MEMBERS - self.record.scaled_down.len() as u32;
+        require(group.desired + self.spares_allowed() >= least, "the group ended smaller than it began")?;
+        let has_no_cause_for_a_spare = !self.record.is_disturbed
+            && self.record.scale_ups == 0
+            && self.record.dooms.keys().all(|id| !self.record.refreshed.contains_key(id))
+            && self.history.pods.iter().all(|(_, is_blocked)| !is_blocked);
+        require(group.desired == least || !has_no_cause_for_a_spare, "the group ended larger than it began")
+    }
+
+    fn tell(&self, violation: &str) -> String {
+        let in_aws = self.in_aws.iter().map(|(at, fact)| (*at, format!("{fact:?}")));
+        let mut lines: Vec<_> =
+            in_aws.chain(self.in_cluster.iter().map(|(at, each)| (*at, format!("{each:?}")))).collect();
+        lines.sort();
+        let mut story = violation.to_owned();
+        for (at, line) in &lines {
+            write!(story, "\n{:7.2} {line}", (*at - lines[0].0).as_secs_f64()).unwrap();
+        }
+        story
+    }
+}
