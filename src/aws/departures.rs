@@ -57,7 +57,7 @@ impl Departures for Aws {
             .auto_scaling_group_name(group)
             .lifecycle_hook_name(hook)
             .instance_id(instance);
-        self.caller.read(Operation::Heartbeat, Urgency::ForWrite, || request.clone().send()).await.map(drop)
+        self.caller.read(Operation::Heartbeat, Urgency::Listing, || request.clone().send()).await.map(drop)
     }
 
     async fn complete(&self, Action { group, hook, instance }: Action<'_>) -> CloudResult<()> {

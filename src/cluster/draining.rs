@@ -25,7 +25,7 @@ use super::{
     store::Store,
 };
 use crate::fleet::drain::{
-    cluster::{Census, Cluster, LEASE_LASTS, Lease, NodeFacts},
+    cluster::{Census, Cluster, LEASE_LASTS, Lease, NodeFacts, Read},
     intent::Intent,
     pods::Pod,
 };
@@ -109,9 +109,10 @@ impl Cluster for Draining {
         }
     }
 
-    async fn pods_on(&self, node: &str) -> ApiResult<Vec<Pod>> {
+    async fn pods_on(&self, node: &str, read: Read) -> ApiResult<Vec<Pod>> {
         let api = Api::all_with(self.connection.client(), &ApiResource::erase::<core::Pod>(&()));
         let (on_it, mut pods) = (ListParams::default().fields(&format!("spec.nodeName={node}")), Vec::new());
+        let on_it = if read == Read::Cached { on_it.at("0") } else { on_it };
         list(api, on_it, |listed| pods.extend(pod::convert(&listed))).await?;
         Ok(pods)
     }
@@ -182,6 +183,7 @@ async fn list<K: Resource + Clone + DeserializeOwned + Debug>(
         let page = call(api.list(&params)).await?;
         page.items.into_iter().for_each(&mut take);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        params.resource_version = None;
         if params.continue_token.is_none() {
             return Ok(());
         }

@@ -20,13 +20,15 @@ use crate::{
             step::{Progress, Step},
             threat::{Cause, Threat},
         },
-        group::{GroupName, Instance, InstanceId},
+        group::{GroupName, Instance, InstanceId, Lifecycle},
     },
     inventory::view::GroupView,
 };
 
-/// A new process's first reads may not show yet that the instance is terminating.
-const READS_CATCH_UP: Duration = Duration::from_secs(45);
+/// For this long after a case is opened, or its hooks are over, reads may not show that the instance is terminating.
+const READS_CATCH_UP: Duration = Duration::from_mins(2);
+/// A Node that outlives its place in the group by this long has been detached, or its group is no longer ours.
+const LET_GO_AFTER: Duration = Duration::from_mins(10);
 
 pub struct Case {
     pub room: Arc<Room>,
@@ -46,7 +48,9 @@ struct Known {
     /// The time of a scheduled event that is not going to happen.
     called_off: Option<Timestamp>,
     announced_hooks: BTreeSet<String>,
-    are_hooks_over: bool,
+    hooks_ended: Option<Instant>,
+    /// Since when the instance has been in no group of ours.
+    unlisted: Option<Instant>,
     is_empty: bool,
 }
 
@@ -76,18 +80,21 @@ impl Case {
 
     /// From our own notices and from the Node, less what is over.
     pub fn threat(&self) -> Option<Threat> {
-        let (is_in_service, now, mut known) = (self.is_in_service(), self.now(), self.known.lock());
-        let has_an_open_hook =
-            !known.are_hooks_over && (!known.announced_hooks.is_empty() || self.opened.elapsed() < READS_CATCH_UP);
-        let called_off = known.called_off;
-        let holds = |threat: &Threat| match threat.cause {
-            _ if !is_in_service => true,
-            Cause::Termination => has_an_open_hook,
-            _ => !threat.has_lapsed(now) && !called_off.is_some_and(|time| threat.is_maintenance_at(time)),
+        let (member, now, mut known) = (self.member(), self.now(), self.known.lock());
+        known.unlisted = member.is_none().then(|| known.unlisted.unwrap_or_else(Instant::now));
+        let is_recent = |time: Instant| time.elapsed() < READS_CATCH_UP;
+        let may_be_in_a_hook =
+            is_recent(self.opened) || (!known.announced_hooks.is_empty() && known.hooks_ended.is_none_or(is_recent));
+        let Known { called_off, unlisted, .. } = *known;
+        let holds = |threat: &Threat| match &member {
+            None => unlisted.is_some_and(|since| since.elapsed() < LET_GO_AFTER),
+            Some((_, instance)) if is_terminating(instance) => true,
+            Some(_) if threat.cause == Cause::Termination => may_be_in_a_hook,
+            Some(_) => !threat.has_lapsed(now) && !called_off.is_some_and(|time| threat.is_maintenance_at(time)),
         };
         known.threat = known.threat.filter(holds);
         let stored = known.intent.map(|intent| intent.threat).filter(holds);
-        [stored, known.threat].into_iter().flatten().reduce(Threat::and)
+        [stored, known.threat].into_iter().flatten().reduce(|older, newer| older.and(newer, now))
     }
 
     /// With no threat, a case is open only for an instance that waits for a hook.
@@ -100,7 +107,7 @@ impl Case {
         let before = self.threat();
         {
             let mut known = self.known.lock();
-            known.threat = Some(known.threat.map_or(threat, |earlier| earlier.and(threat)));
+            known.threat = Some(known.threat.map_or(threat, |earlier| earlier.and(threat, self.now())));
         }
         self.news.notify_waiters();
         self.threat() != before
@@ -119,7 +126,7 @@ impl Case {
     }
 
     pub fn note_hooks_over(&self) {
-        self.known.lock().are_hooks_over = true;
+        self.known.lock().hooks_ended = Some(Instant::now());
     }
 
     pub fn intent(&self) -> Option<Intent> {
@@ -150,9 +157,8 @@ impl Case {
     }
 
     pub fn is_over(&self) -> bool {
-        let Some((_, instance)) = self.member() else { return true };
         let is_marked = self.node().is_some_and(|node| self.intent().or(node.intent).is_some());
-        instance.state.is_live() && self.threat().is_none() && !is_marked
+        !is_marked && self.member().is_none_or(|(_, instance)| !is_terminating(&instance) && self.threat().is_none())
     }
 
     /// Returns early if there is news.
@@ -165,4 +171,8 @@ impl Case {
             Progress { instance: self.instance.clone(), node: self.node().map(|node| node.name), cause, step };
         self.room.journal.record(Some(self.group.clone()), Decision::Drain(progress));
     }
+}
+
+fn is_terminating(instance: &Instance) -> bool {
+    instance.state == Lifecycle::Terminating || instance.waits_for_hook
 }

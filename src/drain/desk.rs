@@ -16,7 +16,8 @@ use super::{
     case::Case,
     hooks,
     lease::{self, Role},
-    node_work::{NodeWork, Turns},
+    node_work::NodeWork,
+    turns::Turns,
 };
 use crate::fleet::{
     drain::{
@@ -63,11 +64,13 @@ impl Desk {
 
     /// `answered` is the time by AWS's clock.
     pub fn take(&self, notice: &Notice, answered: Timestamp) -> Outcome {
-        let Some(group) = self.group_to_act_in(notice) else { return Outcome::Foreign };
         let clocks = Clocks { aws: answered, ours: self.room.hands.cluster.now() };
-        if notice.kind == Kind::MaintenanceOver {
+        let group = self.group_to_act_in(notice);
+        // An instance on standby has a case, and no record.
+        if notice.kind == Kind::MaintenanceOver && (group.is_some() || self.case(&notice.instance).is_some()) {
             return self.call_off(&notice.instance, clocks.to_ours(notice.at));
         }
+        let Some(group) = group else { return Outcome::Foreign };
         let Some(threat) = Threat::of(notice, clocks, self.room.settings.longest_hold) else { return Outcome::Stale };
         if threat.cause == Cause::Rebalance && !self.recommended.lock().insert(notice.instance.clone()) {
             return Outcome::Repeated;
@@ -123,15 +126,10 @@ impl Desk {
     }
 
     fn group_to_act_in(&self, Notice { instance, kind, .. }: &Notice) -> Option<GroupName> {
-        let view = match kind {
-            // One that goes back to a warm pool has no record.
-            Kind::Hook { group, name } if self.room.settings.hooks.contains(name) => {
-                self.room.groups.slot(group)?.view()
-            }
-            Kind::Hook { .. } => return None,
-            _ => self.room.groups.group_of_instance(instance)?,
-        };
-        let is_ours = !view.gone && view.group.instance(instance).is_some() && drain::left_to(&view.group).is_none();
+        let view = self.room.groups.group_of_instance(instance)?;
+        let is_anothers_hook = matches!(kind, Kind::Hook { group, name } if *group != view.group.name || !self.room.settings.hooks.contains(name));
+        let is_listed = !view.gone && view.group.instance(instance).is_some();
+        let is_ours = is_listed && !is_anothers_hook && drain::left_to(&view.group).is_none();
         is_ours.then(|| view.group.name.clone())
     }
 

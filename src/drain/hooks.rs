@@ -23,6 +23,7 @@ const MOST_TIMEOUTS: i32 = 100;
 /// How long a wait may have gone on when we hear of it: a listing's interval, and its lag.
 const HEARD_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 const LONGEST_BETWEEN_HEARTBEATS: Duration = Duration::from_mins(1);
+const FIRST_HEARTBEAT_AFTER: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(3);
 const LIST_AGAIN_AFTER: Duration = Duration::from_secs(10);
@@ -96,6 +97,10 @@ impl Wait {
 async fn send_heartbeats(case: &Case, wait: &Wait, action: Action<'_>) {
     let mut tries_left = TRIES_TO_FIND;
     let mut is_confirmed = false;
+    // After a scale-down the hook is completed by then.
+    if wait.is_sure {
+        sleep(FIRST_HEARTBEAT_AFTER).await;
+    }
     loop {
         let answer = case.room.hands.departures.heartbeat(action).await;
         note(case, Operation::Heartbeat, &answer);
@@ -154,7 +159,7 @@ async fn until_no_pod_can_be_there(case: &Case) {
         let seems_to_have_none = case.room.hands.cluster.census().is_none_or(|census| census.rules_out(&case.instance));
         if !seems_to_have_none {
             case.rest(LOOK_EVERY).await;
-        } else if case.room.reads.fresh_census().await.is_some_and(|census| census.rules_out(&case.instance)) {
+        } else if case.room.reads.fresh_census().await.is_ok_and(|census| census.rules_out(&case.instance)) {
             return;
         } else {
             case.rest(LIST_AGAIN_AFTER).await;

@@ -119,12 +119,12 @@ impl Candidate {
         loop {
             let began = Instant::now();
             let too_slow = || Err(ApiFailure { code: None, message: "the API server did not answer in time".into() });
-            let is_ours = timeout(ROUND_WITHIN, self.take_or_renew(&mut seen)).await.unwrap_or_else(|_| too_slow());
-            self.health.note_api("hold the Lease for draining", &is_ours);
-            match is_ours {
-                Ok(is_ours) => {
+            let answer = timeout(ROUND_WITHIN, self.take_or_renew(&mut seen)).await.unwrap_or_else(|_| too_slow());
+            self.health.note_api("hold the Lease for draining", &answer);
+            match answer {
+                Ok(role) => {
                     sure_until = began + SURE_FOR;
-                    self.take_role(if is_ours { Role::Holder { since: began } } else { Role::Follower });
+                    self.take_role(role);
                 }
                 Err(_) if Instant::now() >= sure_until => self.take_role(Role::InDoubt),
                 Err(_) => {}
@@ -133,7 +133,7 @@ impl Candidate {
         }
     }
 
-    async fn take_or_renew(&self, seen: &mut Sightings) -> ApiResult<bool> {
+    async fn take_or_renew(&self, seen: &mut Sightings) -> ApiResult<Role> {
         let lease = self.cluster.read_lease(&self.lease).await?;
         if seen.last.as_ref() != Some(&lease) {
             if seen.last.as_ref().is_some_and(|last| self.holds(last)) && !self.holds(&lease) {
@@ -145,15 +145,17 @@ impl Candidate {
         let is_free = lease.holder.is_none() || seen.changed.elapsed() >= LEASE_LASTS;
         let is_called = self.attendance.last_call() > seen.lost;
         if !(self.holds(&lease) || is_free || is_called) {
-            return Ok(false);
+            return Ok(Role::Follower);
         }
+        // A holder that is alive goes on until its next round has shown it the change.
+        let overlap = if self.holds(&lease) || is_free { Duration::ZERO } else { RENEW_EVERY + ROUND_WITHIN };
         let ours = Lease { holder: Some(self.identity.clone()), ..lease };
         match self.cluster.write_lease(&self.lease, &ours).await {
             Ok(()) => seen.last = Some(ours),
-            Err(failure) if failure.code == CONFLICT => return Ok(false),
+            Err(failure) if failure.code == CONFLICT => return Ok(Role::Follower),
             Err(failure) => return Err(failure),
         }
-        Ok(true)
+        Ok(Role::Holder { since: Instant::now() + overlap })
     }
 
     fn holds(&self, lease: &Lease) -> bool {

@@ -61,7 +61,7 @@ impl Lookout {
                             desk.take(notice, answered);
                         }
                     }
-                    Err(error) => pause = pause_after(&error, RECLAIMS_EVERY),
+                    Err(error) => pause = pause_after(&error, self.every),
                 }
             }
             sleep_until(began + pause).await;

@@ -25,6 +25,7 @@ mod node_work;
 mod queue;
 mod resizing;
 mod shared_reads;
+mod turns;
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,8 +1,7 @@
 //! Takes one Node through its stages, for as long as this replica holds the Lease.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -10,20 +9,17 @@ use super::{
     case::Case,
     emptying::{self, Emptying},
     resizing,
+    turns::{Turns, is_settled},
 };
-use crate::{
-    fleet::{
-        api::{ApiResult, NOT_FOUND},
-        drain::{
-            cluster::{Census, NodeFacts},
-            intent::{Intent, Replacement, Stage},
-            plan::{self, Situation},
-            step::Step,
-            threat::{Cause, Threat},
-        },
-        group::{Group, GroupName, Instance, InstanceId},
+use crate::fleet::{
+    api::{ApiResult, NOT_FOUND},
+    drain::{
+        cluster::{NodeFacts, Read},
+        intent::{Intent, Replacement, Stage},
+        plan::{self, Situation},
+        step::Step,
+        threat::{Cause, Threat},
     },
-    inventory::view::GroupView,
 };
 
 const PASS_EVERY: Duration = Duration::from_secs(1);
@@ -32,12 +28,7 @@ const CALM_PASS_EVERY: Duration = Duration::from_secs(5);
 const LOOK_FOR_PROTECTION_EVERY: Duration = Duration::from_secs(30);
 /// Pods that are pending before the replacement is in the group would buy a node of their own.
 const EVICTIONS_AWAIT_THE_ANSWER_FOR: Duration = Duration::from_secs(15);
-/// By then the watch shows the intent, which keeps the turn from there on.
-const TURN_IS_KEPT_FOR: Duration = Duration::from_secs(30);
-
-/// Whose turn it has just become, in each group.
-#[derive(Default)]
-pub struct Turns(Mutex<HashMap<GroupName, (InstanceId, Instant)>>);
+const TERMINATE_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 pub struct NodeWork {
     case: Arc<Case>,
@@ -49,13 +40,27 @@ pub struct NodeWork {
     answer: Option<Replacement>,
     protection: Option<(bool, Instant)>,
     emptying: Emptying,
+    /// An intent that may be on the Node although its patch failed.
+    unconfirmed: Option<Intent>,
+    tried_to_end: Option<Instant>,
     has_ended: bool,
 }
 
 impl NodeWork {
     pub fn new(case: Arc<Case>, turns: Arc<Turns>, took_over: Instant) -> Self {
         let emptying = Emptying::default();
-        Self { case, turns, took_over, asking: None, answer: None, protection: None, emptying, has_ended: false }
+        Self {
+            case,
+            turns,
+            took_over,
+            asking: None,
+            answer: None,
+            protection: None,
+            emptying,
+            unconfirmed: None,
+            tried_to_end: None,
+            has_ended: false,
+        }
     }
 
     /// Never returns.
@@ -70,6 +75,9 @@ impl NodeWork {
 
     async fn pass(&mut self) -> ApiResult<()> {
         let Some(node) = self.case.node() else { return Ok(()) };
+        if let Some(intent) = self.unconfirmed {
+            self.store(&node, Some(intent)).await?;
+        }
         let stored = self.case.intent().or(node.intent);
         self.case.set_intent(stored);
         let Some(threat) = self.case.threat() else {
@@ -96,7 +104,9 @@ impl NodeWork {
     /// The autoscaler leaves the pods of daemon sets behind.
     async fn has_the_autoscaler_drained(&self, node: &NodeFacts) -> ApiResult<bool> {
         if node.autoscaler_drains && !self.case.is_in_service() && !self.case.is_empty() {
-            self.case.set_empty(emptying::pods_on(&self.case, &node.name).await?.iter().all(|pod| pod.is_daemon));
+            self.case.set_empty(
+                emptying::pods_on(&self.case, &node.name, Read::Fresh).await?.iter().all(|pod| pod.is_daemon),
+            );
         }
         Ok(self.case.is_empty())
     }
@@ -123,13 +133,13 @@ impl NodeWork {
             is_group_settled: stage == Stage::Replacing && is_settled(&view, &census),
             is_asking: self.asking.is_some(),
         };
-        situation.has_turn = situation.needs_a_turn(stage) && self.turns.take(&view.group, &instance.id, &census);
+        situation.has_turn = situation.needs_a_turn(stage) && self.turns.take(&view, &instance.id, &census);
         Ok(Some(situation))
     }
 
     async fn is_protected(&mut self, node: &NodeFacts) -> ApiResult<bool> {
         if self.protection.is_none_or(|(_, looked)| looked.elapsed() >= LOOK_FOR_PROTECTION_EVERY) {
-            let pods = emptying::pods_on(&self.case, &node.name).await?;
+            let pods = emptying::pods_on(&self.case, &node.name, Read::Cached).await?;
             self.protection = Some((pods.iter().any(|pod| pod.is_protected), Instant::now()));
         }
         Ok(node.is_protected || self.protection.is_some_and(|(is_protected, _)| is_protected))
@@ -139,6 +149,8 @@ impl NodeWork {
     async fn store(&mut self, node: &NodeFacts, wanted: Option<Intent>) -> ApiResult<bool> {
         let before = self.case.intent();
         let answer = self.case.room.hands.cluster.swap_intent(node, before, wanted).await;
+        self.unconfirmed =
+            wanted.filter(|_| answer.as_ref().is_err_and(|failure| failure.code.is_none_or(|code| code >= 500)));
         if answer.as_ref().is_err_and(|failure| failure.code == NOT_FOUND) {
             return Ok(false);
         }
@@ -166,12 +178,15 @@ impl NodeWork {
             let request = tokio::spawn(resizing::replace(Arc::clone(&self.case), intent.threat, self.took_over));
             self.asking = Some((AbortOnDropHandle::new(request), Instant::now()));
         }
-        self.answer = None;
+        self.answer.take_if(|answer| *answer == intent.replacement);
         let step = match intent.stage {
             _ if before.is_some_and(|before| before.stage == intent.stage) => return,
             Stage::Waiting | Stage::Replacing => return,
             Stage::Postponed => Step::Postponed,
-            Stage::Draining => Step::Closed,
+            Stage::Draining => {
+                self.emptying = Emptying::from_the_start();
+                Step::Closed
+            }
             Stage::Drained => Step::Drained,
         };
         self.case.record(intent.threat.cause, step);
@@ -189,34 +204,18 @@ impl NodeWork {
 
     async fn end(&mut self, node: &NodeFacts, intent: Intent, situation: &Situation) -> ApiResult<()> {
         let has_work = situation.is_in_service && intent.threat.cause != Cause::Termination && self.asking.is_none();
-        if self.has_ended || (self.case.is_empty() && !has_work) {
+        let is_resting = self.tried_to_end.is_some_and(|at| at.elapsed() < TERMINATE_AGAIN_AFTER);
+        if self.has_ended || is_resting || (self.case.is_empty() && !has_work) {
             return Ok(());
         }
         // The watch may be behind, and the Node open again.
         if self.store(node, Some(intent)).await? {
             self.case.set_empty(true);
-            self.has_ended = has_work && resizing::see_off(&self.case, intent, situation, self.took_over).await;
+            if has_work {
+                self.has_ended = resizing::see_off(&self.case, intent, situation, self.took_over).await;
+                self.tried_to_end = Some(Instant::now());
+            }
         }
         Ok(())
     }
-}
-
-impl Turns {
-    fn take(&self, group: &Group, instance: &InstanceId, census: &Census) -> bool {
-        let is_moving = |member: &Instance| {
-            let stage = census.nodes.get(&member.id).and_then(|node| Some(node.intent?.stage));
-            stage >= Some(Stage::Replacing) && (member.state.is_live() || stage < Some(Stage::Drained))
-        };
-        if group.instances.iter().any(|member| member.id != *instance && is_moving(member)) {
-            return false;
-        }
-        let mut turns = self.0.lock();
-        turns.retain(|_, (_, taken)| taken.elapsed() < TURN_IS_KEPT_FOR);
-        turns.entry(group.name.clone()).or_insert_with(|| (instance.clone(), Instant::now())).0 == *instance
-    }
-}
-
-fn is_settled(view: &GroupView, census: &Census) -> bool {
-    let takes_pods = |member: &Instance| census.nodes.get(&member.id).is_some_and(|node| !node.is_starting);
-    view.placeholders.iter().all(|placeholder| placeholder.failure.is_some()) && view.group.live().all(takes_pods)
 }

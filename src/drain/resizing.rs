@@ -45,10 +45,10 @@ pub async fn see_off(case: &Case, intent: Intent, situation: &Situation, took_ov
         match ask(case, delete, intent.threat, took_over).await {
             // Someone has given the replacement back, or raised the minimum.
             Err(Unmet::Refused(Refusal::BelowMin { .. })) => ending = plan::ending(Replacement::Refused, situation),
-            Err(Unmet::NotTerminated { error, .. } | Unmet::Aws(error)) => return !error.is_passing(),
+            Err(Unmet::NotTerminated { error, .. } | Unmet::Aws(error)) => return is_final(&error),
             answer => return answer.is_ok(),
         }
-    } else if ending == Ending::Leave && intent.replacement == Replacement::Bought {
+    } else if intent.replacement == Replacement::Bought {
         case.record(intent.threat.cause, Step::SpareLeft);
     }
     ending != Ending::Retire || retire(case).await
@@ -63,7 +63,11 @@ async fn retire(case: &Case) -> bool {
     if answer.is_ok() {
         case.record(case.cause(), Step::Retired);
     }
-    !answer.is_err_and(|error| error.is_passing())
+    answer.err().is_none_or(|error| is_final(&error))
+}
+
+fn is_final(error: &CloudError) -> bool {
+    error.kind == ErrorKind::Denied || error.is_about_the_request()
 }
 
 async fn ask(case: &Case, ask: Ask, threat: Threat, took_over: Instant) -> Result<(), Unmet> {

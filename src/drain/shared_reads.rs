@@ -10,6 +10,7 @@ use tokio::{
 
 use super::{Hands, health::Health};
 use crate::fleet::{
+    api::ApiResult,
     drain::{
         cloud::{Forecasts, Hook},
         cluster::{Census, Cluster},
@@ -22,7 +23,6 @@ const HOOKS_LAST: Duration = Duration::from_secs(30);
 /// Both lists are of the whole cluster.
 const BETWEEN_LISTS: Duration = Duration::from_secs(2);
 
-/// Each gives None if the call failed.
 pub struct SharedReads {
     cluster: Arc<dyn Cluster>,
     forecasts: Arc<dyn Forecasts>,
@@ -33,7 +33,7 @@ pub struct SharedReads {
 }
 
 /// The last read of something, and when it began.
-struct Latest<T>(Mutex<Option<(Instant, Option<Arc<T>>)>>);
+struct Latest<T>(Mutex<Option<(Instant, ApiResult<Arc<T>>)>>);
 
 impl SharedReads {
     pub fn new(hands: &Hands, health: Arc<Health>) -> Self {
@@ -47,6 +47,7 @@ impl SharedReads {
         }
     }
 
+    /// None if they cannot be read.
     pub async fn hooks(&self, group: &GroupName) -> Option<Vec<Hook>> {
         let read = async {
             let answer = self.forecasts.hooks(group).await;
@@ -56,27 +57,27 @@ impl SharedReads {
         self.hooks.get_with_by_ref(group, read).await
     }
 
-    pub async fn fresh_census(&self) -> Option<Arc<Census>> {
+    pub async fn fresh_census(&self) -> ApiResult<Arc<Census>> {
         let read = async {
             let answer = self.cluster.fresh_census().await;
             self.health.note_api("list the Nodes", &answer);
-            answer.ok()
+            answer
         };
         self.census.begun_from_now(read).await
     }
 
-    pub async fn attached_volumes(&self, node: &str) -> Option<usize> {
+    pub async fn attached_volumes(&self, node: &str) -> ApiResult<usize> {
         let read = async {
             let answer = self.cluster.attached_volumes().await;
             self.health.note_api("list volume attachments", &answer);
-            answer.ok()
+            answer
         };
-        Some(self.volumes.begun_from_now(read).await?.get(node).copied().unwrap_or(0))
+        Ok(self.volumes.begun_from_now(read).await?.get(node).copied().unwrap_or(0))
     }
 }
 
 impl<T> Latest<T> {
-    async fn begun_from_now(&self, read: impl Future<Output = Option<T>>) -> Option<Arc<T>> {
+    async fn begun_from_now(&self, read: impl Future<Output = ApiResult<T>>) -> ApiResult<Arc<T>> {
         let asked = Instant::now();
         let mut latest = self.0.lock().await;
         match &*latest {

@@ -15,7 +15,7 @@ use super::Sim;
 use crate::fleet::{
     api::{ApiFailure, ApiResult, CONFLICT, FORBIDDEN, NOT_FOUND},
     drain::{
-        cluster::{Census, Cluster, Lease, NodeFacts},
+        cluster::{Census, Cluster, Lease, NodeFacts, Read},
         intent::Intent,
         pods::Pod,
     },
@@ -41,6 +41,8 @@ pub struct State {
     pub is_down: bool,
     /// The methods of [`Cluster`] that RBAC refuses.
     pub denied: BTreeSet<&'static str>,
+    /// The next call of this method has its effect, and fails.
+    pub loses_answer_to: Option<&'static str>,
     pub lease: Option<Lease>,
     pub log: Vec<(Instant, Happening)>,
     /// A Node that has been deleted does not register again.
@@ -162,7 +164,8 @@ impl SimCluster {
         if state.denied.contains(method) {
             return Err(failure(FORBIDDEN));
         }
-        act(&mut state)
+        let answer = act(&mut state);
+        if state.loses_answer_to.take_if(|lost| *lost == method).is_some() { Err(failure(None)) } else { answer }
     }
 
     fn tell_to_exit(&self, pod: &mut SimPod, grace_seconds: u32) {
@@ -209,7 +212,7 @@ impl Cluster for SimCluster {
         .await
     }
 
-    async fn pods_on(&self, node: &str) -> ApiResult<Vec<Pod>> {
+    async fn pods_on(&self, node: &str, _: Read) -> ApiResult<Vec<Pod>> {
         let read = |state: &mut State| {
             Ok(state.nodes.get(node).iter().flat_map(|found| &found.pods).map(|each| each.pod.clone()).collect())
         };

@@ -214,3 +214,14 @@ async fn what_was_asked_for_under_another_id_is_claimed_after_a_split() {
     service.increase("web:us-east-1c", 1).await.unwrap();
     assert_eq!((service.in_aws("web").desired, service.counted("claimed")), (3, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_arrival_of_a_claimed_launch_leaves_a_later_one_held() {
+    let service = replacing(group("web", 3, 3)).await;
+    service.aws_steps("web", 3);
+    service.increase("web", 1).await.unwrap();
+    service.reclaim_first("web").await;
+    service.all_nodes_are_ready("web");
+    service.increase("web", 1).await.unwrap();
+    assert_eq!((service.in_aws("web").desired, service.counted("claimed")), (3, 2));
+}

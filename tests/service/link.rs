@@ -189,7 +189,7 @@ impl Departures for Link {
     }
 
     async fn heartbeat(&self, action: Action<'_>) -> CloudResult<()> {
-        self.read(Operation::Heartbeat, Urgency::ForWrite, || self.sim.heartbeat(action)).await
+        self.read(Operation::Heartbeat, Urgency::Listing, || self.sim.heartbeat(action)).await
     }
 
     async fn complete(&self, action: Action<'_>) -> CloudResult<()> {

@@ -192,3 +192,14 @@ async fn a_failed_launch_takes_no_maximum_past_what_the_wire_holds() {
     service.increase(ZONES[1], 1).await.unwrap();
     assert_eq!(service.size(ZONES[1]).await, (0, 1, i32::MAX));
 }
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_given_back_while_awss_launch_could_be_mistaken_for_ours() {
+    let service = Harness::settled([Group { desired: 2, ..web([1, 0, 0]) }]).await;
+    service.sim.world().conditions.late = Duration::from_hours(1);
+    service.increase(ZONES[2], 1).await.unwrap();
+    service.sim.world().conditions.late = Duration::ZERO;
+    service.aws_steps("web", 1);
+    service.decrease(ZONES[1], -1).await.unwrap();
+    assert_eq!(service.in_aws("web").desired, 3);
+}

@@ -37,6 +37,14 @@ pub struct Lease {
     pub version: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Read {
+    /// From the API server's cache, which may be behind.
+    Cached,
+    /// Before Kubernetes 1.31, this reads every pod from etcd.
+    Fresh,
+}
+
 /// Each call is tried once, and ends within a deadline.
 #[async_trait]
 pub trait Cluster: Send + Sync {
@@ -51,7 +59,7 @@ pub trait Cluster: Send + Sync {
         old: Option<Intent>,
         new: Option<Intent>,
     ) -> ApiResult<Option<Intent>>;
-    async fn pods_on(&self, node: &str) -> ApiResult<Vec<Pod>>;
+    async fn pods_on(&self, node: &str, read: Read) -> ApiResult<Vec<Pod>>;
     async fn evict(&self, pod: &Pod) -> ApiResult<()>;
     async fn delete(&self, pod: &Pod, grace_seconds: u32) -> ApiResult<()>;
     /// How many volumes are attached to each Node.

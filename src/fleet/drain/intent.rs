@@ -1,9 +1,12 @@
 //! What we mean to do about a node. It is stored on the Node, so that any process can carry on.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::threat::Threat;
+use super::threat::{Cause, Threat};
+
+/// This long before a deadline, the pods that are left are deleted, whatever their budgets say.
+const LAST_RESORT: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Intent {
@@ -44,6 +47,12 @@ pub enum Replacement {
 impl Intent {
     pub fn is_closed(self) -> bool {
         self.stage >= Stage::Draining
+    }
+
+    /// An event that had begun when we heard of it gives no moment to beat, so its pods are only evicted.
+    pub fn needs_the_last_resort(self, now: Timestamp) -> bool {
+        let was_late = self.threat.cause == Cause::Maintenance && self.since > self.threat.deadline;
+        self.threat.strikes_within(LAST_RESORT, now) && !was_late
     }
 
     pub fn awaits_replacement(self) -> bool {

@@ -51,6 +51,8 @@ struct ScheduledChange {
 #[serde(rename_all = "camelCase")]
 struct Entity {
     entity_value: String,
+    #[serde(default)]
+    status: String,
 }
 
 /// A sound message about something else gives no notices. The error says what is wrong with one that is not sound.
@@ -104,10 +106,19 @@ fn maintenance(detail: &Value, resources: Vec<String>) -> anyhow::Result<Vec<Not
     let change = ScheduledChange::deserialize(detail)?;
     // AWS's own samples have days of the week that do not fit their dates.
     let at = rfc2822::DateTimeParser::new().relaxed_weekday(true).parse_timestamp(&change.start_time)?;
-    let kind = if change.status_code == "closed" { Kind::MaintenanceOver } else { Kind::Maintenance };
-    let entities: Vec<String> = change.affected_entities.into_iter().map(|entity| entity.entity_value).collect();
-    let instances = if entities.is_empty() { resources } else { entities };
-    Ok(instances.into_iter().map(|id| Notice { instance: id.into(), kind: kind.clone(), at }).collect())
+    let notice = |Entity { entity_value, status }| {
+        let is_over = change.status_code == "closed" || status == "RESOLVED";
+        Notice {
+            instance: entity_value.into(),
+            kind: if is_over { Kind::MaintenanceOver } else { Kind::Maintenance },
+            at,
+        }
+    };
+    let mut entities = change.affected_entities;
+    if entities.is_empty() {
+        entities.extend(resources.into_iter().map(|entity_value| Entity { entity_value, status: String::new() }));
+    }
+    Ok(entities.into_iter().map(notice).collect())
 }
 
 #[cfg(test)]
@@ -129,7 +140,7 @@ mod tests {
     fn health(category: &str, status: &str) -> Value {
         let detail = json!({
             "service": "EC2", "eventTypeCategory": category, "statusCode": status,
-            "startTime": "Sat, 02 Mar 2026 10:00:00 GMT", "affectedEntities": [{"entityValue": "i-1"}],
+            "startTime": "Sat, 02 Mar 2026 10:00:00 GMT", "affectedEntities": [{"entityValue": "i-1", "status": status}],
         });
         event("aws.health", "AWS Health Event", &detail)
     }
@@ -153,6 +164,7 @@ mod tests {
             (ec2("EBS Volume Notification", ""), None),
             (health("scheduledChange", "upcoming"), Some(Kind::Maintenance)),
             (health("scheduledChange", "closed"), Some(Kind::MaintenanceOver)),
+            (health("scheduledChange", "RESOLVED"), Some(Kind::MaintenanceOver)),
             (health("issue", "open"), None),
             (
                 event("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action", &action(TERMINATING)),

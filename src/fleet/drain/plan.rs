@@ -13,7 +13,7 @@ const PROTECTION_ENDS: SignedDuration = SignedDuration::from_mins(30);
 const LAST_CALL: SignedDuration = SignedDuration::from_mins(15);
 /// From then, nor for its replacement.
 const TIME_TO_DRAIN: SignedDuration = SignedDuration::from_mins(5);
-const LONGEST_WAIT_FOR_A_REPLACEMENT: SignedDuration = SignedDuration::from_mins(10);
+pub const LONGEST_WAIT_FOR_A_REPLACEMENT: SignedDuration = SignedDuration::from_mins(10);
 /// A new process's reads can lack the replacement for this long, and no node boots faster.
 const SHORTEST_WAIT_FOR_A_REPLACEMENT: SignedDuration = SignedDuration::from_secs(30);
 /// Nearer to the deadline, a resize of ours could cross AWS's own replacement.
@@ -112,10 +112,12 @@ fn has_waited_enough(intent: Intent, situation: &Situation) -> bool {
 
 /// For an instance that is drained and still in service.
 pub fn ending(replacement: Replacement, situation: &Situation) -> Ending {
-    match replacement {
-        _ if situation.threat.strikes_within(NO_RESIZE_WITHIN, situation.now) => Ending::Leave,
-        Replacement::Bought => Ending::Remove,
-        _ if situation.threat.cause.is_planned() && !situation.aws_replaces() => Ending::Retire,
-        _ => Ending::Leave,
+    let is_too_late = situation.threat.strikes_within(NO_RESIZE_WITHIN, situation.now);
+    if replacement == Replacement::Bought && !is_too_late {
+        Ending::Remove
+    } else if situation.threat.cause.is_planned() && !situation.aws_replaces() {
+        Ending::Retire
+    } else {
+        Ending::Leave
     }
 }

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-/// This long before a deadline, the pods that are left are deleted, whatever their budgets say.
-pub const LAST_RESORT: SignedDuration = SignedDuration::from_secs(30);
 /// A pod that is still there this long after its grace period has lost its kubelet, or has a finalizer.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(1);
 

@@ -12,6 +12,8 @@ const STALE_AFTER: SignedDuration = SignedDuration::from_mins(2);
 const REBALANCE_LASTS: SignedDuration = SignedDuration::from_hours(1);
 /// An instance that is in service this long after its deadline has been spared.
 const SPARED_AFTER: SignedDuration = SignedDuration::from_mins(10);
+/// A scheduled event can come at any time after its start.
+const MAINTENANCE_LASTS: SignedDuration = SignedDuration::from_hours(24);
 /// Two times of one scheduled event differ by no more, though each source and each read gives its own.
 const SAME_TIME: SignedDuration = SignedDuration::from_mins(2);
 
@@ -69,7 +71,7 @@ impl Threat {
     pub fn of(notice: &Notice, clocks: Clocks, longest_hold: SignedDuration) -> Option<Self> {
         let age = clocks.aws.duration_since(notice.at).max(SignedDuration::ZERO);
         let (cause, time_left) = match notice.kind {
-            Kind::Maintenance if notice.at > clocks.aws => (Cause::Maintenance, notice.at.duration_since(clocks.aws)),
+            Kind::Maintenance if age < MAINTENANCE_LASTS => (Cause::Maintenance, notice.at.duration_since(clocks.aws)),
             Kind::Reclaim if age < RECLAIM_LEAD => (Cause::Reclaim, RECLAIM_LEAD - age),
             Kind::Stopping if age < STALE_AFTER => (Cause::Stopping, SignedDuration::ZERO),
             Kind::Hook { .. } if age < STALE_AFTER => (Cause::Termination, longest_hold),
@@ -84,7 +86,7 @@ impl Threat {
     }
 
     /// What holds once `newer` is known too. Only maintenance can be put off.
-    pub fn and(self, newer: Self) -> Self {
+    pub fn and(self, newer: Self, now: Timestamp) -> Self {
         if self.cause == newer.cause {
             let is_moved = if self.cause == Cause::Maintenance {
                 !self.is_maintenance_at(newer.deadline)
@@ -95,7 +97,7 @@ impl Threat {
             return if is_moved { newer } else { self };
         }
         let (milder, graver) = if self.cause < newer.cause { (self, newer) } else { (newer, self) };
-        if milder.cause == Cause::Rebalance {
+        if milder.cause == Cause::Rebalance || (milder.cause == Cause::Maintenance && milder.deadline <= now) {
             return graver;
         }
         Self { deadline: graver.deadline.min(milder.deadline), ..graver }
@@ -116,7 +118,11 @@ impl Threat {
 
     /// For an instance that is still in service.
     pub fn has_lapsed(self, now: Timestamp) -> bool {
-        let patience = if self.cause == Cause::Rebalance { SignedDuration::ZERO } else { SPARED_AFTER };
+        let patience = match self.cause {
+            Cause::Rebalance => SignedDuration::ZERO,
+            Cause::Maintenance => MAINTENANCE_LASTS,
+            Cause::Termination | Cause::Reclaim | Cause::Stopping => SPARED_AFTER,
+        };
         now.duration_since(self.deadline) > patience
     }
 }
@@ -146,7 +152,8 @@ mod tests {
         assert_eq!(of(Kind::Reclaim, second(4_990)), Some(threat(Reclaim, 110)));
         assert_eq!(of(Kind::Reclaim, Timestamp::MAX), Some(threat(Reclaim, 120)));
         assert_eq!(of(Kind::Maintenance, second(9_000)), Some(threat(Maintenance, 4_000)));
-        for stale in [Kind::Reclaim, Kind::Stopping, Kind::Maintenance] {
+        assert_eq!(of(Kind::Maintenance, Timestamp::MIN), None);
+        for stale in [Kind::Reclaim, Kind::Stopping] {
             assert_eq!([of(stale.clone(), second(4_880)), of(stale, Timestamp::MIN)], [None; 2]);
         }
     }
@@ -157,11 +164,12 @@ mod tests {
             (threat(Reclaim, 120), threat(Reclaim, 240), threat(Reclaim, 120)),
             (threat(Reclaim, 120), threat(Termination, 900), threat(Reclaim, 120)),
             (threat(Maintenance, 300), threat(Termination, 900), threat(Termination, 300)),
+            (threat(Maintenance, -5), threat(Termination, 900), threat(Termination, 900)),
             (threat(Rebalance, 10), threat(Reclaim, 120), threat(Reclaim, 120)),
             (threat(Maintenance, 300), threat(Maintenance, 301), threat(Maintenance, 300)),
             (threat(Maintenance, 300), threat(Maintenance, 9_000), threat(Maintenance, 9_000)),
         ] {
-            assert_eq!(known.and(newer), expected);
+            assert_eq!(known.and(newer, second(0)), expected);
         }
     }
 }

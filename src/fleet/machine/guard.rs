@@ -30,6 +30,8 @@ pub struct Guard {
     floor: u32,
     /// The highest size that our writes can have replaced. What does not fit below it was surplus anyway.
     ceiling: u32,
+    /// Not after a drain alone. AWS then often replaces other nodes too, and shows a launch before the loss that it is for.
+    counts_launches: bool,
     rpc: Rpc,
     /// Why its next write is made.
     reason: Reason,
@@ -40,13 +42,16 @@ impl Guard {
     /// To be called before [`Self::follow`] is, for that write.
     pub fn after(order: &Order, earlier: Option<Self>, group: &Group, now: Instant) -> Self {
         let Write { from, to, rpc, .. } = order.write;
+        let is_for_a_drain = order.write.reason == Reason::Replaced;
+        let counts_launches =
+            !is_for_a_drain || order.is_early || earlier.as_ref().is_some_and(|guard| guard.counts_launches);
         let (floor, ceiling) = earlier.map_or((from, from), |guard| (guard.floor, guard.ceiling.max(from)));
         // The last process may have set any size, and an early terminate may have counted its instances down again.
         let floor = if order.write.is_resize() { floor.min(to) } else { 0 };
         // AWS may have begun to replace the instance itself, and that launch then needs the room that we take.
-        let crossed = if order.write.reason == Reason::Replaced { from - to } else { 0 };
+        let crossed = if is_for_a_drain { from - to } else { 0 };
         let ceiling = if order.is_early { group.max } else { ceiling.saturating_add(crossed) };
-        Self { until: now + GUARD_FOR, floor, ceiling, rpc, reason: Reason::MakeRoom, not_before: now }
+        Self { until: now + GUARD_FOR, floor, ceiling, counts_launches, rpc, reason: Reason::MakeRoom, not_before: now }
     }
 
     /// For a launch that has happened or may have, and that needs a size of up to `ceiling`.
@@ -100,7 +105,8 @@ impl Guard {
     fn size_with_room(&self, state: &GroupState) -> Option<u32> {
         let (ledger, max) = (state.ledger(), state.group().max);
         // Room for more than the smallest type would make AWS launch yet another instance.
-        let needed = units(state.sizing().committed_at_least(state.under_way())).min(self.ceiling).min(max);
+        let under_way = if self.counts_launches { state.under_way() } else { 0 };
+        let needed = units(state.sizing().committed_at_least(under_way)).min(self.ceiling).min(max);
         let is_short = needed > ledger.at_least().max(self.floor);
         (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(max))
     }

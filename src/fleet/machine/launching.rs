@@ -49,6 +49,8 @@ impl Machine {
             self.offers.splitting.note_denied(error.clone());
         }
         let has_launched_nothing = answer.as_ref().is_ok_and(|answer| answer.instances.is_empty());
+        // Room that was made while the launch was in doubt may have been for other instances.
+        let room_made = self.state.ledger().desired().saturating_sub(order.write.from);
         match self.launcher.land(order, answer, &mut self.state, step) {
             None | Some(Landing::InDoubt | Landing::Over { failure: None, .. }) => {}
             Some(Landing::Over { call, failure: Some(failure) }) => {
@@ -71,7 +73,13 @@ impl Machine {
                 // A larger type may have overshot what was asked.
                 guard.allow_for_a_launch(ceiling - order.write.to);
             }
-            self.guard = Some(Guard::after_launch(order, ceiling, self.guard.take(), &self.state, step.now));
+            self.guard = Some(Guard::after_launch(
+                order,
+                ceiling.saturating_add(room_made),
+                self.guard.take(),
+                &self.state,
+                step.now,
+            ));
         }
     }
 }

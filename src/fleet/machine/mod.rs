@@ -188,7 +188,7 @@ impl Machine {
             Event::ProtectionPutOff => self.protection.answered(Purpose::Poll, None, step.now),
             Event::TypesKnown(types) => self.state.set_types(types, step.now),
             Event::NodesSeen(nodes) => self.offers.see_nodes(nodes, self.state.group()),
-            Event::AutoscalerStarted => self.offers.start_over(&self.state),
+            Event::AutoscalerStarted => self.offers.start_over(),
             Event::Woke => self.alarm = self.alarm.filter(|at| *at > step.now),
         }
     }
@@ -284,6 +284,10 @@ impl Machine {
     fn follow_offers(&mut self, step: &mut Step) {
         if self.gone_since().is_none() {
             self.offers.follow(&self.state, step.now);
+            // They must not come back if a lagging read splits the group again.
+            if !self.offers.splitting.is_split() {
+                self.state.zone_placeholders_mut().drop_all_failed();
+            }
             if let Some(time) = self.offers.next_change() {
                 step.has_reached(time);
             }

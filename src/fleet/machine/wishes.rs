@@ -150,7 +150,7 @@ fn lower(job: &Job, state: &GroupState, context: Context) -> Result<Write, Refus
         }
         Task::Increase(_) | Task::Terminate { .. } => 0,
     };
-    let mut to = plan::lower(state, nodes, state.under_way())?;
+    let mut to = plan::lower(state, nodes, state.under_way_at_most())?;
     if job.launches == Look::Unreadable {
         to = plan::lower(state, nodes, state.may_be_under_way(context.now)).map_err(|_| Refusal::LaunchesUnknown)?;
     }

@@ -1,62 +1,101 @@
 //! Which of a node group's incoming nodes this autoscaler process has not asked for.
 //!
 //! From 1.36 it does not count those, and would buy them again. So they are held out of the target until an
-//! increase claims them. Nodes of one group are alike, so they are only counted, and not told apart.
+//! increase claims them. Each is followed from placeholder to instance, so that one's arrival ends no other's hold.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use tokio::time::Instant;
+
+use crate::fleet::group::InstanceId;
 
 /// Long enough for a node to boot. One that takes longer may never come, and must not keep a pod waiting.
 pub const CLAIM_WITHIN: Duration = Duration::from_mins(5);
 
 #[derive(Debug)]
 pub struct Claims {
-    /// Nodes in the target that do not take pods yet.
-    incoming: u32,
-    /// When each of the unasked ones began, oldest first.
-    unasked: Vec<Instant>,
+    /// Nodes in the target that do not take pods yet, oldest first.
+    incoming: Vec<Incoming>,
     /// The next growth is the autoscaler's own, by this much.
     expected: u32,
+}
+
+#[derive(Debug)]
+struct Incoming {
+    /// None while it is a placeholder.
+    instance: Option<InstanceId>,
+    began: Instant,
+    is_held: bool,
 }
 
 impl Claims {
     /// What is incoming already counts as asked for: it may be we who have restarted.
     pub fn new(incoming: u32) -> Self {
-        Self { incoming, unasked: Vec::new(), expected: 0 }
+        Self { incoming: Vec::new(), expected: incoming }
     }
 
-    /// A node that arrives is taken to be an unasked one, which errs towards holding too little.
-    /// So is an expected one that showed before AWS had answered the increase.
-    pub fn follow(&mut self, incoming: u32, now: Instant) {
-        let foreseen = self.incoming + self.expected;
-        self.unasked.retain(|began| now < *began + CLAIM_WITHIN);
-        self.take(foreseen.saturating_sub(incoming));
-        self.unasked.extend((foreseen..incoming).map(|_| now));
-        self.incoming = incoming;
+    pub fn follow(&mut self, instances: &BTreeSet<&InstanceId>, placeholders: usize, now: Instant) {
+        self.follow_instances(instances, now);
+        self.follow_placeholders(placeholders, now);
+        // The newest, since an expected launch can show before AWS has answered the increase.
+        for node in self.incoming.iter_mut().rev().filter(|node| node.is_held).take(self.expected as usize) {
+            node.is_held = false;
+        }
         self.expected = 0;
+        for node in &mut self.incoming {
+            node.is_held &= now < node.began + CLAIM_WITHIN;
+        }
+    }
+
+    /// A new instance fills the oldest placeholder.
+    fn follow_instances(&mut self, instances: &BTreeSet<&InstanceId>, now: Instant) {
+        self.incoming.retain(|node| node.instance.as_ref().is_none_or(|id| instances.contains(id)));
+        let known: HashSet<InstanceId> = self.incoming.iter().filter_map(|node| node.instance.clone()).collect();
+        let mut new = instances.iter().filter(|id| !known.contains(**id)).map(|id| Some(InstanceId::clone(id)));
+        for (node, instance) in self.incoming.iter_mut().filter(|node| node.instance.is_none()).zip(&mut new) {
+            node.instance = instance;
+        }
+        self.incoming.extend(new.map(|instance| Incoming { instance, began: now, is_held: true }));
+    }
+
+    /// Placeholders are alike. The held ones go first, which errs towards holding too little.
+    fn follow_placeholders(&mut self, wanted: usize, now: Instant) {
+        let mut count = self.incoming.iter().filter(|node| node.instance.is_none()).count();
+        for is_held in [true, false] {
+            let going = self.incoming.extract_if(.., |node| node.instance.is_none() && node.is_held == is_held);
+            count -= going.take(count.saturating_sub(wanted)).count();
+        }
+        self.incoming.extend((count..wanted).map(|_| Incoming { instance: None, began: now, is_held: true }));
     }
 
     pub fn expect(&mut self, nodes: u32) {
         self.expected += nodes;
     }
 
-    /// For a new autoscaler process, which has asked for nothing. `began` has a time for each node that may be incoming.
-    pub fn start_over(&mut self, mut began: Vec<Instant>) {
-        began.sort_unstable();
-        self.unasked = began.split_off(began.len().saturating_sub(self.incoming as usize));
+    /// For an autoscaler that has asked for nothing.
+    pub fn start_over(&mut self) {
+        for node in &mut self.incoming {
+            node.is_held = true;
+        }
     }
 
     /// `failed` of the incoming nodes are not going to come.
     pub fn held(&self, failed: u32) -> u32 {
-        (self.unasked.len() as u32).min(self.incoming.saturating_sub(failed))
+        let held = self.incoming.iter().filter(|node| node.is_held).count();
+        held.min(self.incoming.len().saturating_sub(failed as usize)) as u32
     }
 
+    /// The oldest, which take pods soonest.
     pub fn take(&mut self, nodes: u32) {
-        self.unasked.truncate(self.unasked.len().saturating_sub(nodes as usize));
+        for node in self.incoming.iter_mut().filter(|node| node.is_held).take(nodes as usize) {
+            node.is_held = false;
+        }
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {
-        Some(*self.unasked.first()? + CLAIM_WITHIN)
+        Some(self.incoming.iter().find(|node| node.is_held)?.began + CLAIM_WITHIN)
     }
 }

@@ -9,14 +9,17 @@ mod floors;
 mod shares;
 mod splitting;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
 pub use self::{arrivals::Arrivals, splitting::Splitting};
 use self::{claims::Claims, floors::Floors, shares::Share};
 use super::{
-    group::{Group, ZoneName},
+    group::{Group, InstanceId, ZoneName},
     node::Nodes,
     sizing::Size,
     state::{GroupState, placeholders::Placeholder},
@@ -113,14 +116,8 @@ impl Offers {
     }
 
     /// The autoscaler knows of no scale-up: its process is new, or the node groups' ids are.
-    pub fn start_over(&mut self, state: &GroupState) {
-        for (part, share) in self.shares(state) {
-            let members = share.instances().filter(|member| self.arrivals.is_incoming(member));
-            let began = members.map(|member| state.arrival(&member.id).unwrap_or(state.first_look()));
-            if let Some(claims) = self.claims.get_mut(&part) {
-                claims.start_over(began.chain(share.placeholders().map(Placeholder::created)).collect());
-            }
-        }
+    pub fn start_over(&mut self) {
+        self.claims.values_mut().for_each(Claims::start_over);
     }
 
     /// For a group that has gone, or been made anew. Its zones still answer for a while.
@@ -136,7 +133,7 @@ impl Offers {
         let (shares, size) = (self.shares(state), state.size());
         self.follow_claims(&shares, now);
         if has_new_ids {
-            self.start_over(state);
+            self.start_over();
         }
         if self.splitting.is_split() {
             self.follow_floors(&shares, size.min, now);
@@ -168,9 +165,11 @@ impl Offers {
     fn follow_claims(&mut self, shares: &BTreeMap<Part, Share<'_>>, now: Instant) {
         self.claims.retain(|part, _| shares.contains_key(part));
         for (part, share) in shares.iter().filter(|_| self.claims_launches) {
-            let members = share.instances().filter(|member| self.arrivals.is_incoming(member));
-            let incoming = (members.count() + share.placeholders().count()) as u32;
-            self.claims.entry(part.clone()).or_insert_with(|| Claims::new(incoming)).follow(incoming, now);
+            let incoming = share.instances().filter(|member| self.arrivals.is_incoming(member));
+            let instances: BTreeSet<&InstanceId> = incoming.map(|member| &member.id).collect();
+            let placeholders = share.placeholders().count();
+            let first_sight = || Claims::new((instances.len() + placeholders) as u32);
+            self.claims.entry(part.clone()).or_insert_with(first_sight).follow(&instances, placeholders, now);
         }
     }
 

@@ -96,10 +96,6 @@ impl GroupState {
         self.placeholders.next_token().max(self.zone_placeholders.next_token())
     }
 
-    pub fn first_look(&self) -> Instant {
-        self.first_look
-    }
-
     /// When the latest read began.
     pub fn read_began(&self) -> Instant {
         self.read_began
@@ -153,6 +149,11 @@ impl GroupState {
     /// The launches that we know of and that will add a member.
     pub fn under_way(&self) -> u32 {
         self.launches.under_way(&self.group, &self.members, self.read_began)
+    }
+
+    /// A launch that names no instance yet is taken for a new member's, but an unlisted member's own may be still to show.
+    pub fn under_way_at_most(&self) -> u32 {
+        self.under_way() + self.group.live().filter(|member| self.is_unlisted(&member.id)).count() as u32
     }
 
     /// For when launches cannot be read: how many there may be.

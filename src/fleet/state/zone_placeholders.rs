@@ -53,6 +53,10 @@ impl ZonePlaceholders {
         self.listed.retain(|(_, entry)| entry.failure.is_none() || !ids.contains(&entry.id));
     }
 
+    pub fn drop_all_failed(&mut self) {
+        self.listed.retain(|(_, entry)| entry.failure.is_none());
+    }
+
     pub(super) fn drop_old(&mut self, now: Instant) {
         self.listed.retain(|(_, entry)| now < entry.created() + KEEP_FAILED_FOR);
     }

@@ -102,11 +102,12 @@ class Aws:
         tags: Mapping[str, str] | None = None,
         launch: Json | None = None,
         zone: str = "us-east-1a",
+        most: int = 10,
     ) -> str:
         self.autoscaling.create_auto_scaling_group(
             AutoScalingGroupName=name,
             MinSize=0,
-            MaxSize=max(desired, 10),
+            MaxSize=max(desired, most),
             DesiredCapacity=desired,
             AvailabilityZones=[zone],
             **(launch or {"LaunchTemplate": self.launch_template()}),

@@ -29,8 +29,7 @@ class DrainStage(Stage):
         try:
             self.stack.enter_context(self.kube.start_controllers("deployment", "replicaset", "disruption"))
             self.pods = self.stack.enter_context(PodRunner(self.kube))
-            self.aws.group(GROUP, self.nodes, launch=self.aws.mixed("m5.large", spot=True))
-            self.aws.autoscaling.update_auto_scaling_group(AutoScalingGroupName=GROUP, MaxSize=3 * self.nodes)
+            self.aws.group(GROUP, self.nodes, launch=self.aws.mixed("m5.large", spot=True), most=3 * self.nodes)
             self.first = list(map(node_name, self.aws.provider_ids(GROUP)))
             self.await_nodes_and_pods()
         except BaseException:

@@ -1,10 +1,13 @@
 use asg_provider::testkit::{
     fleet::{cloud::ErrorKind, operation::Operation},
-    sim::{cluster::SimPod, faults::Fault},
+    sim::{DESCRIBE_GROUPS, cluster::SimPod, faults::Fault},
 };
 
 use super::stage::{GROUP, HOOK, Stage, blocked, id, pass, spot};
-use crate::{harness::logged, support::fleet::provider_id};
+use crate::{
+    harness::{logged, seconds},
+    support::fleet::provider_id,
+};
 
 const HEARTBEAT: &str = Operation::Heartbeat.action();
 const COMPLETE: &str = Operation::CompleteHook.action();
@@ -122,4 +125,14 @@ async fn a_wait_that_someone_else_has_ended_is_not_tried_again() {
     stage.sim.faults().always(HEARTBEAT, Fault::Fail(ErrorKind::Rejected));
     pass(80).await;
     assert_eq!((replica.service.calls(HEARTBEAT), logged("WARN")), (2, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_node_stays_closed_after_its_hook_while_reads_still_show_it_in_service() {
+    let mut stage = Stage::of(spot(3)).with_hooks(&[HOOK, "another"]);
+    let _replica = stage.start().await;
+    stage.sim.faults().always(DESCRIBE_GROUPS, Fault::Lag(seconds(10)));
+    stage.terminate(0);
+    pass(80).await;
+    assert_eq!(stage.story(), "close evict continue");
 }

@@ -1,7 +1,11 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{drain::intent::Stage as At, group::Group},
+    fleet::{
+        drain::intent::Stage as At,
+        group::{Group, Lifecycle},
+    },
+    sim::cluster::SimPod,
     template::config::Config,
 };
 
@@ -115,5 +119,73 @@ async fn a_recommendation_is_recorded_once_and_drains_only_where_the_config_asks
         }
         pass(100).await;
         assert_eq!((stage.story().as_str(), replica.steps("RebalanceRecommended")), (story, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_headroom_the_next_node_waits_until_the_group_is_whole_again() {
+    let mut stage = Stage::of(Group { min: 3, max: 3, ..spot(3) });
+    stage.cluster.state().boot = Duration::from_mins(3);
+    (0..3).for_each(|number| stage.schedule(number, DAY));
+    let _replica = stage.start().await;
+    pass(170).await;
+    assert_eq!(stage.story(), "close evict retire");
+    pass(400).await;
+    assert_eq!(stage.story(), ["close evict retire"; 3].join(" "));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_replacement_we_stay_to_terminate_our_own_node() {
+    let mut stage = Stage::of(Group { min: 1, max: 1, ..spot(1) });
+    stage.drain.own_pod = Some("ours".into());
+    stage.on_node(0, |node| node.pods.push(SimPod::named("ours")));
+    stage.schedule(0, DAY);
+    let _replica = stage.start().await;
+    pass(60).await;
+    assert_eq!(stage.story(), "close evict retire");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_that_ends_at_the_event_still_ends_the_instance_and_never_lowers_the_group() {
+    let mut stage = Stage::of(spot(3));
+    stage.on_node(0, |node| node.pods = vec![SimPod { exit_takes: Duration::from_secs(12), ..blocked("db") }]);
+    stage.schedule(0, Duration::from_mins(4));
+    let _replica = stage.start().await;
+    pass(300).await;
+    assert_eq!((stage.story().as_str(), stage.size()), ("close size=4 delete retire", (4, 4)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_has_begun_is_drained_for_but_overrides_no_budget() {
+    let mut stage = Stage::of(spot(3));
+    stage.on_node(0, |node| node.pods = vec![blocked("db")]);
+    stage.in_aws(|group, clock| group.schedule_retirement(&id(0), DAY, clock - DAY - Duration::from_mins(20)));
+    let _replica = stage.start().await;
+    pass(700).await;
+    assert_eq!(stage.story(), "close");
+    stage.on_node(0, |node| node.pods[0].is_blocked = false);
+    pass(30).await;
+    assert_eq!(stage.story(), "close evict retire");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_is_opened_again_also_when_its_instance_is_on_standby_or_its_group_is_no_longer_ours() {
+    for is_untagged in [false, true] {
+        let stage = Stage::of(spot(3));
+        stage.on_node(0, |node| node.pods = vec![blocked("db")]);
+        stage.schedule(0, DAY);
+        let _replica = stage.start().await;
+        pass(100).await;
+        assert!(stage.is_closed(0));
+        stage.in_aws(|group, _| {
+            if is_untagged {
+                group.now.group.tags.clear();
+            } else {
+                group.now.group.instances[0].state = Lifecycle::Outside;
+                group.cancel_retirement(&id(0));
+            }
+        });
+        pass(if is_untagged { 660 } else { 200 }).await;
+        assert_eq!(stage.intent(0), None, "{is_untagged}");
     }
 }

@@ -88,6 +88,7 @@ async fn ordinary_pods_exit_before_critical_ones_and_ours_and_then_volumes_detac
     stage.drain.own_pod = Some("ours".into());
     let mut pods = ["ours", "dns", "app"].map(|name| SimPod { exit_takes: seconds(10), ..SimPod::named(name) });
     pods[1].pod.is_critical = true;
+    pods[2].pod.volume_claims = 1;
     let _replica = stage.start().await;
     stage
         .on_node(0, |node| (node.pods, node.volume_attached_until) = (pods.into(), Some(Instant::now() + seconds(60))));
@@ -226,4 +227,24 @@ async fn a_node_that_goes_in_the_middle_is_finished() {
     pass(200).await;
     assert_eq!((stage.story().as_str(), logged("WARN")), ("close size=4 death", vec![]));
     assert_eq!(replica.metrics.tracked.get_or_create(&[("structure", "drains")]).get(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_patch_whose_answer_is_lost_still_leads_to_the_replacement() {
+    let mut stage = Stage::of(spot(3));
+    let _replica = stage.start().await;
+    stage.cluster.state().loses_answer_to = Some("swap_intent");
+    stage.reclaim(0);
+    pass(200).await;
+    assert_eq!(stage.story(), "close size=4 evict remove");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_terminate_that_fails_for_its_credentials_is_tried_again() {
+    let mut stage = Stage::of(spot(3));
+    let _replica = stage.start().await;
+    stage.sim.faults().once(TERMINATE, Fault::Fail(ErrorKind::Credentials));
+    stage.reclaim(0);
+    pass(200).await;
+    assert_eq!(stage.story(), "close size=4 evict remove");
 }

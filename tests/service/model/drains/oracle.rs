@@ -7,7 +7,7 @@ use std::{
 };
 
 use asg_provider::testkit::{
-    fleet::group::InstanceId,
+    fleet::group::{Instance, InstanceId},
     sim::{cluster::Happening, group::Fact},
 };
 use tokio::time::Instant;
@@ -21,12 +21,16 @@ use crate::{
     harness::seconds,
 };
 
+/// A read's lag, its age when a write is planned from it, and an answer that is slow.
+const EARLY: Duration = Duration::from_secs(20);
+
 /// What the history did.
 #[derive(Default)]
 pub struct Record {
     /// When EC2 takes each instance.
     pub dooms: BTreeMap<InstanceId, Instant>,
     pub scheduled: BTreeSet<InstanceId>,
+    pub cancelled: BTreeSet<InstanceId>,
     pub refreshed: BTreeMap<InstanceId, Instant>,
     pub scaled_down: BTreeSet<InstanceId>,
     pub scale_ups: u32,
@@ -46,8 +50,8 @@ struct Oracle<'a> {
 pub fn judge(history: &History, record: &Record, stage: &mut Stage) -> Result<(), String> {
     let in_cluster = stage.cluster.state().log.clone();
     let oracle = Oracle { history, record, in_aws: stage.facts().to_vec(), in_cluster };
-    let verdict = oracle.judge_sizes().and_then(|()| oracle.judge_aws()).and_then(|()| oracle.judge_cluster());
-    verdict.and_then(|()| oracle.judge_the_end(stage)).map_err(|violation| oracle.tell(violation))
+    let verdict = oracle.judge_aws().and_then(|()| oracle.judge_cluster()).and_then(|()| oracle.judge_sizes());
+    verdict.and_then(|lost| oracle.judge_the_end(stage, lost)).map_err(|violation| oracle.tell(violation))
 }
 
 fn require(holds: bool, what: &'static str) -> Result<(), &'static str> {
@@ -72,52 +76,68 @@ impl Oracle<'_> {
         !had_a_pod || self.emptied(node).is_some_and(|emptied| emptied <= at)
     }
 
+    /// When its group began to terminate it, if that was not at our call.
+    fn replaced_by_aws(&self, node: &InstanceId) -> Option<Instant> {
+        let as_a_victim =
+            self.in_aws.iter().find(|(_, fact)| matches!(fact, Fact::ScaledIn(victim) if victim.id == *node));
+        self.record.refreshed.get(node).copied().or(as_a_victim.map(|(at, _)| *at))
+    }
+
     /// The earliest that it can be. Clocks are read to within a call's latency.
     fn deadline(&self, node: &InstanceId) -> Option<Instant> {
-        let hook_limit = self.record.refreshed.get(node).map(|at| *at + HOOK_LIMIT);
+        let hook_limit = self.replaced_by_aws(node).map(|at| at + HOOK_LIMIT);
         [hook_limit, self.record.dooms.get(node).copied()].into_iter().flatten().min().map(|at| at - seconds(1))
     }
 
-    /// Those that AWS had begun to terminate when our terminate landed.
-    fn crossed(&self) -> u32 {
-        let has_crossed = |(at, fact): &&(Instant, Fact)| matches!(fact, Fact::Terminated(id) if self.record.refreshed.get(id).is_some_and(|began| began < at));
-        self.in_aws.iter().filter(has_crossed).count() as u32
+    /// A new process's reads may still lack the last one's writes.
+    fn is_early(&self, at: Instant) -> bool {
+        self.record.take_overs.iter().any(|since| (*since..*since + EARLY).contains(&at))
     }
 
-    /// A new process's first writes may cross the last one's.
-    fn spares_allowed(&self) -> u32 {
-        self.crossed() + self.record.take_overs.len() as u32 * self.record.dooms.len() as u32
-    }
-
-    fn judge_sizes(&self) -> Result<(), &'static str> {
-        let (mut size, mut raised, mut removed) = (MEMBERS, 0, BTreeSet::new());
-        for (_, fact) in &self.in_aws {
+    /// Returns by how much the documented windows have lowered the group: double counts, and overwrites.
+    fn judge_sizes(&self) -> Result<u32, &'static str> {
+        let (mut size, mut launched, mut bought, mut lost) = (MEMBERS, 0, 0, 0);
+        let mut ended: BTreeMap<&InstanceId, Instant> =
+            self.record.refreshed.iter().map(|(id, at)| (id, *at)).collect();
+        for (at, fact) in &self.in_aws {
+            let ended_since =
+                |since: Option<Instant>| ended.values().filter(|end| *end <= at && Some(**end) > since).count() as u32;
             match fact {
+                Fact::LaunchDecided(_) => launched += 1,
                 Fact::Resized(to) => {
-                    require(*to >= size || !self.record.take_overs.is_empty(), "a resize lowered the group")?;
-                    raised += to.saturating_sub(size);
+                    require(*to >= size || self.is_early(*at), "a resize lowered the group")?;
+                    // Making room buys nothing. An early write may build on a size from before a terminate.
+                    let there = size.max(MEMBERS + launched - ended_since(None));
+                    let unseen = if self.is_early(*at) { ended_since(Some(*at - EARLY)) } else { 0 };
+                    bought += to.saturating_sub(there + unseen);
+                    lost += if self.is_early(*at) { (size + 1).saturating_sub(*to) } else { 0 };
                     size = *to;
                 }
                 Fact::Terminated(id) => {
-                    require(removed.insert(id) || !self.record.take_overs.is_empty(), "counted down twice")?;
+                    let began = ended.get(id).filter(|began| *began < at);
+                    require(began.is_none_or(|began| *at < *began + EARLY), "counted down long after it had gone")?;
+                    lost += u32::from(began.is_some());
+                    ended.entry(id).or_insert(*at);
                     size = size.saturating_sub(1);
+                }
+                Fact::Retired(id) | Fact::Died(id) | Fact::ScaledIn(Instance { id, .. }) => {
+                    ended.entry(id).or_insert(*at);
                 }
                 _ => {}
             }
         }
-        let overwritten = self.record.take_overs.len() as u32 * self.record.scaled_down.len() as u32;
-        let asked = self.record.scale_ups + self.record.dooms.len() as u32;
-        require(raised <= asked + self.spares_allowed() + overwritten, "replaced twice")
+        require(bought <= self.record.scale_ups + self.record.dooms.len() as u32, "replaced twice")?;
+        let victims = self.in_aws.iter().filter(|(_, fact)| matches!(fact, Fact::ScaledIn(_))).count() as u32;
+        require(victims <= lost, "AWS picked a victim").map(|()| lost)
     }
 
     fn judge_aws(&self) -> Result<(), &'static str> {
         for (at, fact) in &self.in_aws {
             match fact {
                 Fact::Terminated(id) | Fact::Retired(id) => require(self.is_empty(id, *at), "terminated undrained")?,
-                Fact::ScaledIn(_) => require(self.crossed() > 0, "AWS picked a victim")?,
                 Fact::HookCompleted { instance, hook } => {
                     require(hook != ANOTHERS_HOOK, "another's hook was completed")?;
-                    let is_due = self.deadline(instance).is_none_or(|deadline| deadline <= *at);
+                    let is_due = self.deadline(instance).is_some_and(|deadline| deadline <= *at);
                     require(self.is_empty(instance, *at) || is_due, "a hook was completed too soon")?;
                 }
                 Fact::HookTimedOut { hook, .. } => require(hook == ANOTHERS_HOOK, "our hook was left open")?,
@@ -137,12 +157,19 @@ impl Oracle<'_> {
     fn judge_cluster(&self) -> Result<(), &'static str> {
         for (at, happening) in &self.in_cluster {
             match happening {
+                Happening::Marked(node, None) => {
+                    let is_known_to_go = self.replaced_by_aws(node).is_some_and(|began| began + seconds(45) < *at);
+                    require(
+                        self.record.cancelled.contains(node) && !is_known_to_go,
+                        "a node that is leaving was opened",
+                    )?;
+                }
                 Happening::Marked(node, _) | Happening::Evicted(node, _) => {
                     let is_leaving = self.deadline(node).is_some() || self.record.scaled_down.contains(node);
-                    require(is_leaving || self.crossed() > 0, "a node was touched that was not leaving")?;
+                    require(is_leaving, "a node was touched that was not leaving")?;
                 }
                 Happening::Deleted { node, .. } => {
-                    let is_due = self.deadline(node).is_none_or(|deadline| deadline <= *at + seconds(30));
+                    let is_due = self.deadline(node).is_some_and(|deadline| deadline <= *at + seconds(30));
                     require(is_due, "a pod was deleted before the last 30 s")?;
                 }
             }
@@ -150,14 +177,14 @@ impl Oracle<'_> {
         Ok(())
     }
 
-    fn judge_the_end(&self, stage: &Stage) -> Result<(), &'static str> {
+    fn judge_the_end(&self, stage: &Stage, lost: u32) -> Result<(), &'static str> {
         let group = stage.group();
         require(group.live().count() == group.instances.len(), "an instance was never let go")?;
         require(stage.cluster.state().nodes.values().all(|node| node.intent.is_none()), "a node stayed marked")?;
         require(stage.sim.queue().depth() == 0, "a message stayed in the queue")?;
 
         let least = MEMBERS - self.record.scaled_down.len() as u32;
-        require(group.desired + self.spares_allowed() >= least, "the group ended smaller than it began")?;
+        require(group.desired + lost >= least, "the group ended smaller than it began")?;
         let has_no_cause_for_a_spare = !self.record.is_disturbed
             && self.record.scale_ups == 0
             && self.record.dooms.keys().all(|id| !self.record.refreshed.contains_key(id))

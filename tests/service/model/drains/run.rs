@@ -94,6 +94,7 @@ impl Run {
             }
             Step::Cancel(member) if self.record.scheduled.contains(&id(member)) => {
                 self.stage.in_aws(|group, _| group.cancel_retirement(&id(member)));
+                self.record.cancelled.insert(id(member));
                 self.record.is_disturbed = true;
             }
             Step::Refresh(member) if self.stage.group().live_instance(&id(member)).is_some() => {
