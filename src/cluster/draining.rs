@@ -81,8 +81,7 @@ impl Cluster for Draining {
 
     async fn fresh_census(&self) -> ApiResult<Census> {
         let store = Store::new(None, Vec::new(), false);
-        list(Api::<Node>::all(self.connection.client()), ListParams::default(), |node| drop(store.apply(&node)))
-            .await?;
+        list(Api::<Node>::all(self.connection.client()), in_pages(), |node| drop(store.apply(&node))).await?;
         Ok(store.census())
     }
 
@@ -111,9 +110,8 @@ impl Cluster for Draining {
 
     async fn pods_on(&self, node: &str, read: Read) -> ApiResult<Vec<Pod>> {
         let api = Api::all_with(self.connection.client(), &ApiResource::erase::<core::Pod>(&()));
-        let (on_it, mut pods) = (ListParams::default().fields(&format!("spec.nodeName={node}")), Vec::new());
-        let on_it = if read == Read::Cached { on_it.at("0") } else { on_it };
-        list(api, on_it, |listed| pods.extend(pod::convert(&listed))).await?;
+        let mut pods = Vec::new();
+        list(api, pods_of(node, read), |listed| pods.extend(pod::convert(&listed))).await?;
         Ok(pods)
     }
 
@@ -142,7 +140,7 @@ impl Cluster for Draining {
         let mut counts = HashMap::new();
         let count =
             |attachment: Object<Attachment, NotUsed>| *counts.entry(attachment.spec.node_name).or_default() += 1;
-        list(api, ListParams::default(), count).await?;
+        list(api, in_pages(), count).await?;
         Ok(counts)
     }
 
@@ -173,19 +171,41 @@ impl Cluster for Draining {
 }
 
 /// With no resource version, the API server gives what is true now.
+fn in_pages() -> ListParams {
+    ListParams::default().limit(PAGE_SIZE)
+}
+
+/// The cache serves no pages, so kube drops the version of a list that has a limit.
+fn pods_of(node: &str, read: Read) -> ListParams {
+    let params = if read == Read::Cached { ListParams::default().match_any() } else { in_pages() };
+    params.fields(&format!("spec.nodeName={node}"))
+}
+
 async fn list<K: Resource + Clone + DeserializeOwned + Debug>(
     api: Api<K>,
-    params: ListParams,
+    mut params: ListParams,
     mut take: impl FnMut(K),
 ) -> ApiResult<()> {
-    let mut params = params.limit(PAGE_SIZE);
     loop {
         let page = call(api.list(&params)).await?;
         page.items.into_iter().for_each(&mut take);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        params.resource_version = None;
         if params.continue_token.is_none() {
             return Ok(());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_cached_list_of_pods_takes_any_version() {
+        let takes_any = |read| {
+            let request = kube::core::Request::new("/api/v1/pods").list(&pods_of("a", read)).unwrap();
+            request.uri().query().unwrap().contains("resourceVersion=0")
+        };
+        assert_eq!([Read::Cached, Read::Fresh].map(takes_any), [true, false]);
     }
 }

@@ -118,10 +118,11 @@ impl Emptying {
 }
 
 async fn delete(case: &Case, due: &[&Pod], intent: Intent) {
+    let time_left = intent.threat.time_left(case.now());
     let seconds_left = match intent.threat.cause {
-        // The kubelet may be shutting them down already, which a shorter grace would cut off.
-        Cause::Stopping => u32::MAX,
-        _ => u32::try_from(intent.threat.time_left(case.now()).as_secs()).unwrap_or(0),
+        // There is no telling when these end, and the kubelet may be shutting the pods down already.
+        Cause::Stopping | Cause::Maintenance if !time_left.is_positive() => u32::MAX,
+        _ => u32::try_from(time_left.as_secs()).unwrap_or(0),
     };
     // With no grace at all, a pod would be taken off the books while it still runs.
     let calls: Vec<_> =

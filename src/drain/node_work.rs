@@ -75,9 +75,7 @@ impl NodeWork {
 
     async fn pass(&mut self) -> ApiResult<()> {
         let Some(node) = self.case.node() else { return Ok(()) };
-        if let Some(intent) = self.unconfirmed {
-            self.store(&node, Some(intent)).await?;
-        }
+        self.settle_a_lost_patch(&node).await?;
         let stored = self.case.intent().or(node.intent);
         self.case.set_intent(stored);
         let Some(threat) = self.case.threat() else {
@@ -88,6 +86,9 @@ impl NodeWork {
         }
         self.collect_the_answer().await;
         let stage = stored.map_or(Stage::Waiting, |intent| intent.stage);
+        if stage >= Stage::Replacing {
+            self.turns.note_busy(&self.case.group);
+        }
         let Some(situation) = self.situation(&node, threat, stage).await? else { return Ok(()) };
         let answered = stored.map(|intent| Intent { replacement: self.answer.unwrap_or(intent.replacement), ..intent });
         let intent = plan::next_intent(answered, &situation);
@@ -99,6 +100,19 @@ impl NodeWork {
             Stage::Drained => self.end(&node, intent, &situation).await,
             Stage::Waiting | Stage::Postponed | Stage::Replacing => Ok(()),
         }
+    }
+
+    /// One that did not land is not sent again: its times would be old.
+    async fn settle_a_lost_patch(&mut self, node: &NodeFacts) -> ApiResult<()> {
+        let Some(sent) = self.unconfirmed else { return Ok(()) };
+        let before = self.case.intent();
+        let stored = self.case.room.hands.cluster.swap_intent(node, before, before).await?;
+        self.unconfirmed = None;
+        self.case.set_intent(stored);
+        if stored == Some(sent) {
+            self.follow(before, stored);
+        }
+        Ok(())
     }
 
     /// The autoscaler leaves the pods of daemon sets behind.

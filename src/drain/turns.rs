@@ -26,6 +26,11 @@ struct Turn {
 }
 
 impl Turns {
+    pub fn note_busy(&self, group: &GroupName) {
+        let last_busy = Instant::now();
+        self.0.lock().entry(group.clone()).or_insert(Turn { taken: None, last_busy }).last_busy = last_busy;
+    }
+
     /// A node that was not replaced first leaves its group short for a while, and the next waits for that too.
     pub fn take(&self, view: &GroupView, instance: &InstanceId, census: &Census) -> bool {
         let is_leaving = |member: &Instance| {
@@ -35,7 +40,6 @@ impl Turns {
         let (mut turns, now) = (self.0.lock(), Instant::now());
         let turn = turns.entry(view.group.name.clone()).or_insert(Turn { taken: None, last_busy: now });
         if view.group.instances.iter().any(|member| member.id != *instance && is_leaving(member)) {
-            turn.last_busy = now;
             return false;
         }
         if !is_settled(view, census) && now < turn.last_busy + LONGEST_WAIT_FOR_A_REPLACEMENT.unsigned_abs() {

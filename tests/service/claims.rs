@@ -156,6 +156,8 @@ async fn increases_that_come_together_share_one_launch() {
 #[tokio::test(start_paused = true)]
 async fn a_replacement_in_a_split_group_serves_only_its_own_zone() {
     let service = replacing(split(in_three_zones("web", [1, 1, 1]))).await;
+    assert_eq!(service.target("web:us-east-1a").await, Ok(1), "until it shows, it may come in any zone");
+    launch_in_the_first_zone(&service).await;
     assert_eq!(service.target("web:us-east-1a").await, Ok(0));
     service.increase("web:us-east-1b", 1).await.unwrap();
     service.increase("web:us-east-1a", 1).await.unwrap();
@@ -176,8 +178,8 @@ async fn a_launch_that_shows_before_its_increase_is_answered_is_not_held() {
     assert_eq!(service.target("web").await, Ok(5));
 }
 
-/// As a rebalance does: AWS launches first, and terminates later.
-async fn launch_beyond_the_desired_capacity(service: &Harness) {
+/// In a group that is full, this is what a rebalance does: AWS launches first, and terminates later.
+async fn launch_in_the_first_zone(service: &Harness) {
     service.change_in_aws("web", |group| {
         let first = group.instances[0].clone();
         group.instances.push(Instance { id: "i-0000000000000aaaa".into(), state: Lifecycle::Pending, ..first });
@@ -188,7 +190,7 @@ async fn launch_beyond_the_desired_capacity(service: &Harness) {
 #[tokio::test(start_paused = true)]
 async fn a_rebalances_launch_serves_an_increase_while_it_is_still_surplus() {
     let service = claiming(Group { min: 3, max: 3, ..group("web", 3, 3) }).await;
-    launch_beyond_the_desired_capacity(&service).await;
+    launch_in_the_first_zone(&service).await;
     assert_eq!(service.size("web").await, (3, 3, 4));
     service.increase("web", 1).await.unwrap();
     assert_eq!((service.size("web").await, service.calls(SET_DESIRED)), ((4, 4, 4), 0));
@@ -200,7 +202,7 @@ async fn a_rebalances_launch_serves_an_increase_while_it_is_still_surplus() {
 #[tokio::test(start_paused = true)]
 async fn our_own_launch_is_never_taken_for_the_surplus() {
     let service = Harness::settled([split(in_three_zones("web", [1, 1, 0]))]).await;
-    launch_beyond_the_desired_capacity(&service).await;
+    launch_in_the_first_zone(&service).await;
     service.increase("web:us-east-1c", 1).await.unwrap();
     assert_eq!((service.target("web:us-east-1a").await, service.target("web:us-east-1c").await), (Ok(1), Ok(1)));
 }
@@ -209,9 +211,10 @@ async fn our_own_launch_is_never_taken_for_the_surplus() {
 async fn what_was_asked_for_under_another_id_is_claimed_after_a_split() {
     let service = claiming(in_three_zones("web", [1, 1, 0])).await;
     service.increase("web", 1).await.unwrap();
+    service.aws_steps("web", 2);
     service.change_in_aws("web", |group| *group = split(group.clone()));
     service.pass(16).await;
-    service.increase("web:us-east-1c", 1).await.unwrap();
+    service.increase(&format!("web:{}", service.in_aws("web").instances[2].zone), 1).await.unwrap();
     assert_eq!((service.in_aws("web").desired, service.counted("claimed")), (3, 1));
 }
 
@@ -224,4 +227,16 @@ async fn the_arrival_of_a_claimed_launch_leaves_a_later_one_held() {
     service.all_nodes_are_ready("web");
     service.increase("web", 1).await.unwrap();
     assert_eq!((service.in_aws("web").desired, service.counted("claimed")), (3, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_replacement_is_not_held_because_another_node_is_booting() {
+    let service = claiming(group("web", 3, 3)).await;
+    service.increase("web", 1).await.unwrap();
+    service.aws_steps("web", 3);
+    service.sim.world().disturb("web", |found| found.failure = Some(NO_CAPACITY.into()));
+    service.reclaim_first("web").await;
+    service.aws_steps("web", 1);
+    service.pass(3).await;
+    assert_eq!((service.errors("web").await.len(), service.target("web").await), (1, Ok(4)));
 }

@@ -4,7 +4,7 @@
 //! increase claims them. Each is followed from placeholder to instance, so that one's arrival ends no other's hold.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     time::Duration,
 };
 
@@ -37,9 +37,10 @@ impl Claims {
         Self { incoming: Vec::new(), expected: incoming }
     }
 
-    pub fn follow(&mut self, instances: &BTreeSet<&InstanceId>, placeholders: usize, now: Instant) {
-        self.follow_instances(instances, now);
-        self.follow_placeholders(placeholders, now);
+    /// Each comes with the time at which it was first seen. The placeholders are in that order.
+    pub fn follow(&mut self, instances: &BTreeMap<&InstanceId, Instant>, placeholders: &[Instant], now: Instant) {
+        self.follow_instances(instances);
+        self.follow_placeholders(placeholders);
         // The newest, since an expected launch can show before AWS has answered the increase.
         for node in self.incoming.iter_mut().rev().filter(|node| node.is_held).take(self.expected as usize) {
             node.is_held = false;
@@ -51,24 +52,32 @@ impl Claims {
     }
 
     /// A new instance fills the oldest placeholder.
-    fn follow_instances(&mut self, instances: &BTreeSet<&InstanceId>, now: Instant) {
-        self.incoming.retain(|node| node.instance.as_ref().is_none_or(|id| instances.contains(id)));
+    fn follow_instances(&mut self, instances: &BTreeMap<&InstanceId, Instant>) {
+        self.incoming.retain(|node| node.instance.as_ref().is_none_or(|id| instances.contains_key(id)));
         let known: HashSet<InstanceId> = self.incoming.iter().filter_map(|node| node.instance.clone()).collect();
-        let mut new = instances.iter().filter(|id| !known.contains(**id)).map(|id| Some(InstanceId::clone(id)));
-        for (node, instance) in self.incoming.iter_mut().filter(|node| node.instance.is_none()).zip(&mut new) {
-            node.instance = instance;
+        let mut new = instances.iter().filter(|(id, _)| !known.contains(**id)).map(|(id, began)| Incoming {
+            instance: Some(InstanceId::clone(id)),
+            began: *began,
+            is_held: true,
+        });
+        for (node, filling) in self.incoming.iter_mut().filter(|node| node.instance.is_none()).zip(&mut new) {
+            node.instance = filling.instance;
         }
-        self.incoming.extend(new.map(|instance| Incoming { instance, began: now, is_held: true }));
+        self.incoming.extend(new);
     }
 
     /// Placeholders are alike. The held ones go first, which errs towards holding too little.
-    fn follow_placeholders(&mut self, wanted: usize, now: Instant) {
+    fn follow_placeholders(&mut self, placeholders: &[Instant]) {
         let mut count = self.incoming.iter().filter(|node| node.instance.is_none()).count();
         for is_held in [true, false] {
             let going = self.incoming.extract_if(.., |node| node.instance.is_none() && node.is_held == is_held);
-            count -= going.take(count.saturating_sub(wanted)).count();
+            count -= going.take(count.saturating_sub(placeholders.len())).count();
         }
-        self.incoming.extend((count..wanted).map(|_| Incoming { instance: None, began: now, is_held: true }));
+        self.incoming.extend(placeholders.iter().skip(count).map(|began| Incoming {
+            instance: None,
+            began: *began,
+            is_held: true,
+        }));
     }
 
     pub fn expect(&mut self, nodes: u32) {
@@ -82,10 +91,11 @@ impl Claims {
         }
     }
 
-    /// `failed` of the incoming nodes are not going to come.
+    /// `failed` of the placeholders are not going to be filled. They are taken to be the held ones.
     pub fn held(&self, failed: u32) -> u32 {
-        let held = self.incoming.iter().filter(|node| node.is_held).count();
-        held.min(self.incoming.len().saturating_sub(failed as usize)) as u32
+        let (instances, placeholders): (Vec<&Incoming>, _) =
+            self.incoming.iter().filter(|node| node.is_held).partition(|node| node.instance.is_some());
+        instances.len() as u32 + (placeholders.len() as u32).saturating_sub(failed)
     }
 
     /// The oldest, which take pods soonest.
@@ -96,6 +106,6 @@ impl Claims {
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {
-        Some(self.incoming.iter().find(|node| node.is_held)?.began + CLAIM_WITHIN)
+        Some(self.incoming.iter().filter(|node| node.is_held).map(|node| node.began).min()? + CLAIM_WITHIN)
     }
 }

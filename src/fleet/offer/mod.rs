@@ -9,10 +9,7 @@ mod floors;
 mod shares;
 mod splitting;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
@@ -131,9 +128,10 @@ impl Offers {
         self.splitting.follow(state.group());
         let has_new_ids = self.claims.keys().any(|part| part.is_some() != self.splitting.is_split());
         let (shares, size) = (self.shares(state), state.size());
-        self.follow_claims(&shares, now);
+        self.follow_claims(&shares, state, now);
         if has_new_ids {
             self.start_over();
+            self.follow_claims(&shares, state, now);
         }
         if self.splitting.is_split() {
             self.follow_floors(&shares, size.min, now);
@@ -162,14 +160,18 @@ impl Offers {
         }
     }
 
-    fn follow_claims(&mut self, shares: &BTreeMap<Part, Share<'_>>, now: Instant) {
+    fn follow_claims(&mut self, shares: &BTreeMap<Part, Share<'_>>, state: &GroupState, now: Instant) {
         self.claims.retain(|part, _| shares.contains_key(part));
         for (part, share) in shares.iter().filter(|_| self.claims_launches) {
             let incoming = share.instances().filter(|member| self.arrivals.is_incoming(member));
-            let instances: BTreeSet<&InstanceId> = incoming.map(|member| &member.id).collect();
-            let placeholders = share.placeholders().count();
-            let first_sight = || Claims::new((instances.len() + placeholders) as u32);
-            self.claims.entry(part.clone()).or_insert_with(first_sight).follow(&instances, placeholders, now);
+            let first_seen = |id: &InstanceId| state.arrival(id).unwrap_or(state.first_look());
+            let instances: BTreeMap<_, _> = incoming.map(|member| (&member.id, first_seen(&member.id))).collect();
+            // AWS's shortfall moves from zone to zone, and could be claimed in each.
+            let claimable = if part.is_some() { &share.own } else { &share.shortfall };
+            let mut placeholders: Vec<Instant> = claimable.iter().map(|entry| entry.created()).collect();
+            placeholders.sort_unstable();
+            let first_sight = || Claims::new((instances.len() + placeholders.len()) as u32);
+            self.claims.entry(part.clone()).or_insert_with(first_sight).follow(&instances, &placeholders, now);
         }
     }
 

@@ -96,6 +96,10 @@ impl GroupState {
         self.placeholders.next_token().max(self.zone_placeholders.next_token())
     }
 
+    pub fn first_look(&self) -> Instant {
+        self.first_look
+    }
+
     /// When the latest read began.
     pub fn read_began(&self) -> Instant {
         self.read_began

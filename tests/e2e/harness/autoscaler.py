@@ -2,16 +2,15 @@
 
 import json
 import os
-import threading
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Self
 
 from . import objects
 from .aws import Aws
 from .kube import Kube
 from .process import NOWHERE, Json, Process, answers, eventually, free_port, isolated_env, read_metrics
 from .provider import RUNNING, Provider
+from .repeating import Repeating
 
 IMPATIENT = (
     "--scan-interval=1s",
@@ -110,32 +109,19 @@ def nodes_as_promised(provider: Provider) -> Callable[[], list[Json]]:
     return nodes
 
 
-class Kubelets:
+class Kubelets(Repeating):
     """Keeps a Node registered for each that `wanted` gives, and deletes it when its instance has gone."""
 
     def __init__(self, kube: Kube, wanted: Callable[[], Iterable[Json]], every: float = 0.3) -> None:
-        self.kube, self.wanted, self.every = kube, wanted, every
+        super().__init__(kube, every)
+        self.wanted = wanted
         self.registered: set[str] = set()
-        self.stopping = threading.Event()
-        self.thread = threading.Thread(target=self._run)
 
-    def _run(self) -> None:
-        while not self.stopping.wait(self.every):
-            with self.kube.unless_down():
-                self._register({node["metadata"]["name"]: node for node in self.wanted()})
-
-    def _register(self, nodes: dict[str, Json]) -> None:
+    def look(self) -> None:
+        nodes = {node["metadata"]["name"]: node for node in self.wanted()}
         for name in nodes.keys() - self.registered:
             self.kube.add_node(nodes[name])
             self.registered = self.registered | {name}
         for name in self.registered - nodes.keys():
             self.kube.request("DELETE", f"nodes/{name}")
             self.registered = self.registered - {name}
-
-    def __enter__(self) -> Self:
-        self.thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stopping.set()
-        self.thread.join()

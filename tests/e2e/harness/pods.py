@@ -1,11 +1,10 @@
 """What the kubelets do for pods: they start them, and end those that are told to exit."""
 
-import threading
 import time
-from typing import Self
 
 from .kube import Kube
 from .process import Json
+from .repeating import Repeating
 
 START_SECONDS = 2
 READY = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
@@ -15,26 +14,19 @@ def is_ready(pod: Json) -> bool:
     return pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
 
 
-class PodRunner:
+class PodRunner(Repeating):
     def __init__(self, kube: Kube) -> None:
-        self.kube = kube
+        super().__init__(kube, every=0.5)
         self.bound: dict[str, float] = {}
         # Pods whose Node went before anyone had told them to exit.
         self.killed: set[str] = set()
         # By app. Only this thread makes a pod ready, so it sees every low.
         self.fewest_ready: dict[str, int] = {}
-        self.stopping = threading.Event()
-        self.thread = threading.Thread(target=self._run)
 
     def ready(self, app: str) -> list[Json]:
         return list(filter(is_ready, self.kube.items(f"pods?labelSelector=app={app}")))
 
-    def _run(self) -> None:
-        while not self.stopping.wait(0.5):
-            with self.kube.unless_down():
-                self._look()
-
-    def _look(self) -> None:
+    def look(self) -> None:
         pods = [pod for pod in self.kube.items("pods") if pod["spec"].get("nodeName")]
         nodes = {node["metadata"]["name"] for node in self.kube.items("nodes")}
         for app, fewest in list(self.fewest_ready.items()):
@@ -49,11 +41,3 @@ class PodRunner:
                 self.kube.delete_pod(name)
             elif not is_ready(pod) and now >= self.bound.setdefault(name, now) + START_SECONDS:
                 self.kube.request("PATCH", f"namespaces/default/pods/{name}/status", READY)
-
-    def __enter__(self) -> Self:
-        self.thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stopping.set()
-        self.thread.join()
