@@ -22,8 +22,9 @@ use crate::fleet::{
 pub struct AwsClock(Arc<Mutex<Option<Timestamp>>>);
 
 impl AwsClock {
-    pub fn read(&self) -> Option<Timestamp> {
-        *self.0.lock()
+    /// Our own time if the answer had no date.
+    pub fn read(&self) -> Timestamp {
+        self.0.lock().unwrap_or_else(Timestamp::now)
     }
 }
 

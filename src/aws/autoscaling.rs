@@ -7,7 +7,6 @@ use aws_sdk_autoscaling::{
     operation::{RequestId, describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder},
     types::{Filter, RetryStrategy},
 };
-use jiff::Timestamp;
 
 use super::{
     Aws,
@@ -81,7 +80,7 @@ impl AutoScaling for Aws {
                     .filter(|_| page.activities().last().is_none_or(|last| !activities::has_ended(last))),
             })
             .await?;
-        Ok(Launches { answered: clock.read().unwrap_or_else(Timestamp::now), list })
+        Ok(Launches { answered: clock.read(), list })
     }
 }
 

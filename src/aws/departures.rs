@@ -2,7 +2,6 @@
 
 use async_trait::async_trait;
 use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
-use jiff::Timestamp;
 
 use super::{Aws, activities::AwsClock};
 use crate::fleet::{
@@ -36,7 +35,7 @@ impl Departures for Aws {
         let items = messages
             .into_iter()
             .filter_map(|from| Some(Message { receipt: from.receipt_handle?, body: from.body.unwrap_or_default() }));
-        Ok(Dated { answered: clock.read().unwrap_or_else(Timestamp::now), items: items.collect() })
+        Ok(Dated { answered: clock.read(), items: items.collect() })
     }
 
     async fn delete_messages(&self, queue: &str, receipts: &[String]) -> CloudResult<()> {

@@ -3,7 +3,6 @@
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types::LifecycleHook;
 use aws_sdk_ec2::types::{Filter, InstanceStatus, InstanceStatusEvent, SpotInstanceRequest};
-use jiff::Timestamp;
 
 use super::{Aws, activities::AwsClock, call::Page, count, groups::timestamp};
 use crate::fleet::{
@@ -33,7 +32,7 @@ impl Forecasts for Aws {
             next: page.next_token,
         });
         let items = listing.await?;
-        Ok(Dated { answered: clock.read().unwrap_or_else(Timestamp::now), items })
+        Ok(Dated { answered: clock.read(), items })
     }
 
     async fn scheduled_events(&self) -> CloudResult<Dated<Notice>> {
@@ -46,7 +45,7 @@ impl Forecasts for Aws {
             next: page.next_token,
         });
         let items = listing.await?;
-        Ok(Dated { answered: clock.read().unwrap_or_else(Timestamp::now), items })
+        Ok(Dated { answered: clock.read(), items })
     }
 
     async fn hooks(&self, group: &str) -> CloudResult<Vec<Hook>> {

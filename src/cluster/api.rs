@@ -8,6 +8,9 @@ use kube::runtime::watcher;
 use super::node::Node;
 pub use crate::fleet::api::{ApiFailure, ApiResult, CONFLICT, NOT_FOUND, api_failing};
 
+/// A Node has many writers, so a conflict is tried again at once, this often, before it counts as a failure.
+pub const CONFLICTS_PER_TRY: usize = 8;
+
 pub type Watched = watcher::Result<watcher::Event<Node>>;
 
 /// Each call is tried once, and ends within a deadline.

@@ -17,7 +17,7 @@ use serde::{
 use serde_json::json;
 
 use super::{
-    api::{ApiFailure, ApiResult, ApiServer, CONFLICT, NOT_FOUND},
+    api::{ApiFailure, ApiResult, ApiServer, CONFLICT, CONFLICTS_PER_TRY, NOT_FOUND},
     closing,
     connection::{Connection, PAGE_SIZE, call},
     node::Node,
@@ -29,9 +29,6 @@ use crate::fleet::drain::{
     intent::Intent,
     pods::Pod,
 };
-
-/// A Node has many writers.
-const CONFLICTS_PER_TRY: usize = 8;
 
 /// Where the watch leaves what it has seen.
 pub type LatestCensus = Arc<ArcSwapOption<Census>>;

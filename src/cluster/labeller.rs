@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tracing::info;
 
 use super::{
-    api::{ApiResult, ApiServer, CONFLICT, NOT_FOUND},
+    api::{ApiResult, ApiServer, CONFLICT, CONFLICTS_PER_TRY, NOT_FOUND},
     patch::{self, ANNOTATION, Basis, Change, Wanted},
     store::Facts,
 };
@@ -19,8 +19,6 @@ use crate::{
 };
 
 const CONCURRENT_PATCHES: usize = 16;
-/// A new Node has many writers, so a conflict is tried again at once, this often, before it counts as a failure.
-const CONFLICTS_PER_TRY: usize = 8;
 
 pub struct Settings {
     /// None if Nodes are not to be initialized.
