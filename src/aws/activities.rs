@@ -14,9 +14,15 @@ use parking_lot::Mutex;
 use super::groups::timestamp;
 use crate::fleet::{
     activity,
-    launch::{Failure, Launch, Outcome},
+    launch::{Failure, Launch, LaunchCause, Outcome, Termination, TerminationCause},
     provider_id,
 };
+
+/// An activity has no code for its cause, only a text. These are from public activity logs.
+const FITS_THE_SIZE: &str = "difference between desired and actual capacity";
+const REPAIRS: &str = "unhealthy instance";
+const REPLACES: [&str; 4] = ["instance refresh", "balanc", "replac", "lifetime"];
+const DECREMENTS: &str = "in response to a user request, shrinking";
 
 /// Keeps the `Date` header of the answer to the call that it is added to.
 #[derive(Clone, Debug, Default)]
@@ -61,9 +67,16 @@ pub fn launch(from: &Activity) -> Option<Launch> {
         }
         _ => Outcome::UnderWay,
     };
-    let started = timestamp(from.start_time().or(from.end_time())?)?;
+    let (started, cause) = (start_of(from)?, from.cause().unwrap_or_default());
     Some(Launch {
-        id: from.activity_id().map_or_else(|| format!("{started} {description}").into(), Arc::from),
+        id: id_of(from, started, description),
+        decided: last_time_in(cause).unwrap_or(started),
+        cause: match cause {
+            _ if cause.contains(FITS_THE_SIZE) => LaunchCause::ScaleOut,
+            _ if cause.contains(REPAIRS) => LaunchCause::Repair,
+            _ if REPLACES.iter().any(|word| cause.contains(word)) => LaunchCause::Replacement,
+            _ => LaunchCause::ScaleOut,
+        },
         started,
         ended: from.end_time().and_then(timestamp),
         zone: zone(from),
@@ -72,11 +85,29 @@ pub fn launch(from: &Activity) -> Option<Launch> {
     })
 }
 
+/// None for activities of other kinds, and for one that failed.
+pub fn termination(from: &Activity) -> Option<Termination> {
+    let description = from.description().filter(|text| text.starts_with("Terminating"))?;
+    let (started, cause) = (start_of(from)?, from.cause().unwrap_or_default());
+    Some(Termination {
+        id: id_of(from, started, description),
+        decided: last_time_in(cause).unwrap_or(started),
+        instance: terminated_instance(from)?.into(),
+        cause: if cause.contains(FITS_THE_SIZE) {
+            TerminationCause::ScaleIn
+        } else if cause.contains(DECREMENTS) {
+            TerminationCause::Decrement
+        } else {
+            TerminationCause::Other
+        },
+    })
+}
+
 pub fn activity(from: &Activity) -> Option<activity::Activity> {
-    let (started, description) = (timestamp(from.start_time().or(from.end_time())?)?, from.description()?);
+    let (started, description) = (start_of(from)?, from.description()?);
     let has_failed = matches!(from.status_code(), Some(Status::Failed | Status::Cancelled));
     Some(activity::Activity {
-        id: from.activity_id().map_or_else(|| format!("{started} {description}").into(), Arc::from),
+        id: id_of(from, started, description),
         started,
         // A failure's description repeats its message.
         description: description.split("  Status Reason:").next().unwrap_or(description).into(),
@@ -90,6 +121,19 @@ pub fn activity(from: &Activity) -> Option<activity::Activity> {
 pub fn terminated_instance(from: &Activity) -> Option<&str> {
     let has_failed = matches!(from.status_code(), Some(Status::Failed | Status::Cancelled));
     instance_in(from.description()?).filter(|_| !has_failed)
+}
+
+fn start_of(activity: &Activity) -> Option<Timestamp> {
+    timestamp(activity.start_time().or(activity.end_time())?)
+}
+
+fn id_of(activity: &Activity, started: Timestamp, description: &str) -> Arc<str> {
+    activity.activity_id().map_or_else(|| format!("{started} {description}").into(), Arc::from)
+}
+
+/// Each sentence of a cause begins with a time, and the last one is about the activity itself.
+fn last_time_in(cause: &str) -> Option<Timestamp> {
+    cause.rsplit(' ').find_map(|word| word.parse().ok())
 }
 
 fn instance_in(description: &str) -> Option<&str> {
@@ -111,6 +155,62 @@ fn zone(from: &Activity) -> Option<Arc<str>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn with_cause(description: &str, cause: &str) -> Activity {
+        let activity = Activity::builder().description(format!("{description}: i-0123456789abcdef0"));
+        activity.cause(cause).start_time(DateTime::from_secs(63)).build()
+    }
+
+    #[test]
+    fn a_launchs_cause_tells_whether_it_replaces_a_member_and_when_aws_decided() {
+        let filling = "At 1970-01-01T00:00:40Z the policy rebalance-up changed the desired capacity. At \
+            1970-01-01T00:01:00Z an instance was started in response to a difference between desired and actual capacity.";
+        for (cause, expected, second) in [
+            (filling, LaunchCause::ScaleOut, 60),
+            (
+                "At 1970-01-01T00:01:00Z an instance was launched in response to an instance refresh.",
+                LaunchCause::Replacement,
+                60,
+            ),
+            (
+                "At 1970-01-01T00:01:00Z an instance was launched to aid in balancing the group's zones.",
+                LaunchCause::Replacement,
+                60,
+            ),
+            (
+                "an instance was launched in response to an EC2 instance rebalance recommendation.",
+                LaunchCause::Replacement,
+                63,
+            ),
+            (
+                "an instance was launched in response to an unhealthy instance needing to be replaced.",
+                LaunchCause::Repair,
+                63,
+            ),
+            ("something new", LaunchCause::ScaleOut, 63),
+        ] {
+            let launch = launch(&with_cause("Launching a new EC2 instance", cause)).unwrap();
+            assert_eq!((launch.cause, launch.decided.as_second()), (expected, second), "{cause}");
+        }
+    }
+
+    #[test]
+    fn a_terminations_cause_tells_who_wanted_it() {
+        let scale_in = "a user request set the desired capacity. An instance was taken out of service in response to \
+            a difference between desired and actual capacity";
+        for (cause, expected) in [
+            (
+                "it was taken out of service in response to a user request, shrinking the capacity",
+                TerminationCause::Decrement,
+            ),
+            (scale_in, TerminationCause::ScaleIn),
+            ("it was taken out of service in response to a user request.", TerminationCause::Other),
+            ("it was taken out of service in response to an EC2 health check", TerminationCause::Other),
+        ] {
+            assert_eq!(termination(&with_cause("Terminating EC2 instance", cause)).unwrap().cause, expected, "{cause}");
+        }
+        assert_eq!(termination(&with_cause("Launching a new EC2 instance", scale_in)), None);
+    }
 
     #[test]
     fn a_failures_zone_comes_from_its_details_or_else_its_message() {

@@ -20,15 +20,13 @@ use super::{
 };
 use crate::fleet::{
     activity::Activity,
-    cloud::{AutoScaling, CloudResult, Receipt, Urgency, Writes},
+    cloud::{AutoScaling, CloudResult, GROUPS_PER_CALL, Receipt, Urgency, Writes},
     discovery::TagRule,
     group::{Group, GroupName, InstanceId},
     launch::{Launches, ZoneLaunch, ZoneLaunched},
     operation::Operation,
 };
 
-/// AWS takes 100 names only if asked for 100 records.
-const GROUPS_PER_CALL: usize = 100;
 const INSTANCES_PER_PROTECTION: usize = 50;
 const NO_SUCH_INSTANCE: &str = "i-00000000000000000";
 
@@ -74,18 +72,22 @@ impl AutoScaling for Aws {
         let request = self.autoscaling.describe_scaling_activities().auto_scaling_group_name(group).max_records(100);
         let clock = AwsClock::default();
         let send = |token| request.clone().set_next_token(token).customize().interceptor(clock.clone()).send();
-        let list = self
+        let all = self
             .caller
-            .list(Operation::DescribeActivities, urgency, send, |page| Page {
-                items: page.activities().iter().filter_map(activities::launch).collect(),
+            .list(Operation::DescribeActivities, urgency, send, |page| {
                 // Activities under way come first, then six weeks of ended ones, newest first.
-                next: page
-                    .next_token
-                    .clone()
-                    .filter(|_| page.activities().last().is_none_or(|last| !activities::has_ended(last))),
+                let has_more_under_way = page.activities().last().is_none_or(|last| !activities::has_ended(last));
+                Page {
+                    items: page.activities.unwrap_or_default(),
+                    next: page.next_token.filter(|_| has_more_under_way),
+                }
             })
             .await?;
-        Ok(Launches { answered: clock.read(), list })
+        Ok(Launches {
+            answered: clock.read(),
+            list: all.iter().filter_map(activities::launch).collect(),
+            terminations: all.iter().filter_map(activities::termination).collect(),
+        })
     }
 
     async fn activities(&self, group: &str, since: Timestamp, most: usize) -> CloudResult<Vec<Activity>> {
@@ -141,9 +143,9 @@ impl Writes for Aws {
         zone_launch::convert(&self.caller.write(Operation::LaunchInstances, request.send()).await?, zone)
     }
 
-    async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
+    async fn terminate(&self, group: &str, instances: &[InstanceId], decrements: bool) -> CloudResult<Receipt> {
         let request =
-            self.autoscaling.terminate_instance_in_auto_scaling_group().should_decrement_desired_capacity(true);
+            self.autoscaling.terminate_instance_in_auto_scaling_group().should_decrement_desired_capacity(decrements);
         if let [only] = instances {
             return Ok(receipt(&self.caller.write(Operation::Terminate, request.instance_id(&**only).send()).await?));
         }

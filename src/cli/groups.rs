@@ -32,9 +32,13 @@ pub async fn run(Args { remote, query }: Args) -> anyhow::Result<()> {
             Some([row.name.clone(), left, row.shortage.clone()?])
         });
         let shortages: Vec<[String; 3]> = shortages.collect();
+        let write_offs = rows.iter().filter(|row| row.written_off > 0);
+        let write_offs: Vec<[String; 2]> =
+            write_offs.map(|row| [row.name.clone(), row.written_off.to_string()]).collect();
         let sections = [
             Some(table(header, rows.iter().map(cells))),
             (!shortages.is_empty()).then(|| table(["SHORTAGE", "LEFT", "AWS SAID"], shortages)),
+            (!write_offs.is_empty()).then(|| table(["WRITTEN OFF", "NODES"], write_offs)),
             Some(format!("total cost: {}", total_cost(&rows))),
         ];
         sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")

@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     for view in inventory.groups.present() {
         fixture
             .launch_failures
-            .extend(view.failures().next().map(|failure| (view.name().to_owned(), failure.message.to_string())));
+            .extend(view.launch_failure().map(|failure| (view.name().to_owned(), failure.message.to_string())));
         fixture.groups.push((*view.group).clone());
     }
     let json = serde_json::to_string_pretty(&AccountMask::default().apply(serde_json::to_value(&fixture)?))?;

@@ -15,6 +15,9 @@ pub struct Row {
     pub running: usize,
     pub pending: usize,
     pub failed: usize,
+    /// Nodes that are in the desired capacity and not in the target.
+    #[serde(default)]
+    pub written_off: u32,
     pub instance_types: Vec<String>,
     /// Of one more node.
     pub hourly_price: Option<f64>,
@@ -40,6 +43,7 @@ impl Console {
             running: view.running(),
             pending: view.pending(),
             failed: view.failed(),
+            written_off: view.written_off,
             instance_types: view
                 .description
                 .variants

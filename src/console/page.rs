@@ -52,6 +52,7 @@ pub async fn render(console: &Console, wanted: Option<&str>, patience: Duration)
                 (heading(console, wanted))
                 (tiles(&rows))
                 (shortages(&rows))
+                (write_offs(&rows))
                 (drains(console, is_shown))
                 (groups(&rows))
                 (timeline(&history))
@@ -103,6 +104,13 @@ fn shortages(rows: &[Row]) -> Markup {
         html! { (group_cell(&row.name)) td.short { (span_of(left)) } td { (message) } }
     });
     section("Shortages", &["Group", "Time left", "AWS said"], closed)
+}
+
+fn write_offs(rows: &[Row]) -> Markup {
+    let cells = rows.iter().filter(|row| row.written_off > 0).map(|row| {
+        html! { (group_cell(&row.name)) td.short { (row.written_off) } td { "still in the desired capacity, and not in the target" } }
+    });
+    section("Written off", &["Group", "Nodes", ""], cells)
 }
 
 fn drains(console: &Console, is_shown: impl Fn(&str) -> bool) -> Markup {

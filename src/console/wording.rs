@@ -32,6 +32,10 @@ pub fn of_decision(decision: &Decision) -> (&'static str, String) {
         Decision::Claimed { nodes, .. } => {
             ("claim", format!("an increase got {nodes} nodes that were on their way already"))
         }
+        Decision::WrittenOff { nodes, .. } => {
+            ("write-off", format!("the autoscaler gave back {nodes} nodes, which stay in the desired capacity for now"))
+        }
+        Decision::Reused(nodes) => ("increase", format!("an increase of {nodes} used capacity that was written off")),
         Decision::NotConfirmed { write, error } => ("failure", format!("not confirmed ({error}): {}", of_write(write))),
         Decision::Settled { instance: Some(_), happened: true } => {
             ("termination", "the unconfirmed terminate happened".into())
@@ -43,7 +47,7 @@ pub fn of_decision(decision: &Decision) -> (&'static str, String) {
         Decision::ReadFailed { rpc, error } => {
             ("failure", format!("the group could not be read for {}: {error}", rpc.name()))
         }
-        Decision::GuardFailed { reason } => ("failure", format!("could not check that a lowering left room: {reason}")),
+        Decision::GuardFailed { reason } => ("failure", format!("could not check that a write left room: {reason}")),
         Decision::Protected { .. } => ("protection", "protected from scale-in, for --protect-instances".into()),
         Decision::LaunchFailed(failure) => {
             ("failure", format!("a launch failed ({}): {}", failure.code.name(), failure.message))

@@ -19,6 +19,9 @@ use super::{
 /// How far behind a read of AWS may be. AWS promises no bound; this is the one that we are safe within.
 pub const MAX_LAG: Duration = Duration::from_secs(10);
 
+/// AWS takes 100 names only if asked for 100 records.
+pub const GROUPS_PER_CALL: usize = 100;
+
 pub type CloudResult<T> = Result<T, CloudError>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,7 +74,9 @@ impl CloudError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
     Write,
-    /// A call that a write waits for, or that checks one.
+    /// A read that checks a write.
+    Guard,
+    /// A call that a write waits for.
     ForWrite,
     Listing,
     Poll,
@@ -107,8 +112,8 @@ pub trait Writes: Departures {
     async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt>;
     /// The same token gives the same answer again, and launches nothing more. A shortage is no error.
     async fn launch(&self, group: &str, launch: &ZoneLaunch) -> CloudResult<ZoneLaunched>;
-    /// Terminates up to 100 instances and lowers the desired capacity. Not idempotent.
-    async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt>;
+    /// Terminates up to 100 instances. If it `decrements` the desired capacity, it is not idempotent.
+    async fn terminate(&self, group: &str, instances: &[InstanceId], decrements: bool) -> CloudResult<Receipt>;
     /// Whether the endpoint takes several instances in one terminate. Changes nothing.
     async fn serves_batches(&self, group: &str) -> CloudResult<bool>;
     /// Turns scale-in protection on.

@@ -32,6 +32,13 @@ pub enum Decision {
         part: Part,
         nodes: u32,
     },
+    /// The autoscaler gave this many nodes back, and the desired capacity stays for now.
+    WrittenOff {
+        rpc: Rpc,
+        nodes: u32,
+    },
+    /// An increase of this many fitted into the write-off.
+    Reused(u32),
     /// With `--dry-run`.
     WouldWrite(Write),
     /// AWS refused the write, or its answer was lost.

@@ -12,17 +12,51 @@ use super::group::{Instance, InstanceId, ZoneName};
 pub struct Launches {
     pub answered: Timestamp,
     pub list: Vec<Launch>,
+    /// From the same read. They tell which members a launch has replaced.
+    pub terminations: Vec<Termination>,
 }
 
 /// A scaling activity that launches an instance.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     pub id: Arc<str>,
+    /// When AWS made up its mind, which is some seconds before the activity starts.
+    pub decided: Timestamp,
+    pub cause: LaunchCause,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
     pub zone: Option<Arc<str>>,
     pub instance: Option<InstanceId>,
     pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaunchCause {
+    /// The group lacked capacity. So it is for any cause that we do not know, since such a launch is given room.
+    ScaleOut,
+    /// For an unhealthy member, which AWS has most often terminated first.
+    Repair,
+    /// For a refresh or a rebalance. Like a repair, it need not fit the desired capacity.
+    Replacement,
+}
+
+/// A scaling activity that terminates an instance.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Termination {
+    pub id: Arc<str>,
+    pub decided: Timestamp,
+    pub instance: InstanceId,
+    pub cause: TerminationCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TerminationCause {
+    /// A call, such as ours, named the instance and lowered the desired capacity by it.
+    Decrement,
+    /// The group had more than its desired capacity.
+    ScaleIn,
+    /// Such as a health check, a reclaim or a refresh. AWS launches another instance for it, before or after.
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +96,13 @@ pub struct ZoneLaunched {
     /// Each with the type that it concerns, if AWS names one.
     pub failures: Vec<(Option<Arc<str>>, Failure)>,
     pub request_id: Option<String>,
+}
+
+impl ZoneLaunched {
+    /// AWS answers with the token alone when the launch outlasts the call. It may still go ahead.
+    pub fn is_undecided(&self) -> bool {
+        self.instances.is_empty() && self.failures.is_empty()
+    }
 }
 
 /// A failed launch, with all that tells how far its cause reaches.

@@ -25,7 +25,9 @@ pub struct Sizing {
     pub desired: u64,
     /// The weight of the smallest node that the group can launch.
     pub step: u64,
-    largest: u64,
+    /// These two are of the live instances too.
+    pub largest: u64,
+    pub lightest: u64,
     live: u64,
     /// Weights of the live instances that the desired capacity needs, largest first.
     /// The rest are surplus, such as an instance that AZRebalance has just added.
@@ -64,6 +66,7 @@ impl Sizing {
         let mut needed: Vec<u64> = group.live().map(|instance| weight(group, instance, types)).collect();
         needed.sort_unstable_by(|a, b| b.cmp(a));
         let largest = launchable.iter().chain(needed.first()).copied().max().unwrap_or(1);
+        let lightest = needed.last().map_or(step, |lightest| step.min(*lightest));
         let (live, desired) = (needed.iter().sum(), u64::from(group.desired));
 
         let mut kept: u64 = live;
@@ -74,7 +77,7 @@ impl Sizing {
         let (aws_min, aws_max) = (u64::from(group.min), u64::from(group.max.max(group.min)));
         let within_aws = |nodes: u32| (u64::from(nodes) * step).clamp(aws_min, aws_max);
         let (min, max) = bounds.map_or((aws_min, aws_max), |asked| (within_aws(asked.min), within_aws(asked.max)));
-        Self { min, max, desired, step, largest, live, needed }
+        Self { min, max, desired, step, largest, lightest, live, needed }
     }
 
     /// What the members and `under_way` launches need, if each launch turns out to be of the largest type.

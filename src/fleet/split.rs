@@ -11,6 +11,9 @@ use super::{
 pub const TAG: &str = "asg-provider/split-zones";
 /// AWS allows none in a group's name.
 const SEPARATOR: char = ':';
+/// LaunchInstances makes an instant fleet in our name, and EC2 checks the last three on a fleet's caller.
+const LAUNCH_ACTIONS: [&str; 5] =
+    ["autoscaling:LaunchInstances", "ec2:CreateFleet", "ec2:RunInstances", "ec2:CreateTags", "iam:PassRole"];
 
 /// Why a group that should be split stays whole.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,12 +83,17 @@ impl Obstacle {
             Self::WarmPool => "delete the warm pool".into(),
             Self::LaunchConfiguration => "move the group to a launch template".into(),
             Self::PartSpot => "make it all spot or all on-demand".into(),
-            Self::Denied(_) => {
-                "allow autoscaling:LaunchInstances and ec2:CreateFleet, then restart, or turn the split off and on"
-                    .into()
+            Self::Denied(error) => {
+                format!("allow {}, then restart, or turn the split off and on", denied_actions(error).join(", "))
             }
         }
     }
+}
+
+/// Those that AWS names, or else all that it may have meant.
+fn denied_actions(error: &CloudError) -> Vec<&'static str> {
+    let named: Vec<&str> = LAUNCH_ACTIONS.into_iter().filter(|action| error.message.contains(action)).collect();
+    if named.is_empty() { LAUNCH_ACTIONS.to_vec() } else { named }
 }
 
 impl ZonalShift {

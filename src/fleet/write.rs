@@ -24,6 +24,10 @@ pub enum Rpc {
     DeleteNodes,
     /// No call of the autoscaler's: we ask this ourselves, for a node that AWS is going to take.
     Drain,
+    /// Nor is this, which lowers a group by what was written off.
+    WriteOff,
+    /// Nor this, which makes room that an earlier process's write took.
+    TakeOver,
 }
 
 #[derive(Debug)]
@@ -50,6 +54,8 @@ pub enum Ask {
         part: Part,
     },
     Decrease(u32),
+    /// Lowers the group by its write-off, if this is still the moment for that.
+    EndWriteOff,
     Delete {
         instances: Vec<InstanceId>,
         placeholders: HashSet<Arc<str>>,
@@ -69,7 +75,7 @@ pub enum Unmet {
     OutOfTime,
 }
 
-/// One call that changes the desired capacity, `from` and `to` in capacity units.
+/// One call that changes a group. Its desired capacity goes one size `to` another, in capacity units.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
     pub from: u32,
@@ -101,6 +107,8 @@ impl Rpc {
             Self::DecreaseTargetSize => "DecreaseTargetSize",
             Self::DeleteNodes => "DeleteNodes",
             Self::Drain => "Drain",
+            Self::WriteOff => "WriteOff",
+            Self::TakeOver => "TakeOver",
         }
     }
 }
@@ -112,6 +120,11 @@ impl Write {
 
     pub fn is_resize(&self) -> bool {
         self.instances.is_empty()
+    }
+
+    /// A terminate does not if the group has a surplus.
+    pub fn decrements(&self) -> bool {
+        self.to < self.from
     }
 }
 
@@ -126,7 +139,7 @@ impl Reason {
             Self::MoreNodes => "the autoscaler asked for more nodes",
             Self::GivenBack => "the autoscaler gave back nodes that had not launched",
             Self::NodeDeleted => "the autoscaler deleted the node",
-            Self::MakeRoom => "our last write left too little room for the group's members and launches",
+            Self::MakeRoom => "a write of ours left too little room for the group's members and launches",
             Self::CoverLaunch => "the desired capacity must cover what we launched",
             Self::Replacement => "AWS is going to take a node",
             Self::Replaced => "the node was replaced and drained",

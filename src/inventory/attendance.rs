@@ -6,7 +6,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 /// A standby autoscaler makes no call at all, and one that leads makes its first as it starts.
 const FIRST_CALL_WITHIN: Duration = Duration::from_mins(1);
@@ -73,6 +76,17 @@ impl Attendance {
     /// Unlike [`Self::is_standby`], this holds for two replicas only just after a take-over.
     pub fn leads(&self) -> bool {
         self.term.lock().is_some_and(|term| term.last_call.elapsed() < LEADS_FOR)
+    }
+
+    /// Returns when the autoscaler began to use us.
+    pub async fn until_it_leads(&self) -> Instant {
+        loop {
+            match *self.term.lock() {
+                Some(term) if term.last_call.elapsed() < LEADS_FOR => return term.first_call,
+                _ => {}
+            }
+            sleep(LEADS_FOR / 4).await;
+        }
     }
 
     pub fn last_call(&self) -> Option<Instant> {

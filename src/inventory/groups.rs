@@ -184,6 +184,9 @@ impl Groups {
             let machine = Machine::new(group, self.settings_for(&name), fastrand::u128(..), Instant::now());
             let slot = Slot::new(machine, wall);
             self.configure(&slot);
+            if self.freshness.age().is_none() {
+                self.apply(&slot, Event::TookOver);
+            }
             if self.new_groups_are_unasked.load(Ordering::Relaxed) {
                 self.apply(&slot, Event::AutoscalerStarted);
             }
@@ -236,11 +239,15 @@ impl Groups {
         self.apply(slot, Event::TypesKnown(types));
     }
 
-    /// Opens groups again as their shortages are forgotten. Never returns.
+    /// Opens groups again as their shortages are forgotten, and guards them when we come into use. Never returns.
     pub(super) async fn run(&self) {
+        let mut activations = self.attendance.activations();
         loop {
-            self.shortages.until_one_ends().await;
-            self.publish_all();
+            tokio::select! {
+                biased;
+                () = self.shortages.until_one_ends() => self.publish_all(),
+                Ok(()) = activations.changed() => self.slots().values().for_each(|slot| self.apply(slot, Event::TookOver)),
+            }
         }
     }
 

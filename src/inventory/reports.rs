@@ -33,7 +33,7 @@ pub fn follow(findings: &Findings, before: &GroupView, after: &Arc<GroupView>, a
 }
 
 fn launch_failure(view: &GroupView) -> Option<Finding> {
-    let failure = view.failures().next()?;
+    let failure = view.launch_failure()?;
     let fix = if failure.code.is_shortage() { FIX_A_SHORTAGE } else { "correct the group or its launch template" };
     Some(Finding::warning(Code::LaunchFailed, &*failure.message, fix).about(failure.code.name()))
 }

@@ -65,6 +65,10 @@ impl Slot {
     pub fn view(&self) -> Arc<GroupView> {
         self.view.load_full()
     }
+
+    pub fn has_a_surplus_to_explain(&self) -> bool {
+        self.contents.lock().machine.has_a_surplus_to_explain()
+    }
 }
 
 impl Contents {
@@ -141,9 +145,13 @@ impl Contents {
     ) -> GroupView {
         let (state, Described { description, may_initialize, labels_read, is_outdated }) =
             (self.machine.state(), self.described.clone());
+        // A write-off has no zone, so it shows in the first.
+        let has_the_write_off =
+            zone.as_deref().is_none_or(|zone| state.group().zones.first().is_some_and(|first| first == zone));
         let mut view = GroupView {
             id: self.id_of(&zone),
-            written_off: if zone.is_none() { state.placeholders().written_off() } else { 0 },
+            written_off: if has_the_write_off { state.written_off() } else { 0 },
+            write_off_failure: state.write_off_failure().filter(|_| has_the_write_off).cloned(),
             zone,
             group: Arc::clone(state.group()),
             held: offer.held,

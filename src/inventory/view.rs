@@ -47,8 +47,9 @@ pub struct GroupView {
     /// Why it is closed, if every pool that it launches from is out.
     pub shortage: Option<Shortage>,
     pub placeholders: Vec<Placeholder>,
-    /// Missing nodes that only the group's minimum still asks for.
+    /// Missing nodes that the autoscaler has given back, and that are still in the desired capacity.
     pub written_off: u32,
+    pub write_off_failure: Option<Failure>,
     /// Members whose Node has no providerID.
     pub shielded: BTreeSet<InstanceId>,
     pub description: Arc<Description>,
@@ -153,6 +154,7 @@ impl GroupView {
             && Arc::ptr_eq(&self.description, &other.description)
             && (flags(self), self.limit) == (flags(other), other.limit)
             && (self.size, self.written_off, &self.shortage) == (other.size, other.written_off, &other.shortage)
+            && self.write_off_failure == other.write_off_failure
             && (&self.placeholders, &self.shielded) == (&other.placeholders, &other.shielded)
             && (self.held, &self.leaving, &self.obstacles) == (other.held, &other.leaving, &other.obstacles)
             && self.zones.len() == other.zones.len()
@@ -173,6 +175,11 @@ impl GroupView {
 
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.placeholders.iter().filter_map(|placeholder| placeholder.failure.as_ref())
+    }
+
+    /// Why AWS does not fill the group, if it has failed to.
+    pub fn launch_failure(&self) -> Option<&Failure> {
+        self.failures().next().or(self.write_off_failure.as_ref())
     }
 
     pub fn running(&self) -> usize {
@@ -205,6 +212,6 @@ impl GroupView {
     }
 
     pub fn failed(&self) -> usize {
-        self.failures().count() + self.written_off as usize
+        self.failures().count() + self.write_off_failure.as_ref().map_or(0, |_| self.written_off as usize)
     }
 }

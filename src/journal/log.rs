@@ -20,6 +20,8 @@ pub fn write(Entry { group, decision, .. }: &Entry) {
         Decision::Claimed { part, nodes } => {
             info!(group, zone = part.as_deref(), nodes, "an increase got nodes that were on their way already");
         }
+        Decision::WrittenOff { rpc, nodes } => info!(group, rpc = rpc.name(), nodes, "wrote capacity off"),
+        Decision::Reused(nodes) => info!(group, nodes, "an increase used capacity that was written off"),
         Decision::WouldWrite(write) => wrote(group, write, None, "dry run: would write"),
         Decision::NotConfirmed { write, error } => warn!(
             group,
@@ -47,11 +49,7 @@ pub fn write(Entry { group, decision, .. }: &Entry) {
             "could not read the group for a write"
         ),
         Decision::GuardFailed { reason } => {
-            error!(
-                group,
-                reason = reason.to_string(),
-                "could not check that lowering the group left room for every launch"
-            );
+            error!(group, reason = reason.to_string(), "could not check that a write left room for every launch");
         }
         Decision::Protected { instances, request_id } => info!(
             group,

@@ -25,6 +25,8 @@ impl Tally {
             (Decision::Wrote { write, .. }, _) if write.reason == Reason::MakeRoom => ("made_room", write.rpc),
             (Decision::Wrote { write, .. } | Decision::Launched { write, .. }, _) => ("wrote", write.rpc),
             (Decision::Claimed { .. }, _) => ("claimed", Rpc::IncreaseSize),
+            (Decision::WrittenOff { rpc, .. }, _) => ("written_off", *rpc),
+            (Decision::Reused(_), _) => ("reused", Rpc::IncreaseSize),
             (Decision::WouldWrite(write), _) => ("dry_run", write.rpc),
             (Decision::NotConfirmed { write, .. }, _) => ("not_confirmed", write.rpc),
             (Decision::Refused { about, .. }, _) => ("refused", about.rpc),

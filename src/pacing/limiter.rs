@@ -28,6 +28,7 @@ const GIVE_WAY_FOR: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Write,
+    Guard,
     ForWrite,
     Listing,
     Background,
@@ -103,6 +104,7 @@ impl Rank {
     fn of(urgency: Urgency) -> Self {
         match urgency {
             Urgency::Write => Self::Write,
+            Urgency::Guard => Self::Guard,
             Urgency::ForWrite => Self::ForWrite,
             Urgency::Listing => Self::Listing,
             Urgency::Poll | Urgency::Load => Self::Background,

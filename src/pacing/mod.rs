@@ -44,7 +44,7 @@ impl Pacer {
         let retries = match urgency {
             Urgency::Listing | Urgency::Load => self.attempts.saturating_sub(1),
             // A group's machine asks again by itself, if it still wants to know.
-            Urgency::Write | Urgency::ForWrite | Urgency::Poll => 0,
+            Urgency::Write | Urgency::Guard | Urgency::ForWrite | Urgency::Poll => 0,
         };
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(200))

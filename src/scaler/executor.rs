@@ -4,7 +4,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
 use super::{
@@ -16,6 +16,7 @@ use crate::{
         cloud::{AutoScaling, Urgency, Writes},
         group::{Group, GroupName},
         machine::messages::{Effect, Event, Purpose},
+        write::{Ask, Request, Rpc},
     },
     inventory::{Attendance, Effects, Groups, Inventory, LiveSettings, Slot},
 };
@@ -23,6 +24,10 @@ use crate::{
 /// However many groups are watched. Beyond this, each one's interval stretches.
 const BETWEEN_LAUNCH_POLLS: Duration = Duration::from_millis(200);
 const BETWEEN_SHARED_READS: Duration = Duration::from_secs(1);
+/// The autoscaler's deletes come in bursts. If AWS throttles one, it should refuse the reads that they can do without.
+const ONE_BURST: Duration = Duration::from_millis(20);
+/// Long enough to wait out an earlier process's writes.
+const TIME_TO_END_A_WRITE_OFF: Duration = Duration::from_secs(14);
 
 pub struct Executor {
     effects: Effects,
@@ -103,7 +108,7 @@ impl Hands {
             Effect::Send(order) => {
                 let answer = match order.write.instances.as_slice() {
                     [] => self.writes.set_desired(group, order.write.to).await,
-                    instances => self.writes.terminate(group, instances).await,
+                    instances => self.writes.terminate(group, instances, order.write.decrements()).await,
                 };
                 Event::Answered { order, answer }
             }
@@ -118,6 +123,11 @@ impl Hands {
                 let answer = self.writes.protect(group, &instances, urgency(purpose)).await;
                 Event::Protected { purpose, instances, answer }
             }
+            Effect::EndWriteOff => {
+                let took_over = self.attendance.until_it_leads().await;
+                let (call, send_by) = (self.replies.unawaited(), Instant::now() + TIME_TO_END_A_WRITE_OFF);
+                Event::Asked(Request { call, rpc: Rpc::WriteOff, ask: Ask::EndWriteOff, send_by, took_over })
+            }
             Effect::WakeAt(time) => {
                 sleep_until(time).await;
                 Event::Woke
@@ -127,18 +137,19 @@ impl Hands {
     }
 
     async fn read_group(&self, slot: Arc<Slot>, purpose: Purpose) {
-        let slots = match purpose {
-            Purpose::Request => vec![slot],
-            Purpose::Guard => self.guarded.join(slot).await,
-            Purpose::Poll => self.polled.join(slot).await,
+        let gathering = match purpose {
+            Purpose::Request | Purpose::Precaution => return self.read_groups(&[slot], purpose).await,
+            Purpose::Guard => &self.guarded,
+            Purpose::Poll => &self.polled,
         };
-        if slots.is_empty() {
-            return;
-        }
+        gathering.share(slot, async |slots| self.read_groups(&slots, purpose).await).await;
+    }
+
+    async fn read_groups(&self, slots: &[Arc<Slot>], purpose: Purpose) {
         let (names, began): (Vec<GroupName>, _) =
             (slots.iter().map(|slot| slot.name.clone()).collect(), Instant::now());
         let mut found = self.reads.groups_named(&names, urgency(purpose)).await.map(|groups| self.ours_by_name(groups));
-        for slot in &slots {
+        for slot in slots {
             let answer = found.as_mut().map(|groups| groups.remove(&slot.name)).map_err(|error| error.clone());
             self.groups.apply(slot, Event::GroupRead { purpose, answer, began });
         }
@@ -152,11 +163,13 @@ impl Hands {
     async fn read_launches(&self, slot: &Slot, purpose: Purpose) -> Event {
         match purpose {
             Purpose::Request => {}
-            Purpose::Guard => self.guarded_launches.pass().await,
+            Purpose::Precaution => sleep(ONE_BURST).await,
+            Purpose::Guard => self.guarded_launches.pass_in_turn(|| slot.has_a_surplus_to_explain()).await,
             Purpose::Poll => self.polled_launches.pass_in_turn(|| slot.view().awaits_a_verdict()).await,
         }
-        // A guard's reads of the group are urgent. Those of its launches, one call for each group, would crowd out the listing.
-        let urgency = if purpose == Purpose::Request { Urgency::ForWrite } else { Urgency::Poll };
+        // A guard that only looks ahead takes a call for each group, and would crowd out the listing.
+        let looks_ahead = purpose == Purpose::Guard && !slot.has_a_surplus_to_explain();
+        let urgency = if looks_ahead { Urgency::Poll } else { urgency(purpose) };
         let began = Instant::now();
         Event::LaunchesRead { purpose, answer: self.reads.launches(&slot.name, urgency).await, began }
     }
@@ -164,7 +177,8 @@ impl Hands {
 
 fn urgency(purpose: Purpose) -> Urgency {
     match purpose {
-        Purpose::Request | Purpose::Guard => Urgency::ForWrite,
-        Purpose::Poll => Urgency::Poll,
+        Purpose::Request => Urgency::ForWrite,
+        Purpose::Guard => Urgency::Guard,
+        Purpose::Precaution | Purpose::Poll => Urgency::Poll,
     }
 }

@@ -28,6 +28,11 @@ impl Replies {
         (call, receiver)
     }
 
+    /// For a request of the machine's own, whose reply goes nowhere.
+    pub fn unawaited(&self) -> CallId {
+        self.expect().0
+    }
+
     pub fn deliver(&self, call: CallId, reply: Reply) {
         if let Some(sender) = self.0.lock().senders.remove(&call) {
             let _ = sender.send(reply);

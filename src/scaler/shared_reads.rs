@@ -5,9 +5,12 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::inventory::Slot;
+use crate::{fleet::cloud::GROUPS_PER_CALL, inventory::Slot};
 
 const RECONSIDER_EVERY: Duration = Duration::from_secs(1);
+/// However many groups share a read, it takes five calls a second at most.
+const BETWEEN_CALLS: Duration = Duration::from_millis(200);
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// Lets callers through in order, a fixed time apart.
 pub struct Gate {
@@ -43,7 +46,12 @@ impl Gate {
         self.pass().await;
     }
 
-    pub async fn pass(&self) {
+    fn close_until(&self, time: Instant) {
+        let mut opens = self.opens.lock();
+        *opens = time.max(*opens);
+    }
+
+    async fn pass(&self) {
         let turn = {
             let mut opens = self.opens.lock();
             let turn = Instant::now().max(*opens);
@@ -59,17 +67,24 @@ impl Gathering {
         Self { gate: Gate::new(spacing), waiting: Mutex::default() }
     }
 
-    /// The first to join gets all who have joined by the time that the call may go. The others get none.
-    pub async fn join(&self, slot: Arc<Slot>) -> Vec<Arc<Slot>> {
+    /// The first to join reads for all who have joined by the time that the call may go.
+    pub async fn share(&self, slot: Arc<Slot>, read: impl AsyncFnOnce(Vec<Arc<Slot>>)) {
         let is_first = {
             let mut waiting = self.waiting.lock();
             waiting.push(slot);
             waiting.len() == 1
         };
         if !is_first {
-            return Vec::new();
+            return;
         }
         self.gate.pass().await;
-        std::mem::take(&mut self.waiting.lock())
+        let (slots, began) = (std::mem::take(&mut *self.waiting.lock()), Instant::now());
+        let calls = slots.len().div_ceil(GROUPS_PER_CALL) as u32;
+        self.gate.close_until(began + BETWEEN_CALLS * calls);
+        read(slots).await;
+        // Under a throttle, reads that followed each other at once would leave the requests no call.
+        if calls > 1 {
+            self.gate.close_until(Instant::now() + began.elapsed().min(LONGEST_REST));
+        }
     }
 }

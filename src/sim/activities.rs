@@ -1,6 +1,9 @@
 //! A simulated group's scaling activities, with causes in AWS's manner.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -9,28 +12,90 @@ use super::group::SimGroup;
 use crate::fleet::{
     activity::Activity,
     group::{Group, InstanceId},
+    launch::{Launch, LaunchCause, Termination, TerminationCause},
 };
 
 const KEPT: usize = 200;
 
+/// Why a member goes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Request { decrements: bool },
+    ScaleIn,
+    Refresh,
+    HealthCheck,
+}
+
 #[derive(Default)]
 pub struct Endings {
-    /// Why the members that go in the edit under way do so.
-    pub cause: Option<&'static str>,
-    list: VecDeque<(Instant, InstanceId, &'static str)>,
+    /// For the members that go in the edit under way. Any other has failed a health check.
+    explained: Vec<(InstanceId, Cause)>,
+    /// The members that have failed one since AWS last launched. It says that its next launches replace them.
+    pub(super) gaps: usize,
+    list: VecDeque<(Instant, InstanceId, Cause)>,
 }
 
 impl Endings {
+    pub(super) fn explain(&mut self, id: &str, cause: Cause) {
+        self.explained.push((id.into(), cause));
+    }
+
     pub(super) fn follow(&mut self, at: Instant, before: &Group, after: &Group) {
-        let cause = self.cause.take().unwrap_or("an EC2 health check indicating it has been terminated or stopped");
+        let explained = std::mem::take(&mut self.explained);
         if before.instances != after.instances {
-            let staying: std::collections::HashSet<&InstanceId> = after.live().map(|member| &member.id).collect();
-            for member in before.live().filter(|member| !staying.contains(&member.id)) {
-                self.list.push_front((at, member.id.clone(), cause));
+            let staying: HashSet<&InstanceId> = after.live().map(|member| &member.id).collect();
+            let is_explained = |id| explained.iter().any(|(explained, _)| explained == id);
+            for member in before.live().filter(|member| !staying.contains(&member.id) && !is_explained(&member.id)) {
+                self.list.push_front((at, member.id.clone(), Cause::HealthCheck));
+                self.gaps += 1;
             }
-            self.list.truncate(KEPT);
+        }
+        // A request is an activity even if the instance is terminating already.
+        for (id, cause) in explained {
+            self.list.push_front((at, id, cause));
+        }
+        self.list.truncate(KEPT);
+    }
+
+    /// Those that a read of the moment `shown` has, the newest first.
+    pub(super) fn as_of(&self, shown: Instant, clock_at: impl Fn(Instant) -> Timestamp) -> Vec<Termination> {
+        let termination = |(at, id, cause): &(Instant, InstanceId, Cause)| Termination {
+            id: activity_id(id, clock_at(*at)),
+            decided: clock_at(*at),
+            instance: id.clone(),
+            cause: match cause {
+                Cause::Request { decrements: true } => TerminationCause::Decrement,
+                Cause::ScaleIn => TerminationCause::ScaleIn,
+                Cause::Request { .. } | Cause::Refresh | Cause::HealthCheck => TerminationCause::Other,
+            },
+        };
+        self.list.iter().filter(|(at, ..)| *at <= shown).map(termination).collect()
+    }
+}
+
+impl Cause {
+    fn text(self) -> &'static str {
+        match self {
+            Self::Request { decrements: true } => "a user request, shrinking the capacity",
+            Self::Request { .. } => "a user request",
+            Self::ScaleIn => "a difference between desired and actual capacity",
+            Self::Refresh => "an instance refresh",
+            Self::HealthCheck => "an EC2 health check indicating it has been terminated or stopped",
         }
     }
+}
+
+fn activity_id(instance: &str, at: Timestamp) -> Arc<str> {
+    format!("ending-{instance}-{}", at.as_millisecond()).into()
+}
+
+pub fn cause_of(launch: &Launch) -> String {
+    let what = match launch.cause {
+        LaunchCause::ScaleOut => "started to close the gap to the desired capacity",
+        LaunchCause::Repair => "launched for an unhealthy instance",
+        LaunchCause::Replacement => "launched for an instance refresh",
+    };
+    format!("At {:.0} an instance was {what}.", launch.decided)
 }
 
 impl SimGroup {
@@ -41,20 +106,20 @@ impl SimGroup {
             started: launch.started,
             description: format!("Launching a new EC2 instance: {}", launch.instance.as_deref().unwrap_or_default())
                 .into(),
-            cause: format!(
-                "At {:.0} an instance was started to close the gap to the desired capacity.",
-                launch.started
-            )
-            .into(),
+            cause: cause_of(launch).into(),
             instance: launch.instance.clone(),
             failure: launch.failure().map(|failure| Arc::clone(&failure.message)),
         });
         let endings = self.endings.list.iter().map(|(at, id, cause)| Activity {
-            id: format!("ending-{id}").into(),
+            id: activity_id(id, clock_at(*at)),
             started: clock_at(*at),
             description: format!("Terminating EC2 instance: {id}").into(),
-            cause: format!("At {:.0} an instance was taken out of service in response to {cause}.", clock_at(*at))
-                .into(),
+            cause: format!(
+                "At {:.0} an instance was taken out of service in response to {}.",
+                clock_at(*at),
+                cause.text()
+            )
+            .into(),
             instance: Some(id.clone()),
             failure: None,
         });

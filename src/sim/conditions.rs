@@ -13,6 +13,12 @@ pub struct Conditions {
     pub lag: Duration,
     /// A launch shows, and a scale-in happens, up to this long after AWS has seen the need.
     pub late: Duration,
+    /// A scale-in happens no sooner than this after the group has more than its desired capacity.
+    pub scale_in_after: Duration,
+    /// How long AWS waits after its first try has failed in every zone. Each further failure doubles that.
+    pub back_off: Duration,
+    /// If not, a higher desired capacity waits for the next retry too.
+    pub raise_ends_back_off: bool,
     /// How far AWS's clock is ahead of ours.
     pub skew: SignedDuration,
     /// One for all services.
@@ -49,6 +55,9 @@ impl Default for Conditions {
             latency: Duration::ZERO..=Duration::ZERO,
             lag: Duration::ZERO,
             late: Duration::ZERO,
+            scale_in_after: Duration::ZERO,
+            back_off: Duration::ZERO,
+            raise_ends_back_off: true,
             skew: SignedDuration::ZERO,
             bucket: None,
             serves_batches: true,

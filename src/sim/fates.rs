@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
+    activities::Cause,
     conditions::up_to,
     group::{Fact, SimGroup, Tick},
 };
@@ -85,7 +86,9 @@ impl SimGroup {
 
     /// As a refresh does: the desired capacity stays. Returns whether the group has it.
     pub fn replace(&mut self, id: &str) -> bool {
-        self.endings.cause = Some("an instance refresh");
+        if self.now.group.live_instance(id).is_some() {
+            self.endings.explain(id, Cause::Refresh);
+        }
         let found = self.now.group.instances.iter_mut().find(|instance| &*instance.id == id);
         found.map(|instance| instance.state = Lifecycle::Terminating).is_some()
     }

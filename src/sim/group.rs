@@ -6,14 +6,16 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    activities::Endings,
+    activities::{Cause, Endings},
+    back_off::BackOff,
     conditions::{Conditions, up_to},
     fates::Fates,
+    replacements::Replacement,
 };
 use crate::fleet::{
     group::{CapacityUnit, Group, Instance, InstanceId, Lifecycle},
     hardware::Requirements,
-    launch::{Failure, Launch, Outcome, ZoneLaunch, ZoneLaunched},
+    launch::{Failure, Launch, LaunchCause, Outcome, ZoneLaunch, ZoneLaunched},
 };
 
 const MAX_LAUNCHES_PER_STEP: usize = 500;
@@ -35,6 +37,8 @@ pub struct SimGroup {
     pub failing_zones: Vec<String>,
     /// How many more instances a launch in a zone gets, before the rest of it fails. With None, any number.
     pub left_in_zones: Option<u32>,
+    /// The next launch in a zone takes this long, and is answered with its token alone until then.
+    pub zone_launch_takes: Option<Duration>,
     /// Running instances that AWS refuses to terminate, as it does those that are launching.
     pub busy: Vec<InstanceId>,
     /// What its launch template names.
@@ -49,6 +53,10 @@ pub struct SimGroup {
     pub(super) attempts: Vec<Attempt>,
     /// The latest launches in a zone, for their tokens.
     pub(super) answered: VecDeque<(ZoneLaunch, ZoneLaunched)>,
+    /// The launches in a zone that have outlasted their call, and when each happens.
+    pub(super) slow_launches: Vec<(Instant, ZoneLaunch)>,
+    pub(super) replacements: Vec<Replacement>,
+    back_off: BackOff,
     scale_in_at: Option<Instant>,
     zones_tried: usize,
     /// A launch has failed since AWS last chose zones, so it tries the others.
@@ -59,6 +67,13 @@ pub struct SimGroup {
 pub enum Fact {
     /// AWS has made up its mind, and a lower desired capacity no longer stops it.
     LaunchDecided(Instance),
+    /// As `LaunchDecided`, but beyond the desired capacity, since AWS means to terminate `old`.
+    SuccessorDecided {
+        old: InstanceId,
+        new: Instance,
+    },
+    /// AWS terminated it, now that its successor is in service.
+    Replaced(InstanceId),
     /// At our call. The desired capacity is now `desired`.
     LaunchedInZone {
         launch: ZoneLaunch,
@@ -90,6 +105,8 @@ pub enum Fact {
 pub(super) struct Attempt {
     pub instance: Instance,
     pub failure: Option<Arc<str>>,
+    pub decided: Timestamp,
+    pub cause: LaunchCause,
     /// None once it has shown.
     pub shows_at: Option<Instant>,
 }
@@ -102,6 +119,13 @@ pub(super) struct Tick<'a> {
     pub serial: &'a mut u64,
 }
 
+impl Attempt {
+    pub(super) fn new(instance: Instance, failure: Option<Arc<str>>, tick: &Tick<'_>) -> Self {
+        let shows_at = Some(tick.at + up_to(tick.conditions.late));
+        Self { instance, failure, decided: tick.clock, cause: LaunchCause::ScaleOut, shows_at }
+    }
+}
+
 impl SimGroup {
     pub(super) fn new(group: Group) -> Self {
         Self {
@@ -109,6 +133,7 @@ impl SimGroup {
             failure: None,
             failing_zones: Vec::new(),
             left_in_zones: None,
+            zone_launch_takes: None,
             busy: Vec::new(),
             usual_type: None,
             fates: Fates::default(),
@@ -118,6 +143,9 @@ impl SimGroup {
             past: VecDeque::new(),
             attempts: Vec::new(),
             answered: VecDeque::new(),
+            slow_launches: Vec::new(),
+            replacements: Vec::new(),
+            back_off: BackOff::default(),
             scale_in_at: None,
             zones_tried: 0,
             avoids_failing_zones: false,
@@ -174,6 +202,9 @@ impl SimGroup {
             matches!(instance.state, Lifecycle::Pending | Lifecycle::Terminating) && !instance.retained
         };
         self.attempts.is_empty()
+            && self.slow_launches.is_empty()
+            && self.replacements.is_empty()
+            && self.back_off.is_at_rest()
             && self.fates.is_at_rest()
             && self.scale_in_at.is_none()
             && self.lacking() == 0
@@ -186,6 +217,8 @@ impl SimGroup {
     pub(super) fn step(&mut self, tick: &mut Tick<'_>) -> Vec<Instance> {
         self.follow_fates(tick);
         self.finish_transitions(tick);
+        self.finish_slow_launches(tick);
+        self.follow_replacements(tick);
         self.begin_launches(tick);
         self.scale_in(tick)
     }
@@ -225,10 +258,12 @@ impl SimGroup {
 
     pub(super) fn begin_launches(&mut self, tick: &mut Tick<'_>) {
         let mut lacking = self.lacking();
+        self.back_off.follow(self.now.group.desired, lacking == 0 && self.attempts.is_empty(), tick.conditions);
+        let mut gaps = std::mem::take(&mut self.endings.gaps);
         for _ in 0..MAX_LAUNCHES_PER_STEP {
             let is_failing = self.attempts.iter().any(|attempt| attempt.failure.is_some());
             // Where nothing can launch, AWS makes one try at a time.
-            if lacking == 0 || (is_failing && self.failing_zones.is_empty()) {
+            if lacking == 0 || self.back_off.is_waiting(tick.at) || (is_failing && self.failing_zones.is_empty()) {
                 break;
             }
             let instance = self.next_instance(tick);
@@ -237,7 +272,9 @@ impl SimGroup {
                 self.note(tick.at, Fact::LaunchDecided(instance.clone()));
             }
             lacking = lacking.saturating_sub(self.weight(&instance).into());
-            self.attempts.push(Attempt { instance, failure, shows_at: Some(tick.at + up_to(tick.conditions.late)) });
+            let cause = if gaps > 0 { LaunchCause::Repair } else { LaunchCause::ScaleOut };
+            self.attempts.push(Attempt { cause, ..Attempt::new(instance, failure, tick) });
+            gaps = gaps.saturating_sub(1);
         }
         self.avoids_failing_zones = false;
         self.show_launches(tick);
@@ -261,6 +298,8 @@ impl SimGroup {
             });
             let launch = Launch {
                 id: activity_id(&attempt.instance),
+                decided: attempt.decided,
+                cause: attempt.cause,
                 started: tick.clock,
                 ended: failure.is_some().then_some(tick.clock),
                 // A group that fails everywhere is reported as a fleet is, with no zone.
@@ -270,6 +309,11 @@ impl SimGroup {
                 outcome: failure.map_or(Outcome::UnderWay, Outcome::Failed),
             };
             self.now.launches.insert(0, launch);
+        }
+        if facts.contains(&Fact::LaunchFailed)
+            && self.now.group.zones.iter().all(|zone| self.failure_in(zone).is_some())
+        {
+            self.back_off.note_failed(tick.at, tick.conditions);
         }
         self.attempts.retain(|attempt| attempt.failure.is_none() || attempt.shows_at.is_some());
         for fact in facts {
@@ -302,8 +346,13 @@ impl SimGroup {
         }
     }
 
+    /// The members that count towards the desired capacity.
+    fn counted(&self) -> impl Iterator<Item = &Instance> {
+        self.now.group.live().filter(|instance| !self.is_replaced(&instance.id))
+    }
+
     fn live_units(&self) -> u64 {
-        self.now.group.live().map(|instance| u64::from(self.weight(instance))).sum()
+        self.counted().map(|instance| u64::from(self.weight(instance))).sum()
     }
 
     /// Units that AWS has yet to try to launch.
@@ -320,7 +369,7 @@ impl SimGroup {
     fn victims(&self) -> Vec<Instance> {
         let mut surplus = self.live_units().saturating_sub(self.now.group.desired.into());
         let mut victims = Vec::new();
-        for instance in self.now.group.live().filter(|instance| !instance.protected) {
+        for instance in self.counted().filter(|instance| !instance.protected) {
             if let Some(rest) = surplus.checked_sub(self.weight(instance).into()) {
                 surplus = rest;
                 victims.push(instance.clone());
@@ -335,11 +384,14 @@ impl SimGroup {
             self.scale_in_at = None;
             return victims;
         }
-        if tick.at < *self.scale_in_at.get_or_insert_with(|| tick.at + up_to(tick.conditions.late)) {
+        let delay = || up_to(tick.conditions.late).max(tick.conditions.scale_in_after);
+        if tick.at < *self.scale_in_at.get_or_insert_with(|| tick.at + delay()) {
             return Vec::new();
         }
         self.scale_in_at = None;
-        self.endings.cause = Some("a difference between desired and actual capacity");
+        for victim in &victims {
+            self.endings.explain(&victim.id, Cause::ScaleIn);
+        }
         for instance in self.now.group.instances.iter_mut().filter(|instance| victims.contains(instance)) {
             instance.state = Lifecycle::Terminating;
         }

@@ -4,7 +4,8 @@
 // Only the tests inject faults and read the logs.
 #![cfg_attr(not(feature = "unstable-testkit"), allow(dead_code))]
 
-mod activities;
+pub mod activities;
+mod back_off;
 pub mod cluster;
 pub mod conditions;
 mod describe;
@@ -14,6 +15,7 @@ pub mod fixture;
 pub mod group;
 mod interruptions;
 pub mod recorder;
+mod replacements;
 pub mod world;
 mod zone_launch;
 
@@ -152,14 +154,19 @@ impl Sim {
     }
 
     /// A terminate in its batch form, however many instances it names.
-    pub async fn terminate_batch(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
+    pub async fn terminate_batch(
+        &self,
+        group: &str,
+        instances: &[InstanceId],
+        decrements: bool,
+    ) -> CloudResult<Receipt> {
         let mut unconfirmed = Vec::new();
         let act = |world: &mut World| {
             if !world.conditions.serves_batches {
                 return Err((ErrorKind::Unknown, "internal error".into()));
             }
             for id in instances {
-                match world.terminate(group, id) {
+                match world.terminate(group, id, decrements) {
                     Err(_) if world.conditions.batches_skip_failures => unconfirmed.push(id.clone()),
                     outcome => outcome?,
                 }
@@ -215,10 +222,8 @@ impl AutoScaling for Sim {
 
     async fn launches(&self, group: &str, _: Urgency) -> CloudResult<Launches> {
         self.call(Operation::DescribeActivities, |shown| {
-            let mut world = self.world();
-            let found = world.current(group).filter(|_| !shown.is_empty);
-            let list = found.map(|found| found.as_of(shown.instances).launches.clone()).unwrap_or_default();
-            Ok(Launches { answered: world.clock_at(Instant::now()), list })
+            let found = self.world().launches(group, shown.instances);
+            Ok(if shown.is_empty { Launches { list: Vec::new(), terminations: Vec::new(), ..found } } else { found })
         })
         .await
     }
@@ -246,15 +251,15 @@ impl Writes for Sim {
         self.call(Operation::LaunchInstances, |_| self.world().launch(group, launch)).await
     }
 
-    async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
+    async fn terminate(&self, group: &str, instances: &[InstanceId], decrements: bool) -> CloudResult<Receipt> {
         match instances {
-            [only] => self.write(Operation::Terminate, |world| world.terminate(group, only)).await,
-            _ => self.terminate_batch(group, instances).await,
+            [only] => self.write(Operation::Terminate, |world| world.terminate(group, only, decrements)).await,
+            _ => self.terminate_batch(group, instances, decrements).await,
         }
     }
 
     async fn serves_batches(&self, group: &str) -> CloudResult<bool> {
-        self.terminate_batch(group, &[]).await.map(|_| true)
+        self.terminate_batch(group, &[], false).await.map(|_| true)
     }
 
     async fn protect(&self, group: &str, instances: &[InstanceId], _: Urgency) -> CloudResult<Receipt> {

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
+    activities::Cause,
     conditions::Conditions,
     fixture::Fixture,
     group::{Fact, SimGroup, Tick},
@@ -18,7 +19,7 @@ use crate::fleet::{
     activity::Activity,
     cloud::ErrorKind,
     group::{Group, GroupName, Instance, InstanceId, Lifecycle},
-    launch::{ZoneLaunch, ZoneLaunched},
+    launch::{Launches, ZoneLaunch, ZoneLaunched},
 };
 
 /// A group that nobody has looked at for longer than this many steps takes only the last of them.
@@ -108,6 +109,17 @@ impl World {
     pub fn activities(&mut self, name: &str) -> Vec<Activity> {
         self.current(name);
         self.groups.get(name).map(|group| group.activities(|at| self.clock_at(at))).unwrap_or_default()
+    }
+
+    /// As a read of the moment `shown` has them.
+    pub(super) fn launches(&mut self, name: &str, shown: Instant) -> Launches {
+        self.current(name);
+        let group = self.groups.get(name);
+        Launches {
+            answered: self.clock_at(Instant::now()),
+            list: group.map(|group| group.as_of(shown).launches.clone()).unwrap_or_default(),
+            terminations: group.map(|group| group.endings.as_of(shown, |at| self.clock_at(at))).unwrap_or_default(),
+        }
     }
 
     /// A change by someone other than us.
@@ -204,26 +216,26 @@ impl World {
     }
 
     /// Counts down again for an instance that is already terminating.
-    pub(super) fn terminate(&mut self, name: &str, id: &InstanceId) -> Answer {
+    pub(super) fn terminate(&mut self, name: &str, id: &InstanceId, decrements: bool) -> Answer {
         let missing = || (ErrorKind::NotFound, format!("No managed instance found for instance ID: {id}"));
         let (group, now) = (self.current_mut(name).map_err(|_| missing())?, Instant::now());
         let instance = group.now.group.instance(id).ok_or_else(missing)?;
         if instance.state == Lifecycle::Pending || group.busy.contains(id) {
             return Err((ErrorKind::Busy, "Scaling activity is in progress and blocks this action".into()));
         }
-        let desired = group.now.group.desired.saturating_sub(group.weight(instance));
+        let desired = group.now.group.desired.saturating_sub(if decrements { group.weight(instance) } else { 0 });
         if desired < group.now.group.min {
             let message = "Terminating instance without replacement will violate group's min size constraint";
             return Err((ErrorKind::Rejected, message.into()));
         }
         group.edit(now, |group| {
             group.now.group.desired = desired;
-            group.endings.cause = Some("a user request");
+            group.endings.explain(id, Cause::Request { decrements });
             for instance in group.now.group.instances.iter_mut().filter(|instance| instance.id == *id) {
                 instance.state = Lifecycle::Terminating;
             }
         });
-        group.note(now, Fact::Terminated(id.clone()));
+        group.note(now, if decrements { Fact::Terminated(id.clone()) } else { Fact::Retired(id.clone()) });
         self.record(Record::Terminated(id.clone()));
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The simulated LaunchInstances. What it launches shows in the group as late as any other launch.
 
 use super::{
-    conditions::{Raise, up_to},
+    conditions::Raise,
     group::{Attempt, Fact, SimGroup, Tick},
 };
 use crate::fleet::{
@@ -29,6 +29,23 @@ impl SimGroup {
             // It does not check the maximum.
             None => {}
         }
+        if let Some(takes) = self.zone_launch_takes.take_if(|_| self.slow_launches.is_empty()) {
+            self.slow_launches.push((tick.at + takes, launch.clone()));
+        }
+        if self.slow_launches.iter().any(|(_, slow)| slow.token == launch.token) {
+            return Ok(ZoneLaunched::default());
+        }
+        Ok(self.carry_out(launch, tick))
+    }
+
+    pub(super) fn finish_slow_launches(&mut self, tick: &mut Tick<'_>) {
+        let due: Vec<_> = self.slow_launches.extract_if(.., |(at, _)| *at <= tick.at).collect();
+        for (_, launch) in due {
+            self.carry_out(&launch, tick);
+        }
+    }
+
+    fn carry_out(&mut self, launch: &ZoneLaunch, tick: &mut Tick<'_>) -> ZoneLaunched {
         let answer = self.launch_what_there_is(launch, tick);
         let launched: u32 = answer.instances.iter().map(|instance| self.weight(instance)).sum();
         let raise = match tick.conditions.launch_raises {
@@ -45,7 +62,7 @@ impl SimGroup {
         self.show_launches(tick);
         self.answered.truncate(KEPT_TOKENS);
         self.answered.push_front((launch.clone(), answer.clone()));
-        Ok(answer)
+        answer
     }
 
     fn launch_what_there_is(&mut self, launch: &ZoneLaunch, tick: &mut Tick<'_>) -> ZoneLaunched {
@@ -60,11 +77,7 @@ impl SimGroup {
             let instance = Instance { zone: launch.zone.clone(), ..self.next_instance(tick) };
             lacking = lacking.saturating_sub(self.weight(&instance));
             answer.instances.push(instance.clone());
-            self.attempts.push(Attempt {
-                instance,
-                failure: None,
-                shows_at: Some(tick.at + up_to(tick.conditions.late)),
-            });
+            self.attempts.push(Attempt::new(instance, None, tick));
         }
         answer
     }

@@ -24,7 +24,7 @@ pub struct FleetCollector {
 
 type GroupGauge = (&'static str, &'static str, fn(&GroupView) -> usize);
 
-const GROUP_GAUGES: [GroupGauge; 8] = [
+const GROUP_GAUGES: [GroupGauge; 9] = [
     ("asg_provider_group_min_nodes", "Minimum size, by `group`", |view| view.size.min as usize),
     ("asg_provider_group_max_nodes", "Maximum size, by `group`", |view| view.size.max as usize),
     ("asg_provider_group_target_nodes", "Target size, by `group`", |view| view.size.target as usize),
@@ -34,6 +34,11 @@ const GROUP_GAUGES: [GroupGauge; 8] = [
     ("asg_provider_group_held_nodes", "Nodes on their way that wait to be claimed, by `group`", |view| {
         view.held as usize
     }),
+    (
+        "asg_provider_group_written_off_nodes",
+        "Nodes that were given back and are still in the desired capacity, by `group`",
+        |view| view.written_off as usize,
+    ),
     ("asg_provider_group_shortage", "1 while a shortage closes it, by `group`", |view| view.shortage.iter().len()),
 ];
 
@@ -111,7 +116,7 @@ impl FleetCollector {
         for ((group, code), count) in &tally.launch_failures {
             ConstCounter::new(*count).encode(family.encode_family(&[("group", &**group), ("code", code.name())])?)?;
         }
-        let help = "Writes and requests for them, by `rpc` and `outcome`: wrote, made_room, claimed, dry_run, not_confirmed, refused or dropped.";
+        let help = "Writes and requests for them, by `rpc` and `outcome`: wrote, made_room, claimed, written_off, reused, dry_run, not_confirmed, refused or dropped.";
         let mut family = encoder.encode_descriptor("asg_provider_writes", help, None, MetricType::Counter)?;
         for ((outcome, rpc), count) in tally.writes {
             ConstCounter::new(count).encode(family.encode_family(&[("rpc", rpc), ("outcome", outcome)])?)?;

@@ -4,9 +4,10 @@ import pytest
 
 from harness import objects, scenes
 from harness.autoscaler import Autoscaler, Kubelets, nodes_as_promised
+from harness.process import eventually
 from harness.provider import SPLIT, simulated
 from harness.shortage import FAILS_AFTER
-from harness.stage import Stage
+from harness.stage import Stage, node_name
 from harness.version import version_flag
 
 pytestmark = pytest.mark.scaling
@@ -27,6 +28,35 @@ def test_six_short_siblings_cost_one_try_and_the_fallback_comes_within_two_loops
     assert 0 < loops <= 2
     assert [stage.aws.desired(group) for group in stage.aws.groups] == [0] * 6 + [1]
     assert autoscaler.failed_loops() == 0
+
+
+def test_a_shortage_beside_a_busy_node_falls_back_as_fast_and_leaves_no_spare_once_spot_is_back(stage):
+    aws, kube, shortage = stage.aws, stage.kube, stage.shortage
+    spot = aws.group("spot-0", 1, launch=aws.mixed("m5.large", "m5a.large", spot=True))
+    fallback = aws.group("fallback")
+    [busy] = aws.provider_ids(spot)
+    kube.add_pod(objects.pod("busy", nodeName=node_name(busy)))
+    stage.await_nodes_and_pods()
+    shortage.short.add(spot)
+    scenes.prefer_spot(stage)
+    kube.add_pod(objects.pod("app"))
+    stage.start("--expander=priority", "--scale-down-unneeded-time=20s", "--scale-down-delay-after-add=0s")
+
+    fell_back = eventually(lambda: shortage.tries(fallback), 150)[0].at
+    tried = shortage.resizes[0].at
+    print(f"the fallback came {fell_back - tried:.1f} s after the first try")
+    assert 0 < stage.autoscaler.loops_between(tried + FAILS_AFTER, fell_back) <= 2
+    scenes.settle(stage)
+    assert [resize.desired for resize in shortage.resizes if resize.group == spot] == [2], "it is not lowered"
+    assert stage.provider.target(spot) == 1
+
+    aws.autoscaling.set_desired_capacity(AutoScalingGroupName=spot, DesiredCapacity=shortage.end(spot))
+    eventually(lambda: aws.launched() == 3)
+    eventually(lambda: len(aws.members()) == 2, 180, every=1)
+    scenes.settle(stage)
+    assert aws.provider_ids(spot) == [busy]
+    assert [(aws.desired(group), stage.provider.target(group)) for group in (spot, fallback)] == [(1, 1), (1, 1)]
+    assert (aws.launched(), len(kube.items("nodes")), stage.autoscaler.failed_loops()) == (3, 2, 0)
 
 
 def test_an_instance_refresh_of_five_busy_nodes_buys_none(stage):

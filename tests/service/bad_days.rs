@@ -39,7 +39,11 @@ async fn a_throttled_write_lands_once_and_costs_no_more_reads() {
     }
     let reads = service.calls(DESCRIBE_GROUPS);
     service.increase("web", 1).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, service.calls(DESCRIBE_GROUPS) - reads), (2, 1));
+    assert_eq!(
+        (service.in_aws("web").desired, service.calls(DESCRIBE_GROUPS) - reads),
+        (2, 2),
+        "its own, and its guard's"
+    );
 }
 
 #[tokio::test(start_paused = true)]

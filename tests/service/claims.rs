@@ -4,6 +4,7 @@ use asg_provider::testkit::{
     fleet::{
         cloud::ErrorKind,
         group::{Group, Instance, Lifecycle},
+        launch::LaunchCause,
         node::NodeState,
     },
     inventory::Settings,
@@ -180,10 +181,9 @@ async fn a_launch_that_shows_before_its_increase_is_answered_is_not_held() {
 
 /// In a group that is full, this is what a rebalance does: AWS launches first, and terminates later.
 async fn launch_in_the_first_zone(service: &Harness) {
-    service.change_in_aws("web", |group| {
-        let first = group.instances[0].clone();
-        group.instances.push(Instance { id: "i-0000000000000aaaa".into(), state: Lifecycle::Pending, ..first });
-    });
+    let first = service.in_aws("web").instances[0].clone();
+    let launched = Instance { id: "i-0000000000000aaaa".into(), state: Lifecycle::Pending, ..first };
+    service.turns_up("web", launched, LaunchCause::Replacement);
     service.pass(16).await;
 }
 

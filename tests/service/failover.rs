@@ -3,7 +3,7 @@
 use asg_provider::testkit::{
     fleet::{
         group::Group,
-        launch::{Failure, Launch, Outcome},
+        launch::{Failure, Launch, LaunchCause, Outcome},
     },
     sim::{DESCRIBE_ACTIVITIES, conditions::Conditions, faults::Fault},
 };
@@ -84,14 +84,14 @@ async fn a_call_that_hangs_for_one_group_hides_no_failure_of_another() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_restart_only_the_last_two_minutes_count_and_ids_are_new() {
-    for (age, condemned) in [(100, 1), (130, 0)] {
+async fn after_a_restart_a_failure_that_the_autoscaler_has_seen_is_written_off_and_ids_are_new() {
+    for (age, condemned, written_off) in [(10, 1, 0), (30, 0, 1), (3_500, 0, 1), (3_700, 0, 0)] {
         let before = Harness::of([group("web", 1, 0)]).await;
         fail_a_launch(&before, NO_CAPACITY);
         before.pass(age).await;
         let after = Harness::unsynced(&before.sim).synced().await;
         after.pass(3).await;
-        assert_eq!(after.errors("web").await.len(), condemned);
+        assert_eq!((after.errors("web").await.len(), after.written_off("web")), (condemned, written_off));
         assert_ne!(after.placeholders("web").await, before.placeholders("web").await);
     }
 }
@@ -107,9 +107,10 @@ async fn capacity_that_the_minimum_keeps_is_written_off_once_deleted_until_aws_f
     service.pass(60).await;
     assert_eq!(
         (service.in_aws("web").desired, service.size("web").await, service.ids("web").await.len()),
-        (3, (1, 1, 1), 1)
+        (4, (1, 1, 10), 1)
     );
-    assert_eq!(service.increase("web", 1).await, Err(Code::FailedPrecondition));
+    service.pass(30 * 60).await;
+    assert_eq!((service.in_aws("web").desired, service.written_off("web")), (3, 2));
 
     service.sim.world().disturb("web", |group| group.failure = None);
     service.aws_steps("web", 3);
@@ -160,11 +161,13 @@ async fn a_minute_of_skew_either_way_changes_nothing() {
         service.pass(30).await;
         assert_eq!(service.errors("web").await, [], "{skew}: the old failure says nothing about the new try");
 
-        for (wait, condemned) in [(60, 1), (40, 0)] {
+        fail_a_launch(&service, NO_CAPACITY);
+        service.sim.world().disturb("web", |group| group.now.launches.truncate(1));
+        for (wait, expected) in [(10, (1, 0)), (20, (0, 1))] {
             service.pass(wait).await;
             let another = Harness::unsynced(&service.sim).synced().await;
             another.pass(1).await;
-            assert_eq!(another.errors("web").await.len(), condemned, "{skew}: a new process looks back two minutes");
+            assert_eq!((another.errors("web").await.len(), another.written_off("web")), expected, "{skew}");
         }
     }
 }
@@ -184,6 +187,8 @@ async fn aws_tries(service: &Harness, zone: &str, failure: Option<&str>) {
         let member = group("web", 0, found.now.group.instances.len() as u32 + 1).instances.pop().unwrap();
         found.now.launches.push(Launch {
             id: started.to_string().into(),
+            decided: started,
+            cause: LaunchCause::ScaleOut,
             started,
             ended: Some(started),
             zone: Some(format!("us-east-1{zone}").into()),
@@ -217,9 +222,9 @@ async fn after_a_restart_aws_gets_its_time_to_try_another_zone() {
     before.pass(45).await;
     before.increase("web", 2).await.unwrap();
     let service = before.restarted().await;
-    for (wait, condemned) in [(3, 0), (30, 0), (5, 2)] {
+    for (wait, written_off) in [(3, 0), (30, 0), (5, 2)] {
         service.pass(wait).await;
-        assert_eq!(service.errors("web").await.len(), condemned);
+        assert_eq!((service.errors("web").await, service.written_off("web")), (vec![], written_off));
     }
 }
 

@@ -7,7 +7,8 @@ use asg_provider::testkit::{
     fleet::{
         cloud::Cloud,
         discovery::Discovery,
-        group::{Group, Lifecycle},
+        group::{Group, Instance, Lifecycle},
+        launch::{Launch, LaunchCause, Outcome},
         node::NodeState,
     },
     grpc::{
@@ -64,6 +65,14 @@ impl Harness {
     pub async fn under(conditions: Conditions, groups: impl IntoIterator<Item = Group>) -> Self {
         let service = Self::of(groups).await;
         service.pass(16).await;
+        service.sim.world().conditions = conditions;
+        service
+    }
+
+    /// As [`Self::under`], with an AWS that takes a step each second by itself, and a process that guards nothing any more.
+    pub async fn paced(conditions: Conditions, groups: impl IntoIterator<Item = Group>) -> Self {
+        let service = Self::start(&Sim::new(fixture(groups), Some(seconds(1))), settings()).synced().await;
+        service.pass(61).await;
         service.sim.world().conditions = conditions;
         service
     }
@@ -223,6 +232,27 @@ impl Harness {
 
     pub fn change_in_aws(&self, group: &str, change: impl FnOnce(&mut Group)) {
         self.sim.world().disturb(group, |found| change(&mut found.now.group));
+    }
+
+    /// AWS shows a launch that has succeeded, and its instance.
+    pub fn turns_up(&self, group: &str, instance: Instance, cause: LaunchCause) {
+        self.sim.world().announce(group, |found, clock| {
+            found.now.launches.push(Launch {
+                id: instance.id.clone(),
+                decided: clock,
+                cause,
+                started: clock,
+                ended: Some(clock),
+                zone: Some(instance.zone.clone()),
+                instance: Some(instance.id.clone()),
+                outcome: Outcome::Succeeded,
+            });
+            found.now.group.instances.push(instance);
+        });
+    }
+
+    pub fn written_off(&self, group: &str) -> u32 {
+        self.inventory.groups.get(group).unwrap().written_off
     }
 
     /// As the Node watch would: each instance that is past booting has a Node, which `state` gives by the instance's id.

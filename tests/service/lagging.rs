@@ -97,6 +97,7 @@ async fn a_node_that_two_processes_counted_down_gets_its_room_back() {
     let before = Harness::settled([group("web", 4, 4)]).await;
     before.delete("web", &[provider_id("web", 0)]).await.unwrap();
     lag_by(&before, 3);
+    before.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Lag(seconds(3)));
     let service = before.restarted().await;
     service.within(5).delete("web", &[provider_id("web", 0)]).await.unwrap();
     assert_eq!(service.in_aws("web").desired, 2);
@@ -152,7 +153,7 @@ async fn a_group_that_is_made_anew_inherits_nothing() {
         service.aws_steps("web", 1);
         service.pass(3).await;
         service.delete("web", &service.placeholders("web").await).await.unwrap();
-        assert_eq!(service.size("web").await, (1, 1, 1), "two nodes are written off, and the group is guarded");
+        assert_eq!(service.size("web").await, (1, 1, 10), "four nodes are written off");
 
         service.sim.world().remove("web");
         service.pass(if is_seen_gone { 5 } else { 0 }).await;

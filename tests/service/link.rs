@@ -106,13 +106,18 @@ impl Writes for Link {
             launch.token = fastrand::u128(..).to_string().into();
         }
         (self.observer)(Traffic::LaunchSent(launch.clone()));
-        self.write(Operation::LaunchInstances, self.sim.launch(group, &launch)).await
+        let answer = self.write(Operation::LaunchInstances, self.sim.launch(group, &launch)).await;
+        if answer.as_ref().is_ok_and(|answer| answer.instances.is_empty() && answer.failures.is_empty()) {
+            let (operation, failure) = (Operation::LaunchInstances, Some(ErrorKind::Unknown));
+            (self.observer)(Traffic::CallEnded { operation, took: Duration::ZERO, failure });
+        }
+        answer
     }
 
-    async fn terminate(&self, group: &str, instances: &[InstanceId]) -> CloudResult<Receipt> {
+    async fn terminate(&self, group: &str, instances: &[InstanceId], decrements: bool) -> CloudResult<Receipt> {
         (self.observer)(Traffic::TerminateSent(instances.to_vec()));
-        match self.write(Operation::Terminate, self.sim.terminate(group, instances)).await {
-            Err(_) if self.retries_terminates => self.sim.terminate(group, instances).await,
+        match self.write(Operation::Terminate, self.sim.terminate(group, instances, decrements)).await {
+            Err(_) if self.retries_terminates => self.sim.terminate(group, instances, decrements).await,
             answer => answer,
         }
     }

@@ -1,9 +1,9 @@
-//! Giving capacity back leaves room for every launch, and makes room for one that shows late.
+//! A lowering leaves room for every launch, and makes room for one that shows late.
 
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Group},
+    fleet::{cloud::ErrorKind, group::Group, launch::LaunchCause},
     inventory::Settings,
     sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, Sim, conditions::Conditions, faults::Fault},
 };
@@ -19,15 +19,21 @@ async fn protecting(group: Group, protect_instances: bool) -> Harness {
     Harness::with(fixture([group]), Settings { protect_instances, ..settings() }).await
 }
 
+/// With every member protected, so that it is lowered at once.
+fn lowerable(desired: u32, running: u32) -> Group {
+    let mut web = group("web", desired, running);
+    web.instances.iter_mut().for_each(|member| member.protected = true);
+    web
+}
+
 /// AWS had decided on it before our write.
 fn an_instance_turns_up(service: &Harness, number: u32) {
-    let newcomer = group("web", 0, number + 1).instances.pop().unwrap();
-    service.change_in_aws("web", |group| group.instances.push(newcomer));
+    service.turns_up("web", group("web", 0, number + 1).instances.pop().unwrap(), LaunchCause::ScaleOut);
 }
 
 #[tokio::test(start_paused = true)]
 async fn deleting_placeholders_leaves_room_for_launches_under_way() {
-    let service = Harness::settled([group("web", 93, 62)]).await;
+    let service = Harness::settled([lowerable(93, 62)]).await;
     service.aws_steps("web", 1);
     service.change_in_aws("web", |group| (group.desired, group.max) = (94, 100));
     service.pass(3).await;
@@ -39,7 +45,7 @@ async fn deleting_placeholders_leaves_room_for_launches_under_way() {
 
 #[tokio::test(start_paused = true)]
 async fn a_launch_that_lands_between_the_two_reads_is_counted_once() {
-    let service = Harness::settled([group("web", 1, 0)]).await;
+    let service = Harness::settled([lowerable(1, 0)]).await;
     service.aws_steps("web", 1);
     service.change_in_aws("web", |group| group.desired = 2);
     service.sim.world().disturb("web", |group| group.failure = Some("no more".into()));
@@ -49,12 +55,12 @@ async fn a_launch_that_lands_between_the_two_reads_is_counted_once() {
         service.pass(1).await;
         service.aws_steps("web", 1);
     });
-    assert_eq!((result, service.in_aws("web").desired), (Ok(()), 1));
+    assert_eq!((result, service.target("web").await, service.written_off("web")), (Ok(()), Ok(1), 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn deleting_placeholders_lowers_by_just_those() {
-    let service = Harness::settled([group("web", 4, 1)]).await;
+    let service = Harness::settled([lowerable(4, 1)]).await;
     let placeholders = service.placeholders("web").await;
     for _ in 0..2 {
         service.delete("web", &placeholders[1..2]).await.unwrap();
@@ -65,7 +71,7 @@ async fn deleting_placeholders_lowers_by_just_those() {
 
 #[tokio::test(start_paused = true)]
 async fn a_launch_that_slips_in_gets_its_room_back_at_once() {
-    let service = Harness::settled([group("web", 7, 6)]).await;
+    let service = Harness::settled([lowerable(7, 6)]).await;
     service.sim.faults().once(SET_DESIRED, Fault::LaunchSlipsIn);
     service.delete("web", &service.placeholders("web").await).await.unwrap();
     sleep(Duration::from_millis(10)).await;
@@ -77,7 +83,7 @@ async fn a_launch_that_slips_in_gets_its_room_back_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_poll_that_sees_our_write_before_its_answer_does_not_stop_the_restore() {
-    let service = Harness::settled([group("web", 7, 6)]).await;
+    let service = Harness::settled([lowerable(7, 6)]).await;
     service.pass(3).await;
     service.aws_steps("web", 1);
     service.sim.faults().once(DESCRIBE_ACTIVITIES, Fault::Lag(seconds(1)));
@@ -88,16 +94,14 @@ async fn a_poll_that_sees_our_write_before_its_answer_does_not_stop_the_restore(
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_protection_a_failed_restore_costs_only_the_newcomer() {
-    for (protect_instances, expected) in [(false, instance_id("web", 0)), (true, "i-0f000000000000001".into())] {
-        let service = protecting(group("web", 7, 6), protect_instances).await;
-        service.sim.faults().once(SET_DESIRED, Fault::LaunchSlipsIn);
-        service.sim.faults().always(SET_DESIRED, Fault::Fail(ErrorKind::Throttled));
-        service.delete("web", &service.placeholders("web").await).await.unwrap();
-        service.pass(61).await;
-        assert_eq!(logged("could not check").len(), 1);
-        assert_eq!(service.victims("web"), [expected]);
-    }
+async fn a_failed_restore_costs_only_the_newcomer() {
+    let service = protecting(group("web", 7, 6), true).await;
+    service.sim.faults().once(SET_DESIRED, Fault::LaunchSlipsIn);
+    service.sim.faults().always(SET_DESIRED, Fault::Fail(ErrorKind::Throttled));
+    service.delete("web", &service.placeholders("web").await).await.unwrap();
+    service.pass(61).await;
+    assert_eq!(logged("could not check").len(), 1);
+    assert_eq!(service.victims("web"), ["i-0f000000000000001"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -112,13 +116,15 @@ async fn denied_optional_calls_turn_off_only_their_own_feature() {
     service.pass(120).await;
     assert_eq!(service.calls(DESCRIBE_ACTIVITIES) - polls, 1);
     service.decrease("web", -9).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, logged("AwsDenied").len()), (1, 2));
+    assert_eq!((service.target("web").await, logged("AwsDenied").len()), (Ok(1), 2));
+    service.pass(30 * 60).await;
+    assert_eq!(service.in_aws("web").desired, 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn room_is_made_within_seconds_for_a_minute_and_then_the_watching_stops() {
     for (shows_after_millis, desired) in [(2_500, 7), (20_000, 7), (57_000, 7), (62_000, 6)] {
-        let service = Harness::settled([group("web", 7, 6)]).await;
+        let service = Harness::settled([lowerable(7, 6)]).await;
         service.delete("web", &service.placeholders("web").await).await.unwrap();
         sleep(Duration::from_millis(shows_after_millis)).await;
         an_instance_turns_up(&service, 6);
@@ -133,11 +139,11 @@ async fn room_is_made_within_seconds_for_a_minute_and_then_the_watching_stops() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn room_is_made_again_and_again_but_never_past_the_old_size_less_what_was_terminated() {
-    let service = Harness::settled([group("web", 8, 5)]).await;
+async fn room_is_made_again_and_again_but_never_past_the_maximum() {
+    let service = Harness::settled([Group { max: 8, ..lowerable(8, 5) }]).await;
     service.decrease("web", -3).await.unwrap();
     service.delete("web", &[provider_id("web", 0)]).await.unwrap();
-    for (number, desired) in [(5, 5), (6, 6), (7, 7), (8, 7)] {
+    for (number, desired) in [(5, 5), (6, 6), (7, 7), (8, 8), (9, 8)] {
         an_instance_turns_up(&service, number);
         service.pass(2).await;
         assert_eq!(service.in_aws("web").desired, desired);
@@ -147,7 +153,7 @@ async fn room_is_made_again_and_again_but_never_past_the_old_size_less_what_was_
 #[tokio::test(start_paused = true)]
 async fn making_room_survives_a_lost_answer_and_no_increase_undoes_it() {
     for fault in [Fault::LoseReply, Fault::Fail(ErrorKind::Unknown)] {
-        let service = Harness::settled([group("web", 7, 4)]).await;
+        let service = Harness::settled([lowerable(7, 4)]).await;
         service.decrease("web", -3).await.unwrap();
         service.pass(1).await;
         service.sim.faults().once(SET_DESIRED, fault);
@@ -160,7 +166,7 @@ async fn making_room_survives_a_lost_answer_and_no_increase_undoes_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_guard_does_not_undo_someone_elses_lowering() {
-    let service = Harness::settled([group("web", 7, 5)]).await;
+    let service = Harness::settled([lowerable(7, 5)]).await;
     service.decrease("web", -2).await.unwrap();
     service.pass(2).await;
     service.change_in_aws("web", |group| group.desired = 2);
@@ -172,7 +178,7 @@ async fn a_guard_does_not_undo_someone_elses_lowering() {
 
 #[tokio::test(start_paused = true)]
 async fn a_guard_does_not_bring_back_the_size_from_before_someone_elses_lowering() {
-    let service = Harness::settled([group("web", 10, 6)]).await;
+    let service = Harness::settled([lowerable(10, 6)]).await;
     service.change_in_aws("web", |group| group.desired = 7);
     service.decrease("web", -4).await.unwrap();
     service.sim.faults().once(DESCRIBE_GROUPS, Fault::Lag(seconds(5)));
@@ -182,7 +188,7 @@ async fn a_guard_does_not_bring_back_the_size_from_before_someone_elses_lowering
 
 #[tokio::test(start_paused = true)]
 async fn a_busy_instance_among_many_does_not_keep_a_guard_from_making_room() {
-    let service = Harness::under(Conditions::with_latency(Duration::from_millis(300)), [group("web", 31, 30)]).await;
+    let service = Harness::under(Conditions::with_latency(Duration::from_millis(300)), [lowerable(31, 30)]).await;
     service.decrease("web", -1).await.unwrap();
     service.sim.world().disturb("web", |group| group.busy.push(instance_id("web", 20).into()));
     let ids: Vec<String> = (0..25).map(|number| provider_id("web", number)).collect();
@@ -197,7 +203,7 @@ async fn a_busy_instance_among_many_does_not_keep_a_guard_from_making_room() {
 
 #[tokio::test(start_paused = true)]
 async fn an_increase_waits_until_a_lost_write_that_made_room_can_no_longer_land() {
-    let service = Harness::settled([group("web", 7, 6)]).await;
+    let service = Harness::settled([lowerable(7, 6)]).await;
     service.decrease("web", -1).await.unwrap();
     service.sim.faults().once(SET_DESIRED, Fault::Fail(ErrorKind::Unknown));
     an_instance_turns_up(&service, 6);
@@ -213,7 +219,7 @@ async fn an_increase_waits_until_a_lost_write_that_made_room_can_no_longer_land(
 #[tokio::test(start_paused = true)]
 async fn groups_that_wait_for_capacity_do_not_slow_a_guards_reads_of_launches() {
     let waiting = (0..50).map(|number| group(&format!("short-{number}"), 1, 0));
-    let service = Harness::settled(waiting.chain([group("web", 7, 6)])).await;
+    let service = Harness::settled(waiting.chain([lowerable(7, 6)])).await;
     service.decrease("web", -1).await.unwrap();
     let before = service.calls(DESCRIBE_ACTIVITIES);
     sleep(Duration::from_millis(20_100)).await;
@@ -250,25 +256,21 @@ async fn guarding_a_weighted_group_buys_no_extra_node() {
 
 #[tokio::test(start_paused = true)]
 async fn launches_that_cannot_be_read_are_unknown_until_the_shortfall_is_old() {
-    let service = Harness::settled([group("web", 4, 4)]).await;
-    service.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Fail(ErrorKind::Denied));
-    service.increase("web", 2).await.unwrap();
-    assert_eq!(service.decrease("web", -2).await, Err(Code::FailedPrecondition));
-    service.delete("web", &service.placeholders("web").await).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, logged("launches cannot be read").len()), (6, 2));
-
-    service.pass(40).await;
-    an_instance_turns_up(&service, 4);
-    service.pass(40).await;
-    assert_eq!(service.decrease("web", -1).await, Err(Code::FailedPrecondition), "AWS is still filling the group");
-    service.pass(25).await;
-    service.decrease("web", -2).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, service.victims("web")), (5, vec![]));
+    for (waits, desired) in [([0, 0], 6), ([40, 40], 6), ([40, 65], 5)] {
+        let service = Harness::settled([lowerable(4, 4)]).await;
+        service.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Fail(ErrorKind::Denied));
+        service.increase("web", 2).await.unwrap();
+        service.pass(waits[0]).await;
+        service.change_in_aws("web", |group| group.instances = lowerable(5, 5).instances);
+        service.pass(waits[1]).await;
+        service.decrease("web", -2).await.unwrap();
+        assert_eq!((service.in_aws("web").desired, service.target("web").await), (desired, Ok(5)), "{waits:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn launches_that_cannot_be_read_for_a_moment_hold_the_lowering_up() {
-    let service = Harness::settled([group("web", 4, 2)]).await;
+    let service = Harness::settled([lowerable(4, 2)]).await;
     service.pass(120).await;
     service.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Fail(ErrorKind::Unknown));
     assert_eq!((service.within(5).decrease("web", -2).await, service.effects()), (Err(Code::Unavailable), vec![]));
@@ -276,14 +278,18 @@ async fn launches_that_cannot_be_read_for_a_moment_hold_the_lowering_up() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lowering_waits_until_every_running_member_is_protected() {
+async fn a_group_is_lowered_only_once_every_running_member_is_protected() {
     let service = protecting(group("web", 4, 1), true).await;
     service.pass(16).await;
     an_instance_turns_up(&service, 1);
     service.sim.faults().always(PROTECT, Fault::Fail(ErrorKind::Throttled));
-    assert_eq!((service.within(5).decrease("web", -2).await, service.effects()), (Err(Code::Unavailable), vec![]));
-    service.sim.faults().clear();
     service.within(5).decrease("web", -2).await.unwrap();
+    service.pass(40 * 60).await;
+    assert_eq!((service.target("web").await, service.effects()), (Ok(2), vec![]));
+    assert!(logged("dropped").len() < 15, "a request that keeps failing is asked for less and less often");
+    service.sim.faults().clear();
+    service.pass(330).await;
+    assert_eq!(service.in_aws("web").desired, 2);
     assert!(service.in_aws("web").instances.iter().all(|instance| instance.protected));
 }
 
@@ -313,7 +319,7 @@ async fn a_group_that_protection_would_hold_up_is_passed_over_with_a_finding() {
 
 #[tokio::test(start_paused = true)]
 async fn stopping_refuses_requests_and_keeps_a_guard_going_as_long_as_a_pod_may() {
-    let service = Harness::settled([group("web", 7, 6)]).await;
+    let service = Harness::settled([lowerable(7, 6)]).await;
     service.decrease("web", -1).await.unwrap();
     let began = Instant::now();
     tokio::join!(service.scaler.finish(), async {

@@ -14,6 +14,7 @@ mod costs;
 mod draining;
 mod failover;
 mod groups;
+mod guards;
 mod harness;
 mod history;
 mod lagging;
@@ -31,6 +32,7 @@ mod splits_through_the_sdk;
 mod starting_nodes;
 mod throttling;
 mod whole_templates;
+mod write_offs;
 mod zone_launches;
 
 // The real binary, over loopback.

@@ -83,6 +83,23 @@ async fn one_command_answers_each_question() {
 }
 
 #[tokio::test]
+async fn a_write_off_shows_in_groups_on_the_page_and_in_a_metric() {
+    let aws = AwsMock::start(fixture([group("web", 4, 1)]), None).await;
+    let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
+    let mut request = tonic::Request::new(wire::NodeGroupDecreaseTargetSizeRequest { id: "web".into(), delta: -3 });
+    request.set_timeout(Duration::from_secs(10));
+    service.client().await.node_group_decrease_target_size(request).await.unwrap();
+
+    let table = service.ask(&["groups"]).await.stdout;
+    let words: Vec<&str> = table.split_whitespace().collect();
+    assert!(words.join(" ").contains("WRITTEN OFF NODES web 3"), "{table}");
+    let rows: Value = serde_json::from_str(&service.ask(&["groups", "-o", "json"]).await.stdout).unwrap();
+    assert_eq!((&rows[0]["writtenOff"], &rows[0]["target"]), (&3.into(), &1.into()));
+    assert!(service.get("/status").await.1.contains("Written off"));
+    assert_eq!(service.metric(r#"asg_provider_group_written_off_nodes{group="web"}"#).await, Some(3.0));
+}
+
+#[tokio::test]
 async fn a_server_that_is_not_there_is_named() {
     let refused = run(NO_AWS, &["history", "--server=127.0.0.1:1"]).await;
     assert!(refused.code == 1 && refused.stderr.contains("no answer from 127.0.0.1:1"), "{}", refused.stderr);

@@ -54,8 +54,9 @@ async fn a_multiplied_loop_gets_every_answer_right_and_costs_no_aws_call() {
     let scale = Scale { groups: 104, managed: 312, unmanaged: 200 };
     let fleet = multiply_fleet(scale);
     let aws = AwsMock::start(fleet.clone(), None).await;
-    let service =
-        Served::start(&aws.url, &[DISCOVER, "--refresh-interval=1h", "--max-staleness=2h"]).await.ready().await;
+    // A dry run guards no group after its start, so any call would be for an answer.
+    let flags = [DISCOVER, "--refresh-interval=1h", "--max-staleness=2h", "--dry-run"];
+    let service = Served::start(&aws.url, &flags).await.ready().await;
     eventually("prices load", async || aws.requests("GetProducts") > 0).await;
     let specs = aws.requests("DescribeLaunchTemplateVersions") + aws.requests("DescribeLaunchConfigurations");
     assert_eq!((aws.requests("DescribeAutoScalingGroups"), specs, aws.requests("DescribeImages")), (2, 2, 1));

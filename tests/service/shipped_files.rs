@@ -21,8 +21,9 @@ fn actions_in_the_code() -> BTreeSet<String> {
         .unwrap()
         .map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap());
     let code: String = files.collect::<String>().split_whitespace().collect();
-    // AWS makes this call in our name, for LaunchInstances.
-    let mut actions = BTreeSet::from(["ec2:CreateFleet".to_owned()]);
+    // AWS checks these in our name, for LaunchInstances.
+    let mut actions =
+        BTreeSet::from(["ec2:CreateFleet", "ec2:RunInstances", "ec2:CreateTags", "iam:PassRole"].map(str::to_owned));
     for (service, client) in [
         ("autoscaling", "self.autoscaling."),
         ("ec2", "self.ec2."),

@@ -98,6 +98,22 @@ async fn a_quota_reaches_every_zone_of_its_market_and_families_but_no_smaller_ty
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_quota_on_vcpus_or_spot_spreads_by_vcpus() {
+    for (message, expected) in [
+        ("VcpuLimitExceeded", &["larger", "same"][..]),
+        ("Max spot instance count exceeded", &["larger", "same"]),
+        ("InstanceLimitExceeded - Your quota allows for 0 more running instance(s)", &["same"]),
+        ("20 instance(s) are already running", &["same"]),
+        ("Client.VolumeLimitExceeded: Volume limit exceeded", &[]),
+        ("MaxIOPSLimitExceeded", &[]),
+        ("NetworkInterfaceLimitExceeded", &[]),
+    ] {
+        let groups = [spot("tried", &["m5.large"]), spot("same", &["m5.large"]), spot("larger", &["c5.xlarge"])];
+        assert_eq!(closed_by(message, groups).await, expected, "{message}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quota_of_a_group_with_several_families_closes_only_its_own_types() {
     let groups =
         [spot("tried", &["m5.xlarge", "g4dn.xlarge"]), spot("same", &["g4dn.xlarge"]), spot("other", &["c5.xlarge"])];

@@ -78,7 +78,8 @@ async fn scale_down_keeps_up_whether_or_not_batches_are_served() {
             assert!(began.elapsed() < seconds(limit), "{count} took {:?}", began.elapsed());
             println!("{count} within {deadline} s, batches served {serves_batches}: {:?}", began.elapsed());
             assert_eq!(service.in_aws("web").desired, 100 - count);
-            assert!(service.calls(DESCRIBE_GROUPS) - reads <= 5, "the requests share their reads");
+            let by_the_guard = began.elapsed().as_secs();
+            assert!(service.calls(DESCRIBE_GROUPS) - reads <= 5 + by_the_guard, "the requests share their reads");
             if (serves_batches, count, deadline) == (true, 100, 30) {
                 assert!(service.calls(TERMINATE) <= 10, "{} calls", service.calls(TERMINATE));
             }
@@ -177,6 +178,10 @@ async fn after_resource_contention_the_group_is_read_and_the_write_tried_again()
     }
     service.within(5).increase("web", 2).await.unwrap();
     service.within(5).delete("web", &first(1)).await.unwrap();
-    assert_eq!((service.in_aws("web").desired, service.calls(DESCRIBE_GROUPS) - reads), (3, 4));
+    assert_eq!(
+        (service.in_aws("web").desired, service.calls(DESCRIBE_GROUPS) - reads),
+        (3, 5),
+        "two each, and a guard's"
+    );
     assert!(began.elapsed() < seconds(1));
 }

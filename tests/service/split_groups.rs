@@ -186,7 +186,8 @@ async fn what_aws_has_yet_to_launch_is_in_the_emptiest_zone_until_it_shows() {
     assert_eq!(service.look_up(&missing[0]).await.unwrap(), ZONES[1]);
     assert_eq!(service.decrease(ZONES[0], -1).await, Err(Code::FailedPrecondition));
     service.decrease(ZONES[1], -1).await.unwrap();
-    assert_eq!(service.in_aws("web").desired, 4);
+    assert_eq!((service.in_aws("web").desired, service.written_off(ZONES[0])), (5, 1));
+    assert_eq!(sizes(&service).await, [(0, 2, 7), (0, 0, 5), (0, 2, 7)]);
 }
 
 #[tokio::test(start_paused = true)]

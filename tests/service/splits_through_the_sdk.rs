@@ -1,5 +1,7 @@
 //! A split group, with the real binary and the real SDK against AWS's wire protocols on loopback.
 
+use std::time::Duration;
+
 use asg_provider::testkit::{
     fleet::{cloud::ErrorKind, group::Group, split::ZonalShift},
     grpc::wire,
@@ -63,16 +65,30 @@ async fn a_shortage_inside_a_successful_answer_fails_a_placeholder_of_that_zone(
 }
 
 #[tokio::test]
+async fn an_answer_with_the_token_alone_is_no_failure() {
+    let aws = AwsMock::start(fixture([web([1, 0, 0])]), Some(Duration::from_millis(100))).await;
+    let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
+    aws.sim.world().disturb("web", |found| found.zone_launch_takes = Some(Duration::from_millis(500)));
+    increase(&mut service.client().await, ZONES[1]).await.unwrap();
+    service.logged("neither instances nor errors").await;
+    service.logged("must cover what we launched").await;
+    assert_eq!(instances(&service, ZONES[1]).await.iter().map(error_code).collect::<Vec<_>>(), [None]);
+}
+
+#[tokio::test]
 async fn a_denied_launch_leaves_the_group_whole_wherever_the_answer_says_so() {
     for is_inside_a_success in [false, true] {
         let (aws, service) = serve(fixture([web([1, 0, 0])])).await;
         if is_inside_a_success {
-            let denial = "UnauthorizedOperation: You are not authorized to perform ec2:CreateFleet.";
+            let denial = "UnauthorizedOperation: You are not authorized to perform: iam:PassRole.";
             aws.sim.world().disturb("web", |found| found.failure = Some(denial.into()));
         } else {
             aws.sim.faults().always(LAUNCH, Fault::Fail(ErrorKind::Denied));
         }
         increase(&mut service.client().await, ZONES[1]).await.unwrap_err();
+        service
+            .logged(if is_inside_a_success { "allow iam:PassRole, then" } else { "ec2:CreateTags, iam:PassRole" })
+            .await;
         service.logged("NotSplit").await;
         assert_eq!((offered(&service).await, aws.requests("LaunchInstances")), (vec![("web".into(), 10)], 1));
     }

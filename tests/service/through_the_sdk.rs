@@ -206,14 +206,15 @@ async fn a_failures_age_is_taken_by_awss_own_clock() {
     let mut fleet = fixture([group("web", 1, 0)]);
     fleet.launch_failures.insert("web".into(), NO_CAPACITY.into());
     // The failure is from before the clock is set forward, and so that much older by it.
-    for (skew_minutes, age_minutes, failed) in [(-60, 0, 1), (60, 5, 0)] {
+    for (skew_minutes, age_minutes, failed, written_off) in [(-60, 0, 1, 0), (60, 5, 1, 1), (60, 70, 0, 0)] {
         let aws = AwsMock::start(fleet.clone(), None).await;
         let minutes = jiff::SignedDuration::from_mins;
         aws.sim.world().disturb("web", |group| group.now.launches.clear());
         aws.sim.world().conditions.skew = minutes(skew_minutes);
         aws.sim.world().step("web");
         aws.sim.world().conditions.skew = minutes(skew_minutes + age_minutes);
-        assert_eq!(json(&aws, &["groups", DISCOVER]).await[0]["failed"], failed, "{skew_minutes}");
+        let row = &json(&aws, &["groups", DISCOVER]).await[0];
+        assert_eq!([&row["failed"], &row["writtenOff"]], [failed, written_off], "{age_minutes}");
     }
 }
 

@@ -6,6 +6,7 @@ use asg_provider::testkit::{
     fleet::{
         cloud::ErrorKind,
         group::{Group, Instance},
+        launch::LaunchCause,
     },
     inventory::Settings,
     sim::{
@@ -77,6 +78,19 @@ async fn a_lost_reply_launches_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_answer_with_the_token_alone_is_sent_again_and_covered() {
+    for launch_raises in RAISES {
+        let conditions = Conditions { launch_raises, scale_in_after: seconds(2), ..Conditions::default() };
+        let service = Harness::paced(conditions, [web([2, 0, 0])]).await;
+        service.sim.world().disturb("web", |found| found.zone_launch_takes = Some(seconds(4)));
+        service.increase(ZONES[1], 2).await.unwrap();
+        assert_eq!((service.errors(ZONES[1]).await, service.calls(LAUNCH) > 1), (vec![], true));
+        service.pass(70).await;
+        assert_eq!((zones_in_aws(&service), service.in_aws("web").desired), ("aabb".into(), 4));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_one_lost_reply_the_size_is_set_from_the_next_answer_and_not_from_a_read() {
     let service = Harness::settled([web([1, 0, 0])]).await;
     service.sim.faults().once(LAUNCH, Fault::LoseReply);
@@ -86,24 +100,27 @@ async fn after_one_lost_reply_the_size_is_set_from_the_next_answer_and_not_from_
 
 #[tokio::test(start_paused = true)]
 async fn a_late_launch_of_awss_own_is_given_room_beside_ours() {
-    let service = Harness::settled([Group { desired: 2, ..web([1, 0, 0]) }]).await;
+    let mut short = Group { desired: 2, ..web([1, 0, 0]) };
+    short.instances[0].protected = true;
+    let service = Harness::settled([short.clone()]).await;
     service.decrease(ZONES[1], -1).await.unwrap();
     service.increase(ZONES[2], 1).await.unwrap();
-    service.change_in_aws("web", |group| {
-        group.instances.push(Instance { id: "i-0000000000000late".into(), ..group.instances[0].clone() });
-    });
+    let late = Instance { id: "i-0000000000000late".into(), protected: false, ..short.instances[0].clone() };
+    service.turns_up("web", late, LaunchCause::ScaleOut);
     service.pass(4).await;
     assert_eq!((service.in_aws("web").desired, zones_in_aws(&service).len()), (3, 3));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_group_that_cannot_fill_its_minimum_says_so_also_just_after_a_launch() {
+async fn a_zone_launches_on_top_of_what_the_minimum_keeps_written_off() {
     let service = Harness::forgetful([Group { min: 2, ..web([2, 0, 0]) }]).await;
     service.sim.world().disturb("web", |found| found.failure = Some(NO_CAPACITY.into()));
     service.increase(ZONES[2], 1).await.unwrap();
     service.reclaim_first("web").await;
     service.delete(ZONES[1], &service.placeholders(ZONES[1]).await).await.unwrap();
-    assert_eq!(service.increase(ZONES[0], 1).await, Err(Code::FailedPrecondition));
+    service.sim.world().disturb("web", |found| found.failure = None);
+    service.increase(ZONES[2], 1).await.unwrap();
+    assert_eq!((service.in_aws("web").desired, service.written_off("web")), (3, 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,7 @@
-//! Watches over a write that may have left too little room, and makes room before AWS picks a victim.
+//! Watches a group after a write, and makes room before AWS picks a victim.
+//!
+//! AWS launches beyond the desired capacity only to replace a member. So any other surplus comes from a size that was
+//! set too low, and that is our doing unless someone else has lowered the group since.
 
 use std::time::Duration;
 
@@ -9,10 +12,10 @@ use super::{
     sender::Plan,
 };
 use crate::fleet::{
+    cloud::MAX_LAG,
     decision::{Decision, GuardFailure},
-    group::Group,
     plan::units,
-    state::{GroupState, ledger::Change},
+    state::{GroupState, usage::Usage},
     write::{Reason, Rpc, Write},
 };
 
@@ -21,17 +24,25 @@ const GUARD_FOR: Duration = Duration::from_mins(1);
 /// A guard whose last read is older than this has missed what it was for.
 const LAST_READ_WITHIN: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// The last process's writes show in a read that begins this long after it has stopped: the lag, and two polls.
+const INHERITED_WRITES_SHOW_WITHIN: Duration = MAX_LAG.saturating_add(Duration::from_secs(5));
 
 /// Sizes are in capacity units.
 #[derive(Debug)]
 pub struct Guard {
     until: Instant,
-    /// The lowest size that our own writes can have left. A lower one is someone else's decision.
-    floor: u32,
-    /// The highest size that our writes can have replaced. What does not fit below it was surplus anyway.
-    ceiling: u32,
-    /// Not after a drain alone. AWS then often replaces other nodes too, and shows a launch before the loss that it is for.
-    counts_launches: bool,
+    /// We have set the size, which replaced whatever anyone had set before.
+    pub has_set_the_size: bool,
+    /// When we took over, if the last process's writes are guarded too.
+    took_over: Option<Instant>,
+    /// Terminates that may have counted an instance down twice, with no activity to show it.
+    unchecked: u32,
+    /// What has been given back for such terminates, on top of a size that someone else lowered.
+    repaid: u32,
+    /// After a lowering or a launch in one zone, the launches are read before any surplus shows.
+    pub expects_launches: bool,
+    /// Whether it has made a write of its own to guard.
+    pub has_written: bool,
     rpc: Rpc,
     /// Why its next write is made.
     reason: Reason,
@@ -39,75 +50,115 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// To be called before [`Self::follow`] is, for that write.
-    pub fn after(order: &Order, earlier: Option<Self>, group: &Group, now: Instant) -> Self {
-        let Write { from, to, rpc, .. } = order.write;
-        let is_for_a_drain = order.write.reason == Reason::Replaced;
-        let counts_launches =
-            !is_for_a_drain || order.is_early || earlier.as_ref().is_some_and(|guard| guard.counts_launches);
-        let (floor, ceiling) = earlier.map_or((from, from), |guard| (guard.floor, guard.ceiling.max(from)));
-        // The last process may have set any size, and an early terminate may have counted its instances down again.
-        let floor = if order.write.is_resize() { floor.min(to) } else { 0 };
-        // AWS may have begun to replace the instance itself, and that launch then needs the room that we take.
-        let crossed = if is_for_a_drain { from - to } else { 0 };
-        let ceiling = if order.is_early { group.max } else { ceiling.saturating_add(crossed) };
-        Self { until: now + GUARD_FOR, floor, ceiling, counts_launches, rpc, reason: Reason::MakeRoom, not_before: now }
-    }
-
-    /// For a launch that has happened or may have, and that needs a size of up to `ceiling`.
-    pub fn after_launch(order: &Order, ceiling: u32, earlier: Option<Self>, state: &GroupState, now: Instant) -> Self {
-        let guard = Self::after(order, earlier, state.group(), now);
-        let floor = guard.floor.min(state.ledger().at_least());
-        Self { floor, ceiling: guard.ceiling.max(ceiling), reason: Reason::CoverLaunch, ..guard }
-    }
-
-    /// A launch in a zone comes on top of whatever AWS has under way, where a resize would have been filled by it.
-    pub fn allow_for_a_launch(&mut self, units: u32) {
-        self.ceiling = self.ceiling.saturating_add(units);
-    }
-
-    /// Keeps up with a change of ours.
-    pub fn follow(&mut self, change: &Change) {
-        self.floor = change.applied_to(self.floor);
-        if change.instance().is_some() {
-            self.ceiling = change.applied_to(self.ceiling);
-        } else {
-            self.reason = Reason::MakeRoom;
+    fn new(rpc: Rpc, now: Instant) -> Self {
+        Self {
+            until: now + GUARD_FOR,
+            has_set_the_size: false,
+            took_over: None,
+            unchecked: 0,
+            repaid: 0,
+            expects_launches: false,
+            has_written: false,
+            rpc,
+            reason: Reason::MakeRoom,
+            not_before: now,
         }
+    }
+
+    /// For the writes of a process that may have stopped just now.
+    pub fn after_take_over(earlier: Option<Self>, now: Instant) -> Self {
+        let guard = earlier.unwrap_or_else(|| Self::new(Rpc::TakeOver, now));
+        Self { until: now + GUARD_FOR, took_over: Some(now), ..guard }
+    }
+
+    /// For a write that has happened or may have. `sees_activities` unless the role may not read them.
+    pub fn after(order: &Order, earlier: Option<Self>, sees_activities: bool, now: Instant) -> Self {
+        let write = &order.write;
+        let mut guard = earlier.unwrap_or_else(|| Self::new(write.rpc, now));
+        (guard.until, guard.rpc, guard.has_written) = (now + GUARD_FOR, write.rpc, true);
+        guard.expects_launches |= write.reason == Reason::GivenBack || write.zone.is_some();
+        if !write.is_resize() && (order.is_early || !sees_activities) {
+            guard.unchecked += write.from - write.to;
+        }
+        if write.is_resize() && !write.reason.makes_room() {
+            (guard.has_set_the_size, guard.repaid) = (true, 0);
+        }
+        if write.zone.is_some() {
+            guard.reason = Reason::CoverLaunch;
+        }
+        guard
+    }
+
+    /// A resize of ours has happened. If it `repays` a double count, the size is still someone else's.
+    pub fn note_resized(&mut self, repays: u32) {
+        self.repaid += repays;
+        self.reason = Reason::MakeRoom;
     }
 
     pub fn pause(&mut self, now: Instant) {
         self.not_before = now + RETRY_AFTER;
     }
 
-    pub fn is_over(&self, state: &GroupState, step: &mut Step) -> bool {
-        if state.ledger().desired() < self.floor {
-            return true;
-        }
+    pub fn is_over(&self, state: &GroupState, sees_activities: bool, step: &mut Step) -> bool {
         if !step.has_reached(self.until) {
             return false;
         }
-        if self.size_with_room(state).is_some() {
+        if self.size_with_room(state, sees_activities, step.now).is_some() {
             step.decide(Decision::GuardFailed { reason: GuardFailure::NoRoomMade });
-        } else if state.read_began() + LAST_READ_WITHIN < step.now {
+        } else if self.has_written && state.read_began() + LAST_READ_WITHIN < step.now {
             step.decide(Decision::GuardFailed { reason: GuardFailure::Unread });
         }
         true
     }
 
-    pub fn restore(&self, state: &GroupState, step: &mut Step) -> Option<Plan> {
-        let to = self.size_with_room(state).filter(|_| step.has_reached(self.not_before))?;
-        let write = Write::resize(state.ledger().desired(), to, self.reason, self.rpc);
-        Some(Plan { write, call: None, riders: Vec::new(), is_early: false })
+    pub fn restore(&self, state: &GroupState, sees_activities: bool, step: &mut Step) -> Option<Plan> {
+        let to = self.size_with_room(state, sees_activities, step.now).filter(|_| step.has_reached(self.not_before))?;
+        Some(Plan::of(Write::resize(state.ledger().desired(), to, self.reason, self.rpc)))
     }
 
-    /// None if there is room.
-    fn size_with_room(&self, state: &GroupState) -> Option<u32> {
-        let (ledger, max) = (state.ledger(), state.group().max);
-        // Room for more than the smallest type would make AWS launch yet another instance.
-        let under_way = if self.counts_launches { state.under_way() } else { 0 };
-        let needed = units(state.sizing().committed_at_least(under_way)).min(self.ceiling).min(max);
-        let is_short = needed > ledger.at_least().max(self.floor);
-        (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(max))
+    /// Whether the size is one that someone else has lowered the group to.
+    pub fn is_overruled(&self, state: &GroupState, sees_activities: bool, now: Instant) -> bool {
+        let ledger = state.ledger();
+        let is_inherited = |at: Instant| self.took_over.is_some_and(|then| at < then + INHERITED_WRITES_SHOW_WITHIN);
+        let has_seen_it = ledger.lowered_by_others().is_some_and(|at| now < at + GUARD_FOR * 2 && !is_inherited(at));
+        // It may also be from before we looked. But no write of ours goes below the members that it can see.
+        let is_below_old_members = || {
+            let usage = state.usage(now);
+            usage.has_a_victim(usage.established.saturating_sub(ledger.at_least()))
+        };
+        self.repaid > 0 || has_seen_it || (!self.has_set_the_size && sees_activities && is_below_old_members())
     }
+
+    /// None if there is room, or the surplus is not ours.
+    fn size_with_room(&self, state: &GroupState, sees_activities: bool, now: Instant) -> Option<u32> {
+        let (ledger, group) = (state.ledger(), state.group());
+        if group.deleting || group.operator.is_some() || !(has_surplus(state) || ledger.may_be_lower()) {
+            return None;
+        }
+        let usage = state.usage(now);
+        let needed = surely_needed(usage, state.knows_its_launches(now), sees_activities).min(group.max);
+        let is_short = usage.has_a_victim(needed.saturating_sub(ledger.at_least()));
+        if !self.is_overruled(state, sees_activities, now) {
+            return (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(group.max));
+        }
+        let owed = usage.counted_twice.max(self.unchecked).saturating_sub(self.repaid);
+        let to = needed.min(ledger.at_least().saturating_add(owed));
+        // While their lowering may be an old read, a write below the size that we hold could be a cut.
+        (is_short && to > ledger.at_least() && to >= ledger.desired()).then_some(to)
+    }
+}
+
+/// Whether the members and launches that we know of pass the size. The activities then tell why.
+pub fn has_surplus(state: &GroupState) -> bool {
+    let sizing = state.sizing();
+    let surplus = units(sizing.committed_at_least(state.under_way())).saturating_sub(state.ledger().at_least());
+    surplus >= units(sizing.lightest)
+}
+
+/// Room for an instance that is not there makes AWS launch one. A newcomer may be AWS's own replacement, so it waits
+/// until a read of the launches has had time to say.
+fn surely_needed(usage: Usage, knows_launches: bool, sees_activities: bool) -> u32 {
+    let outdated = if knows_launches { usage.perhaps_members } else { usage.launching };
+    let unexplained = if sees_activities { usage.unexplained } else { 0 };
+    usage.needed().saturating_sub(outdated + unexplained + usage.perhaps_gone)
 }

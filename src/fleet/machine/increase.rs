@@ -1,11 +1,11 @@
 //! One increase: first it claims the nodes that are on their way already, then it buys the rest.
 
-use super::{job::Context, launcher::MOST_NODES, messages::Step};
+use super::{job::Context, launcher::MOST_NODES, messages::Step, sender::Plan};
 use crate::fleet::{
     decision::{Decision, Subject},
     group::InstanceId,
     offer::{Offers, Part},
-    plan::{self, Refusal},
+    plan::{self, Raise, Refusal},
     state::GroupState,
     write::{Reason, Rpc, Write},
 };
@@ -35,15 +35,14 @@ impl Increase {
         nodes_to_replace(self.replaces.as_ref().filter(|_| self.part.is_none())?, state).ok()
     }
 
-    /// None if nothing is left to buy. `is_early` if the read may lack the last process's writes.
+    /// None if nothing is left to buy.
     pub fn plan(
         &mut self,
-        is_early: bool,
-        state: &GroupState,
+        state: &mut GroupState,
         offers: &mut Offers,
         context: Context,
         step: &mut Step,
-    ) -> Result<Option<Write>, Refusal> {
+    ) -> Result<Option<Plan>, Refusal> {
         if let Some(instance) = &self.replaces {
             self.nodes = nodes_to_replace(instance, state)?;
         }
@@ -58,7 +57,7 @@ impl Increase {
         // One that is refused claims nothing.
         let to_buy = self.nodes.saturating_sub(if self.has_claimed { 0 } else { offers.held(&self.part) });
         if to_buy > 0 {
-            plan::increase(state, to_buy)?;
+            plan::check_room(state, to_buy + if self.part.is_some() { state.written_off() } else { 0 })?;
         }
         if to_buy < self.nodes {
             let nodes = offers.claim(&self.part, self.nodes);
@@ -69,23 +68,31 @@ impl Increase {
         if to_buy == 0 {
             return Ok(None);
         }
-        let (from, to) = match self.part {
-            Some(_) => plan::launch(state, to_buy.min(MOST_NODES), is_early)?,
-            None => (state.ledger().desired(), plan::increase(state, to_buy)?),
-        };
-        let to = if is_early && self.part.is_none() { plan::allow_for_the_last_process(state, to) } else { to };
         let (reason, rpc) = if self.replaces.is_some() {
             (Reason::Replacement, Rpc::Drain)
         } else {
             (Reason::MoreNodes, Rpc::IncreaseSize)
         };
-        Ok(Some(Write { zone: self.part.clone(), ..Write::resize(from, to, reason, rpc) }))
+        if self.part.is_some() {
+            let (from, to) = plan::launch(state, to_buy.min(MOST_NODES), step.now)?;
+            return Ok(Some(Plan::of(Write { zone: self.part.clone(), ..Write::resize(from, to, reason, rpc) })));
+        }
+        let Raise { to, taking } = plan::increase(state, to_buy, step.now)?;
+        if to.is_none() && !context.dry_run {
+            state.reuse_write_off(to_buy, step.now);
+            offers.expect(&None, if rpc == Rpc::IncreaseSize { to_buy } else { 0 });
+            step.decide(Decision::Reused(to_buy));
+        }
+        Ok(to.map(|to| Plan { taking, ..Plan::of(Write::resize(state.ledger().desired(), to, reason, rpc)) }))
     }
 
     /// Each zone was shown all the room. An error would back this one off for minutes, for no fault of its own.
     fn yield_to_other_zones(&mut self, state: &GroupState, offers: &Offers, step: &mut Step) {
         let (size, held) = (state.size(), if self.has_claimed { 0 } else { offers.held(&self.part) });
-        let too_many = self.nodes.saturating_sub(held).saturating_sub(size.max - size.target);
+        let too_many = self
+            .nodes
+            .saturating_sub(held)
+            .saturating_sub((size.max - size.target).saturating_sub(state.written_off()));
         if too_many > 0 && !state.is_stuck() {
             self.nodes -= too_many;
             let about =

@@ -4,7 +4,11 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{increase::Increase, messages::Step, presence::SECOND_READ_AFTER};
+use super::{
+    increase::Increase,
+    messages::{Purpose, Step},
+    presence::SECOND_READ_AFTER,
+};
 use crate::fleet::{
     cloud::{CloudError, ErrorKind, MAX_LAG},
     decision::{Decision, DropReason, Subject},
@@ -23,8 +27,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(250);
 const BUSY_RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A launch can take minutes to end, and the autoscaler's loop may be waiting for us.
 const BUSY_TRIES: u32 = 3;
-/// An increase reads the launches only to tell old failures from new ones, which is not worth a longer wait.
-const WAIT_FOR_OLD_LAUNCHES: Duration = Duration::from_secs(1);
+/// An increase or a terminate goes ahead without the launches after this long. Its guard makes up for what it misses.
+const WAIT_FOR_LAUNCHES: Duration = Duration::from_secs(1);
 
 /// What a job must know of the rest of the machine.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +69,7 @@ pub struct Job {
 pub enum Task {
     Increase(Increase),
     Decrease(u32),
+    EndWriteOff,
     /// The placeholders are given back afterwards.
     Terminate {
         targets: Vec<Target>,
@@ -119,6 +124,7 @@ impl Job {
             Ask::Increase { nodes, part } => (Task::Increase(Increase::new(nodes, part)), 0),
             Ask::Replace { instance, part } => (Task::Increase(Increase::replacing(instance, part)), 0),
             Ask::Decrease(nodes) => (Task::Decrease(nodes), 0),
+            Ask::EndWriteOff => (Task::EndWriteOff, 0),
             Ask::Delete { mut instances, placeholders } => {
                 let mut seen = HashSet::new();
                 instances.retain(|id| seen.insert(id.clone()));
@@ -166,17 +172,18 @@ impl Job {
     fn cross_off_what_is_done(&mut self, state: &GroupState) {
         if let Task::Terminate { targets, placeholders } = &mut self.task {
             let is_read = matches!(self.group, Look::Done { .. });
+            let terminating = state.terminating();
             targets.retain(|Target { instance, .. }| {
                 state.ledger().stage_of(instance).is_some()
                     || match state.group().instance(instance).map(|member| member.state) {
-                        Some(Lifecycle::Pending | Lifecycle::Running) => true,
+                        Some(Lifecycle::Pending | Lifecycle::Running) => !terminating.contains(instance),
                         Some(Lifecycle::Terminating) => false,
                         Some(Lifecycle::Outside) | None => !is_read,
                     }
             });
             if targets.is_empty() {
                 self.task = Task::GiveBack(std::mem::take(placeholders));
-                self.group = Look::Needed;
+                self.read_again();
             }
         }
         if let Task::GiveBack(ids) = &self.task
@@ -226,7 +233,7 @@ impl Job {
         {
             self.read_again();
         }
-        if !matches!(self.task, Task::Terminate { .. }) && self.launches == Look::Needed {
+        if self.launches == Look::Needed {
             self.launches = if context.launches_are_denied { Look::Unreadable } else { Look::Wanted };
         }
         let awaits_launches = matches!(self.launches, Look::Wanted | Look::Asked);
@@ -235,11 +242,15 @@ impl Job {
             self.group = Look::Wanted;
         }
         let Look::Done { answered, .. } = self.group else { return false };
-        !awaits_launches || step.has_reached(answered + WAIT_FOR_OLD_LAUNCHES)
+        !awaits_launches || step.has_reached(answered + WAIT_FOR_LAUNCHES)
+    }
+
+    pub fn launches_purpose(&self) -> Purpose {
+        if matches!(self.task, Task::Terminate { .. }) { Purpose::Precaution } else { Purpose::Request }
     }
 
     pub fn lowers(&self) -> bool {
-        matches!(self.task, Task::Decrease(_) | Task::GiveBack(_))
+        matches!(self.task, Task::Decrease(_) | Task::GiveBack(_) | Task::EndWriteOff)
     }
 
     /// AWS may not raise the size for a launch, and is then short of room until we do.

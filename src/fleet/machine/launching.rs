@@ -11,15 +11,15 @@
 
 use super::{
     Machine,
-    guard::Guard,
     launcher::Landing,
     messages::{Order, Step},
     sender::Plan,
 };
 use crate::fleet::{
-    cloud::{CloudResult, ErrorKind},
+    cloud::{CloudError, CloudResult, ErrorKind},
     group::ZoneName,
     launch::{Failure, FailureCode, ZoneLaunched},
+    operation::Operation,
     write::Rpc,
 };
 
@@ -30,12 +30,10 @@ impl Machine {
         if plan.write.rpc == Rpc::IncreaseSize {
             self.offers.expect(&plan.write.zone, nodes);
         }
-        if let Some(guard) = self.guard.as_mut().filter(|_| nodes > 0) {
-            guard.allow_for_a_launch(plan.write.to - plan.write.from);
-        }
     }
 
     pub(super) fn take_in_launch(&mut self, order: &Order, answer: CloudResult<ZoneLaunched>, step: &mut Step) {
+        let answer = answer.and_then(outcome_of);
         if answer.is_ok() || !self.launcher.is_in_doubt() {
             self.sender.launch_answered(order, &answer, step);
         }
@@ -49,8 +47,6 @@ impl Machine {
             self.offers.splitting.note_denied(error.clone());
         }
         let has_launched_nothing = answer.as_ref().is_ok_and(|answer| answer.instances.is_empty());
-        // Room that was made while the launch was in doubt may have been for other instances.
-        let room_made = self.state.ledger().desired().saturating_sub(order.write.from);
         match self.launcher.land(order, answer, &mut self.state, step) {
             None | Some(Landing::InDoubt | Landing::Over { failure: None, .. }) => {}
             Some(Landing::Over { call, failure: Some(failure) }) => {
@@ -68,18 +64,16 @@ impl Machine {
             }
         }
         if !has_launched_nothing {
-            let ceiling = order.write.to.max(self.state.ledger().desired());
-            if let Some(guard) = &mut self.guard {
-                // A larger type may have overshot what was asked.
-                guard.allow_for_a_launch(ceiling - order.write.to);
-            }
-            self.guard = Some(Guard::after_launch(
-                order,
-                ceiling.saturating_add(room_made),
-                self.guard.take(),
-                &self.state,
-                step.now,
-            ));
+            self.guard_after(order, step.now);
         }
     }
+}
+
+fn outcome_of(answer: ZoneLaunched) -> CloudResult<ZoneLaunched> {
+    if !answer.is_undecided() {
+        return Ok(answer);
+    }
+    let error =
+        CloudError::new(ErrorKind::Unknown, Operation::LaunchInstances, "the answer has neither instances nor errors");
+    Err(CloudError { request_id: answer.request_id, ..error })
 }

@@ -10,7 +10,7 @@ use crate::fleet::{
     node::Nodes,
     sizing::{KnownTypes, Limit},
     state::ledger::{Answer, Change},
-    write::{CallId, Reason, Request, Unmet, Write, WriteId},
+    write::{CallId, Request, Unmet, Write, WriteId},
 };
 
 /// A read gives `None` if AWS does not have the group, or it is no longer ours. `began` is when it was asked for.
@@ -62,6 +62,8 @@ pub enum Event {
     NodesSeen(Option<Nodes>),
     /// The autoscaler is a new process, or has not been told of this group before.
     AutoscalerStarted,
+    /// This process has just started, or come into use. Another may have written until now.
+    TookOver,
     Woke,
 }
 
@@ -75,6 +77,8 @@ pub enum Effect {
     Send(Order),
     Launch(Order, ZoneLaunch),
     Protect(Purpose, Vec<InstanceId>),
+    /// It comes back as a request, once this process is the one that an autoscaler uses.
+    EndWriteOff,
     WakeAt(Instant),
     Reply(CallId, Result<(), Unmet>),
 }
@@ -84,6 +88,8 @@ pub enum Effect {
 pub enum Purpose {
     /// A caller is waiting.
     Request,
+    /// A terminate is waiting, but would rather go without it than be throttled for it.
+    Precaution,
     /// It checks a write of ours.
     Guard,
     /// It keeps up with a group that AWS is changing.
@@ -111,10 +117,6 @@ pub struct Step {
 }
 
 impl Order {
-    pub(super) fn needs_a_guard(&self) -> bool {
-        self.is_early || matches!(self.write.reason, Reason::GivenBack | Reason::Replaced)
-    }
-
     pub(super) fn meaning_of(&self, answer: &CloudResult<Receipt>, change: &Change) -> Answer {
         let kind = match answer {
             Ok(receipt) if change.instance().is_some_and(|id| receipt.unconfirmed.contains(id)) => return Answer::Lost,

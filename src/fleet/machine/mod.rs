@@ -7,29 +7,30 @@
 //! 3. An instance is in at most one terminate that may have happened. A lost answer is settled by reading.
 //! 4. A resize is the group's only write until it is settled. Terminates run side by side.
 //! 5. An increase builds on the highest size that AWS may have, so a lagging read never makes it a cut.
-//! 6. A lowering stays at or above the members and the launches under way. Unknown launches are not none.
-//! 7. After a lowering, or a write that may have missed an earlier process's, the group is guarded for
-//!    a minute: whatever turns up is given room, ahead of every request.
+//! 6. No write leaves a victim that our reads show. A group is lowered only where a late launch can cost no busy node,
+//!    or to end a write-off.
+//! 7. After every write and every take-over, the group is guarded for a minute: whatever turns up is given room,
+//!    ahead of every request.
 //! 8. A group is gone only when two reads agree, and one that is made anew starts from nothing.
 //! 9. A launch in a zone is the group's only write until it is answered, but for making room. It has one token however
 //!    often it is sent, and a guard then sets the size that covers it.
 //!
 //! # A timeline
 //!
-//! Six members run, the desired capacity is 7, and the autoscaler deletes the failed placeholder.
+//! Four members run, and someone else raises the group to 9 between our read and our write.
 //!
 //! ```text
-//! time   event                          effects               the write
-//! 0.0 s  Asked(delete the placeholder)  ReadLaunches
-//! 0.3 s  LaunchesRead(none under way)   ReadGroup
-//! 0.6 s  GroupRead(6 members)           AskForTurn
-//! 0.6 s  Turn                           Send(7 -> 6)          sent
-//! 0.9 s  Answered(accepted)             Reply, both reads     acknowledged; the guard begins
-//! 2.9 s  Woke                           both reads            they may still say 7, which changes nothing
-//! 3.2 s  LaunchesRead(one under way)    AskForTurn            AWS had begun a launch before our write
-//! 3.2 s  Turn                           Send(6 -> 7)          a second write makes room for it
-//! 11 s   GroupRead                                            seen: no read can lack the first any more
-//! 61 s   Woke                                                 the guard ends
+//! time   event                        effects             the write
+//! 0.0 s  Asked(one more)              both reads
+//! 0.3 s  GroupRead(a size of 4)       AskForTurn
+//! 0.3 s  Turn                         Send(4 -> 5)        sent
+//! 0.6 s  Answered(accepted)           Reply, ReadGroup    acknowledged; the guard begins
+//! 1.6 s  Woke                         ReadGroup           it may still say 4, which changes nothing
+//! 4.9 s  GroupRead(9 members)         ReadLaunches
+//! 5.2 s  LaunchesRead(5, for a size)  AskForTurn          none of them replaces a member
+//! 5.2 s  Turn                         Send(5 -> 9)        a second write makes room, and is guarded too
+//! 11 s   GroupRead                                        seen: no read can lack the first any more
+//! 66 s   Woke                                             the guard ends
 //! ```
 
 mod batching;
@@ -38,6 +39,7 @@ mod increase;
 mod job;
 mod launcher;
 mod launching;
+mod lowering;
 pub mod messages;
 mod presence;
 mod protection;
@@ -46,6 +48,7 @@ mod reads;
 mod sender;
 mod watch;
 mod wishes;
+mod write_off;
 
 use tokio::time::Instant;
 
@@ -61,6 +64,7 @@ use self::{
     sender::Sender,
     watch::Watch,
     wishes::Wishes,
+    write_off::Ending,
 };
 use super::{
     cloud::{CloudError, CloudResult, ErrorKind, Receipt},
@@ -93,6 +97,7 @@ pub struct Machine {
     sender: Sender,
     launcher: Launcher,
     guard: Option<Guard>,
+    ending: Ending,
     protection: Protection,
     reads: Reads,
     watch: Watch,
@@ -112,6 +117,7 @@ impl Machine {
             sender: Sender::default(),
             launcher: Launcher::new(seed),
             guard: None,
+            ending: Ending::default(),
             protection: Protection::default(),
             reads: Reads::new(now),
             watch: Watch::default(),
@@ -144,9 +150,14 @@ impl Machine {
     /// Whether stopping now would leave a request, a write or a guard unfinished.
     pub fn is_busy(&self) -> bool {
         !self.queue.is_empty()
-            || self.guard.is_some()
+            || self.guard.as_ref().is_some_and(|guard| guard.has_written)
             || self.launcher.is_flying()
             || self.state.ledger().calls_in_flight() > 0
+    }
+
+    /// Whether a guard waits for the launches to tell it where a surplus is from.
+    pub fn has_a_surplus_to_explain(&self) -> bool {
+        self.guard.is_some() && guard::has_surplus(&self.state)
     }
 
     pub fn launches_error(&self) -> Option<&CloudError> {
@@ -195,6 +206,8 @@ impl Machine {
             }
             Event::NodesSeen(nodes) => self.offers.see_nodes(nodes, self.state.group()),
             Event::AutoscalerStarted => self.offers.start_over(),
+            Event::TookOver if self.settings.dry_run => {}
+            Event::TookOver => self.guard = Some(Guard::after_take_over(self.guard.take(), step.now)),
             Event::Woke => self.alarm = self.alarm.filter(|at| *at > step.now),
         }
     }
@@ -202,6 +215,9 @@ impl Machine {
     fn take_in_request(&mut self, request: Request, step: &mut Step) {
         if let Ask::Delete { placeholders, .. } = &request.ask {
             self.state.zone_placeholders_mut().drop_failed(placeholders);
+        }
+        if matches!(request.ask, Ask::EndWriteOff) {
+            self.ending.note_queued(step.now);
         }
         self.queue.add(request, self.settings.dry_run, step.now);
     }
@@ -213,7 +229,7 @@ impl Machine {
                 for Settled { change, happened, .. } in &settled {
                     step.decide(Decision::Settled { instance: change.instance().cloned(), happened: *happened });
                 }
-                self.follow(&settled);
+                self.follow(&settled, 0);
             }
             Sighting::Successor(group) => {
                 let seed = self.state.unused_token();
@@ -244,9 +260,7 @@ impl Machine {
 
     fn take_in_launches(&mut self, purpose: Purpose, answer: CloudResult<Launches>, began: Instant, step: &mut Step) {
         self.reads.launches_answered(purpose, answer.as_ref().err(), step.now);
-        if purpose == Purpose::Request {
-            self.queue.launches_read(answer.as_ref().err(), step);
-        }
+        self.queue.launches_read(purpose, answer.as_ref().err(), step);
         match answer {
             Ok(launches) => {
                 for failure in self.state.observe_launches(launches, began, step.now) {
@@ -267,24 +281,39 @@ impl Machine {
             // It went to an earlier group of this name.
             return;
         }
+        let sees_activities = self.sees_activities(step.now);
+        let is_overruled = |guard: &Guard| guard.is_overruled(&self.state, sees_activities, step.now);
+        let is_a_repayment = order.write.reason.makes_room() && self.guard.as_ref().is_some_and(is_overruled);
+        let repays = if is_a_repayment { order.write.to.saturating_sub(self.state.ledger().at_least()) } else { 0 };
         let settled = self.state.answer(order.id, |change| order.meaning_of(answer, change), step.now);
-        let may_have_happened = settled.iter().any(|each| each.happened) || self.state.ledger().is_pending(order.id);
-        if may_have_happened && order.needs_a_guard() {
-            self.guard = Some(Guard::after(order, self.guard.take(), self.state.group(), step.now));
+        let is_lost = answer.as_ref().is_err_and(|error| error.kind == ErrorKind::Unknown);
+        if settled.iter().any(|each| each.happened) || self.state.ledger().is_pending(order.id) || is_lost {
+            self.guard_after(order, step.now);
         }
         match (answer, &mut self.guard) {
             (Err(_), Some(guard)) if order.write.reason.makes_room() => guard.pause(step.now),
             (Err(error), _) => self.queue.write_failed(order, error, step.now),
             (Ok(_), _) => {}
         }
-        self.follow(&settled);
+        self.follow(&settled, repays);
     }
 
-    fn follow(&mut self, settled: &[Settled]) {
+    fn guard_after(&mut self, order: &Order, now: Instant) {
+        self.guard = Some(Guard::after(order, self.guard.take(), self.sees_activities(now), now));
+    }
+
+    fn sees_activities(&self, now: Instant) -> bool {
+        !self.reads.are_launches_denied(now)
+    }
+
+    fn follow(&mut self, settled: &[Settled], repays: u32) {
         for each in settled {
             self.queue.note_settled(each, &mut self.offers);
-            if let Some(guard) = self.guard.as_mut().filter(|_| each.happened) {
-                guard.follow(&each.change);
+            if let Some(guard) = &mut self.guard
+                && each.happened
+                && each.change.instance().is_none()
+            {
+                guard.note_resized(repays);
             }
         }
     }
@@ -308,8 +337,10 @@ impl Machine {
             self.sender.pass_turn();
             return;
         }
-        if self.guard.as_ref().is_some_and(|guard| guard.is_over(&self.state, step)) {
-            self.guard = None;
+        let sees_activities = self.sees_activities(step.now);
+        self.guard.take_if(|guard| guard.is_over(&self.state, sees_activities, step));
+        if !self.settings.dry_run {
+            self.ending.ask(&self.state, step);
         }
         let wishes = self.send_what_is_ready(step);
         if !self.is_busy() {
@@ -326,9 +357,10 @@ impl Machine {
         loop {
             let context = self.context(step.now);
             let wishes = self.queue.review(&mut self.state, &mut self.offers, context, step);
-            let restore = self.guard.as_ref().and_then(|guard| guard.restore(&self.state, step));
+            let restore =
+                self.guard.as_ref().and_then(|guard| guard.restore(&self.state, !context.launches_are_denied, step));
             // A batch that fails would keep a guard from making room, and a dry run must not probe for batches.
-            let may_batch = self.guard.is_none() && !self.settings.dry_run;
+            let may_batch = self.guard.as_ref().is_none_or(|guard| !guard.has_set_the_size) && !self.settings.dry_run;
             let plan = if self.launcher.is_flying() {
                 let restore = restore.filter(|_| !self.launcher.goes_before_making_room());
                 restore.or_else(|| self.launcher.resend(step)).filter(|_| self.state.ledger().is_quiet())
@@ -343,7 +375,7 @@ impl Machine {
                 self.queue.pretend(&plan);
                 step.decide(Decision::WouldWrite(plan.write));
             } else if let Some(order) = self.sender.take_turn(&plan, step) {
-                self.state.send(order.id, &order.write, step.now);
+                self.state.send(order.id, &order.write, plan.taking, step.now);
                 if let Some(zone) = &plan.write.zone {
                     self.send_launch(&plan, zone, order, step);
                 } else {
@@ -357,15 +389,17 @@ impl Machine {
     }
 
     fn ask_for_reads(&mut self, wishes: &Wishes, step: &mut Step) {
-        if wishes.launches && self.reads.ask_for_launches(Purpose::Request, step) {
-            self.queue.note_launches_asked();
-        }
         if wishes.group && self.reads.ask_for_group(Purpose::Request, step) {
             self.queue.note_group_asked();
         }
-        let schedule = self.watch.schedule(&self.state, self.guard.is_some(), self.presence.is_missed(), step.now);
+        for purpose in [Purpose::Request, Purpose::Precaution] {
+            if wishes.launches.contains(&purpose) && self.reads.ask_for_launches(purpose, step) {
+                self.queue.note_launches_asked(purpose);
+            }
+        }
+        let schedule = self.watch.schedule(&self.state, self.guard.as_ref(), self.presence.is_missed(), step.now);
         self.reads.keep_to(schedule, step);
-        if schedule.is_none() && self.queue.is_empty() {
+        if schedule.group.is_none() && schedule.launches.is_none() && self.queue.is_empty() {
             self.state.forget_launches();
             self.reads.forget_passing_errors();
         }

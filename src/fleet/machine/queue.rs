@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::{
     increase::Increase,
     job::{Context, Job, Look, Next, Resize, Task},
-    messages::{Effect, Order, Step},
+    messages::{Effect, Order, Purpose, Step},
     sender::Plan,
     wishes::Wishes,
 };
@@ -40,7 +40,8 @@ impl Queue {
                 match job.advance(state, context, step) {
                     Next::Reply(result) => {
                         if let (Task::GiveBack(ids), Ok(()), false) = (&job.task, &result, context.dry_run) {
-                            state.write_off(ids);
+                            let nodes = state.write_placeholders_off(ids, step.now);
+                            step.decisions.extend((nodes > 0).then_some(Decision::WrittenOff { rpc: job.rpc, nodes }));
                         }
                         step.cause(Effect::Reply(job.call, result));
                         return false;
@@ -54,7 +55,7 @@ impl Queue {
                 }
             }
             wishes.group |= job.group == Look::Wanted;
-            wishes.launches |= job.launches == Look::Wanted;
+            wishes.launches.extend((job.launches == Look::Wanted).then(|| job.launches_purpose()));
             true
         });
         wishes
@@ -79,8 +80,9 @@ impl Queue {
         self.jobs.iter_mut().filter(|job| job.group == Look::Wanted).for_each(|job| job.group = Look::Asked);
     }
 
-    pub fn note_launches_asked(&mut self) {
-        self.jobs.iter_mut().filter(|job| job.launches == Look::Wanted).for_each(|job| job.launches = Look::Asked);
+    pub fn note_launches_asked(&mut self, purpose: Purpose) {
+        let wants_it = |job: &&mut Job| job.launches == Look::Wanted && job.launches_purpose() == purpose;
+        self.jobs.iter_mut().filter(wants_it).for_each(|job| job.launches = Look::Asked);
     }
 
     pub fn group_read(&mut self, outcome: &Result<(), CloudError>, is_missed: bool, began: Instant, step: &mut Step) {
@@ -93,8 +95,8 @@ impl Queue {
         }
     }
 
-    pub fn launches_read(&mut self, error: Option<&CloudError>, step: &mut Step) {
-        for job in self.jobs.iter_mut().filter(|job| job.launches == Look::Asked) {
+    pub fn launches_read(&mut self, purpose: Purpose, error: Option<&CloudError>, step: &mut Step) {
+        for job in self.jobs.iter_mut().filter(|job| job.launches == Look::Asked && job.launches_purpose() == purpose) {
             match error {
                 None => job.launches = Look::Done { began: step.now, answered: step.now },
                 Some(error) if job.lowers() && !matches!(error.kind, ErrorKind::Denied | ErrorKind::NotFound) => {
@@ -118,14 +120,8 @@ impl Queue {
     pub fn note_sent(&mut self, plan: &Plan, write: WriteId, state: &mut GroupState) {
         for job in self.jobs.iter_mut().filter(|job| plan.is_for(job.call)) {
             job.resize = Resize::Pending(write);
-            match &job.task {
-                Task::GiveBack(ids) => state.give_up(ids),
-                Task::Decrease(_) => {
-                    let failed = state.placeholders().listed().iter().filter(|entry| entry.failure.is_some());
-                    let ids = failed.map(|entry| entry.id.clone()).collect();
-                    state.give_up(&ids);
-                }
-                Task::Increase(_) | Task::Terminate { .. } => {}
+            if let Task::GiveBack(ids) = &job.task {
+                state.give_up(ids);
             }
         }
     }

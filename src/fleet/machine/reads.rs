@@ -6,12 +6,12 @@ use tokio::time::Instant;
 
 use super::{
     messages::{Effect, Purpose, Step},
-    watch::Schedule,
+    watch::{GUARD_EVERY, Schedule},
 };
 use crate::fleet::cloud::{CloudError, ErrorKind};
 
 const PAUSE_AFTER_DENIAL: Duration = Duration::from_mins(5);
-/// While a poll fails, it is made this many times less often.
+/// While a read fails, it is made this many times less often, unless it is a guard's closest.
 const SLOWDOWN: u32 = 2;
 
 #[derive(Debug)]
@@ -49,11 +49,9 @@ impl Line {
     }
 
     fn is_due(&self, purpose: Purpose, every: Duration, step: &mut Step) -> bool {
-        let due = match purpose {
-            // A guard's first read follows the write at once.
-            Purpose::Guard => self.last_asked_by_guard.map(|at| at + every),
-            _ => self.last_asked.map(|at| at + every * if self.is_failing { SLOWDOWN } else { 1 }),
-        };
+        // A guard's first read follows the write at once.
+        let last = if purpose == Purpose::Guard { self.last_asked_by_guard } else { self.last_asked };
+        let due = last.map(|at| at + every * if self.is_failing && every > GUARD_EVERY { SLOWDOWN } else { 1 });
         !self.out.contains(&purpose) && due.is_none_or(|due| step.has_reached(due))
     }
 }
@@ -85,13 +83,16 @@ impl Reads {
         is_asked
     }
 
-    pub fn keep_to(&mut self, schedule: Option<Schedule>, step: &mut Step) {
-        let Some(Schedule { purpose, group_every, launches_every }) = schedule else { return };
-        let launches_every = launches_every.filter(|_| !self.are_launches_denied(step.now));
-        if launches_every.is_some_and(|every| self.launches.is_due(purpose, every, step)) {
+    pub fn keep_to(&mut self, schedule: Schedule, step: &mut Step) {
+        if let Some((purpose, every)) = schedule.launches
+            && !self.are_launches_denied(step.now)
+            && self.launches.is_due(purpose, every, step)
+        {
             self.ask_for_launches(purpose, step);
         }
-        if self.group.is_due(purpose, group_every, step) {
+        if let Some((purpose, every)) = schedule.group
+            && self.group.is_due(purpose, every, step)
+        {
             self.ask_for_group(purpose, step);
         }
     }

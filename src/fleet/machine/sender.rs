@@ -20,6 +20,7 @@ use crate::fleet::{
     state::{
         GroupState,
         ledger::{LOST_WRITE_LANDS_WITHIN, Ledger},
+        write_off::Taking,
     },
     write::{CallId, Reason, Rpc, Write, WriteId},
 };
@@ -35,6 +36,7 @@ pub struct Plan {
     /// More replacements that it serves.
     pub riders: Vec<CallId>,
     pub is_early: bool,
+    pub taking: Option<Taking>,
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +60,11 @@ enum Turn {
 }
 
 impl Plan {
+    /// For no request in particular.
+    pub fn of(write: Write) -> Self {
+        Self { write, call: None, riders: Vec::new(), is_early: false, taking: None }
+    }
+
     pub fn is_for(&self, call: CallId) -> bool {
         self.call == Some(call) || self.riders.contains(&call)
     }
@@ -85,8 +92,11 @@ impl Sender {
         if yields || is_resizing || ledger.calls_in_flight() >= LANES {
             return None;
         }
-        let batch = if may_batch { self.batching.gather(&wishes.terminates, state, step) } else { None };
-        let chosen = batch.or_else(|| Some(vec![wishes.terminates.first()?]))?;
+        // A surplus is used up first, so that the size is never lowered while there is one.
+        let surplus = wishes.terminates.iter().find(|candidate| candidate.weight == 0);
+        let batch =
+            if may_batch && surplus.is_none() { self.batching.gather(&wishes.terminates, state, step) } else { None };
+        let chosen = batch.or_else(|| Some(vec![surplus.or(wishes.terminates.first())?]))?;
         let from = ledger.after_pending();
         let rpc = chosen.first()?.rpc;
         let write = Write {
@@ -97,12 +107,7 @@ impl Sender {
             reason: if rpc == Rpc::Drain { Reason::Replaced } else { Reason::NodeDeleted },
             rpc,
         };
-        Some(Plan {
-            write,
-            call: None,
-            riders: Vec::new(),
-            is_early: chosen.iter().any(|candidate| candidate.is_early),
-        })
+        Some(Plan { is_early: chosen.iter().any(|candidate| candidate.is_early), ..Plan::of(write) })
     }
 
     /// The order for `plan` if it is our turn. Otherwise we get in line.

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use tokio::time::Instant;
 
 use super::{
-    job::{Context, Job, Look, Target, Task},
-    messages::Step,
+    job::{Context, Job, Target, Task},
+    lowering,
+    messages::{Purpose, Step},
     sender::Plan,
 };
 use crate::fleet::{
@@ -14,14 +15,14 @@ use crate::fleet::{
     offer::Offers,
     plan::{self, Refusal},
     state::GroupState,
-    write::{Reason, Rpc, Write},
+    write::Rpc,
 };
 
 /// What the requests wait for.
 #[derive(Debug, Default)]
 pub struct Wishes {
     pub group: bool,
-    pub launches: bool,
+    pub launches: Vec<Purpose>,
     pub protection: bool,
     /// A resize has its reads. It is planned, as `resize`, once no other write is pending.
     pub resize_waits: bool,
@@ -30,6 +31,8 @@ pub struct Wishes {
     /// The instances that earlier requests are going to terminate, and their weight.
     promised: HashSet<InstanceId>,
     promised_weight: u64,
+    /// What is left of the group's surplus after those.
+    surplus: Option<u32>,
     /// The nodes in `resize`, if more replacements can join it.
     replacements: Option<u32>,
 }
@@ -39,6 +42,7 @@ pub struct Wishes {
 pub struct Candidate {
     pub instance: InstanceId,
     pub rpc: Rpc,
+    /// What its terminate takes off the desired capacity.
     pub weight: u32,
     pub lifecycle: Lifecycle,
     pub was_busy: bool,
@@ -51,7 +55,7 @@ impl Wishes {
     pub fn add(
         &mut self,
         job: &mut Job,
-        state: &GroupState,
+        state: &mut GroupState,
         offers: &mut Offers,
         context: Context,
         step: &mut Step,
@@ -59,23 +63,22 @@ impl Wishes {
         if let Task::Terminate { targets, .. } = &job.task {
             return self.add_terminates(job, targets, state, context, step);
         }
-        if self.add_rider(job, state).is_some() {
+        if self.add_rider(job, state, step.now).is_some() {
             return Ok(());
         }
         if self.resize_waits || !state.ledger().is_quiet() || context.is_launching {
             self.resize_waits = true;
             return Ok(());
         }
-        let (is_early, call) = (job.is_early(), Some(job.call));
-        let write = match &mut job.task {
-            Task::Increase(increase) => increase.plan(is_early, state, offers, context, step)?,
-            _ => Some(lower(job, state, context)?),
+        let plan = match &mut job.task {
+            Task::Increase(increase) => increase.plan(state, offers, context, step)?,
+            _ => lowering::plan(job, state, step.now)?,
         };
-        match write {
+        match plan {
             None => job.finish(None),
             Some(_) if job.may_leave_too_little_room() && context.must_protect => self.protection = true,
-            Some(write) => {
-                self.resize = Some(Plan { write, call, riders: Vec::new(), is_early });
+            Some(plan) => {
+                self.resize = Some(Plan { call: Some(job.call), is_early: job.is_early(), ..plan });
                 self.replacements = shareable_nodes(job, state);
                 self.resize_waits = true;
             }
@@ -84,10 +87,11 @@ impl Wishes {
     }
 
     /// AWS often reclaims many nodes at once, and the last must not wait for a write for each of the others.
-    fn add_rider(&mut self, job: &Job, state: &GroupState) -> Option<()> {
+    fn add_rider(&mut self, job: &Job, state: &GroupState, now: Instant) -> Option<()> {
         let nodes = self.replacements? + shareable_nodes(job, state)?;
         let resize = self.resize.as_mut()?;
-        resize.write.to = plan::increase(state, nodes).ok()?;
+        let raise = plan::increase(state, nodes, now).ok()?;
+        (resize.write.to, resize.taking) = (raise.to?, raise.taking);
         resize.riders.push(job.call);
         self.replacements = Some(nodes);
         Some(())
@@ -110,20 +114,33 @@ impl Wishes {
             .filter(is_new)
             .filter_map(|target| Some((target, state.group().live_instance(&target.instance)?)))
             .collect();
-        let weight: u64 = members.iter().map(|(_, member)| u64::from(state.weight(member))).sum();
-        let left = u64::from(state.ledger().after_pending()).saturating_sub(self.promised_weight + weight);
-        if !members.is_empty() && left < context.min {
+        let (ledger, usage) = (state.ledger(), state.usage(step.now));
+        let lowest_size = ledger.after_pending().saturating_sub(ledger.desired() - ledger.at_least());
+        let mut surplus = self.surplus.unwrap_or(usage.all().saturating_sub(lowest_size));
+        // To lower a group that has a surplus would keep that surplus, for AWS to pick another victim from.
+        let mut decrement = |member: &Instance| {
+            if usage.has_a_victim(surplus) {
+                surplus = surplus.saturating_sub(state.weight(member));
+                return 0;
+            }
+            state.weight(member)
+        };
+        let weights: Vec<u32> = members.iter().map(|(_, member)| decrement(member)).collect();
+        let weight: u64 = weights.iter().copied().map(u64::from).sum();
+        let left = u64::from(ledger.after_pending()).saturating_sub(self.promised_weight + weight);
+        if weight > 0 && left < context.min {
             return Err(Refusal::BelowMin { count: members.len(), min: state.size().min });
         }
         self.promised_weight += weight;
-        for (target, member) in members {
+        self.surplus = Some(surplus);
+        for ((target, member), weight) in members.into_iter().zip(weights) {
             self.promised.insert(member.id.clone());
             // AWS would not find one that it has yet to list, and we would take it for gone.
             if !state.is_unlisted(&member.id) && step.has_reached(target.not_before) {
                 self.terminates.push(Candidate {
                     instance: member.id.clone(),
                     rpc: job.rpc,
-                    weight: state.weight(member),
+                    weight,
                     lifecycle: member.state,
                     was_busy: target.times_busy > 0,
                     send_by: job.send_by,
@@ -140,19 +157,4 @@ fn shareable_nodes(job: &Job, state: &GroupState) -> Option<u32> {
         Task::Increase(increase) if !job.is_early() => increase.shareable_nodes(state),
         _ => None,
     }
-}
-
-fn lower(job: &Job, state: &GroupState, context: Context) -> Result<Write, Refusal> {
-    let nodes = match &job.task {
-        Task::Decrease(nodes) => *nodes,
-        Task::GiveBack(ids) => {
-            state.placeholders().listed().iter().filter(|entry| ids.contains(&entry.id)).count() as u32
-        }
-        Task::Increase(_) | Task::Terminate { .. } => 0,
-    };
-    let mut to = plan::lower(state, nodes, state.under_way_at_most())?;
-    if job.launches == Look::Unreadable {
-        to = plan::lower(state, nodes, state.may_be_under_way(context.now)).map_err(|_| Refusal::LaunchesUnknown)?;
-    }
-    Ok(Write::resize(state.ledger().desired(), to, Reason::GivenBack, job.rpc))
 }

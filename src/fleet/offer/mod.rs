@@ -139,7 +139,8 @@ impl Offers {
         let whole = shares::whole(state);
         self.whole = self.offer(&None, &whole, size, state.group());
         // Every zone is shown all the room, so that any can use the last place.
-        let room = (size.max - size.target).saturating_sub(state.zone_placeholders().unanswered());
+        let room =
+            (size.max - size.target).saturating_sub(state.zone_placeholders().unanswered() + state.written_off());
         let offer_zone = |(part, share): (&Part, &Share<'_>)| {
             let zone = part.clone()?;
             let target = (share.members.len() + share.placeholders().count()) as u32;

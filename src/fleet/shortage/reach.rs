@@ -12,17 +12,28 @@ use crate::fleet::{
 /// Shortages that the group's own settings cause: a price cap, and a reservation that it must use.
 const OWN_FAULTS: [&str; 2] = ["Spot request fulfillment price", "ReservationCapacityExceeded"];
 
+const FLEET_QUOTAS: [&str; 3] = ["Fleet Requests", "MaxFleetCount", "MaxSpotFleetRequestCount"];
+/// The spot quota is on vCPUs too, whatever its name says.
+const VCPU_QUOTAS: [&str; 4] =
+    ["VcpuLimitExceeded", "vCPU capacity", "MaxSpotInstanceCountExceeded", "Max spot instance count"];
+const INSTANCE_QUOTAS: [&str; 4] =
+    ["InstanceLimitExceeded", "current instance limit", "already running", "Your quota allows for"];
+
 pub fn of(setback: &Setback, group: &Group, supply: &Supply) -> Vec<Scope> {
     let message = &*setback.failure.message;
+    let lower_case = message.to_ascii_lowercase();
+    let says =
+        |fragments: &[&str]| fragments.iter().any(|fragment| lower_case.contains(&fragment.to_ascii_lowercase()));
     match setback.failure.code {
-        _ if OWN_FAULTS.iter().any(|fault| message.contains(fault)) => Vec::new(),
+        _ if says(&OWN_FAULTS) => Vec::new(),
         // A fleet may say this of pools that are only too dear.
         _ if supply.caps_spot_price && message.contains("UnfulfillableCapacity") => Vec::new(),
         FailureCode::Capacity | FailureCode::Spot if supply.shares_pools() => pools(setback, group, supply),
-        FailureCode::Quota if message.contains("Fleet Requests") || message.contains("MaxFleetCount") => {
-            vec![Scope::Fleets]
+        FailureCode::Quota if says(&FLEET_QUOTAS) => vec![Scope::Fleets],
+        // Any other quota is on volumes or interfaces, which a group of the same type may not use.
+        FailureCode::Quota if says(&VCPU_QUOTAS) || says(&INSTANCE_QUOTAS) => {
+            quotas(setback, supply, says(&VCPU_QUOTAS))
         }
-        FailureCode::Quota => quotas(setback, supply),
         FailureCode::Addresses => subnet(setback, group).into_iter().collect(),
         _ => Vec::new(),
     }
@@ -52,7 +63,7 @@ fn pools(setback: &Setback, group: &Group, supply: &Supply) -> Vec<Scope> {
     types.into_iter().flat_map(|known| zones.iter().map(move |zone| pool(known, zone))).collect()
 }
 
-fn quotas(setback: &Setback, supply: &Supply) -> Vec<Scope> {
+fn quotas(setback: &Setback, supply: &Supply, counts_vcpus: bool) -> Vec<Scope> {
     let Some(market) = market(setback, supply) else { return Vec::new() };
     let tried: Vec<&InstanceType> = match named_type(setback, supply) {
         Some(named) => vec![named],
@@ -60,7 +71,7 @@ fn quotas(setback: &Setback, supply: &Supply) -> Vec<Scope> {
     };
     let is_one_bucket = tried.windows(2).all(|pair| Bucket::of(&pair[0].name) == Bucket::of(&pair[1].name));
     // With several buckets there is no telling which one is full, only that these types do not launch.
-    let spreads = is_one_bucket && !setback.failure.message.contains("current instance limit");
+    let spreads = is_one_bucket && counts_vcpus;
     let quota = |known: &InstanceType| Scope::Quota {
         market,
         bucket: if spreads { Bucket::of(&known.name) } else { Bucket::Type(known.name.as_str().into()) },

@@ -1,9 +1,13 @@
-//! A group's recent launches, put together from reads that may come out of order.
+//! A group's recent launches and terminations, put together from reads that may come out of order.
 //!
 //! AWS's times are only ever compared with each other. To place a launch on our own clock, we
 //! use the moment at which it first showed or, failing that, its age by AWS's clock.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::SignedDuration;
 use tokio::time::Instant;
@@ -11,14 +15,14 @@ use tokio::time::Instant;
 use super::members::Members;
 use crate::fleet::{
     cloud::MAX_LAG,
-    group::{Group, Lifecycle},
-    launch::{Failure, Launch, Launches, Outcome},
+    group::{Group, InstanceId, Lifecycle},
+    launch::{Failure, Launch, Launches, Outcome, Termination},
 };
 
 /// Launches that start this close together are one try.
 pub const ONE_TRY: SignedDuration = SignedDuration::from_secs(2);
 /// A launch that was not in a read this recent has only just happened.
-const FOLLOWS_WITHIN: Duration = Duration::from_secs(5);
+pub const FOLLOWS_WITHIN: Duration = Duration::from_secs(5);
 /// Unless it is this old by AWS's clock: then that read was incomplete.
 const SURELY_OLD: Duration = Duration::from_mins(2);
 /// AWS rounds its clock and a launch's end down to whole seconds.
@@ -35,14 +39,23 @@ pub struct Logged {
     is_reported: bool,
 }
 
+#[derive(Debug)]
+pub struct LoggedTermination {
+    pub termination: Termination,
+    /// When it started, on our clock.
+    pub appeared: Instant,
+    last_listed: Instant,
+}
+
 #[derive(Debug, Default)]
 pub struct LaunchLog {
     entries: BTreeMap<Arc<str>, Logged>,
+    terminations: BTreeMap<Arc<str>, LoggedTermination>,
     last_read: Option<Instant>,
 }
 
 impl LaunchLog {
-    pub fn take_in(&mut self, Launches { answered, list }: Launches, began: Instant, now: Instant) {
+    pub fn take_in(&mut self, Launches { answered, list, terminations }: Launches, began: Instant, now: Instant) {
         let follows_a_read = self.last_read.is_some_and(|last| began < last + FOLLOWS_WITHIN);
         let on_our_clock = |time| {
             let age = Duration::try_from(answered.duration_since(time)).unwrap_or_default();
@@ -65,12 +78,37 @@ impl LaunchLog {
                 known.noticed = noticed;
             }
         }
+        for termination in terminations {
+            let (id, appeared) = (termination.id.clone(), on_our_clock(termination.decided));
+            let new = LoggedTermination { termination, appeared, last_listed: now };
+            self.terminations.entry(id).or_insert(new).last_listed = now;
+        }
         self.entries.retain(|_, entry| began < entry.last_listed + MAX_LAG);
+        self.terminations.retain(|_, entry| began < entry.last_listed + MAX_LAG);
         self.last_read = self.last_read.max(Some(began));
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Logged> + Clone {
         self.entries.values()
+    }
+
+    pub fn terminations(&self) -> impl Iterator<Item = &LoggedTermination> {
+        self.terminations.values()
+    }
+
+    /// The instances that AWS has begun to terminate. One that came back from a warm pool has been launched since.
+    pub fn terminating(&self) -> HashSet<&InstanceId> {
+        let is_back = |ended: &Termination| {
+            let mut launches = self.entries().map(|entry| &entry.launch);
+            launches.any(|launch| launch.decided > ended.decided && launch.instance.as_ref() == Some(&ended.instance))
+        };
+        let ended = self.terminations().map(|entry| &entry.termination);
+        ended.filter(|ended| !is_back(ended)).map(|ended| &ended.instance).collect()
+    }
+
+    /// Whether the launches are being read now, so that one which is under way here still is.
+    pub fn is_current(&self, now: Instant) -> bool {
+        self.last_read.is_some_and(|last| now < last + FOLLOWS_WITHIN)
     }
 
     pub fn has_failed(&self, instance: &str) -> bool {
@@ -105,7 +143,7 @@ impl LaunchLog {
 
     /// Counts the launches that will add a member to `group`, which is as of a read that began at `read_began`.
     pub fn under_way(&self, group: &Group, members: &Members, read_began: Instant) -> u32 {
-        let (mut named, mut nameless) = (0, Vec::new());
+        let (mut named, mut nameless, terminating) = (0, Vec::new(), self.terminating());
         for Logged { launch, appeared, noticed, .. } in self.entries() {
             let may_yet_show = match launch.outcome {
                 Outcome::UnderWay => true,
@@ -117,7 +155,7 @@ impl LaunchLog {
             let is_counted = |id: &str| group.instance(id).is_some_and(|member| member.state != Lifecycle::Outside);
             match &launch.instance {
                 _ if !may_yet_show => {}
-                Some(id) => named += usize::from(!is_counted(id) && !members.has_left(id)),
+                Some(id) => named += usize::from(!is_counted(id) && !members.has_left(id) && !terminating.contains(id)),
                 None => nameless.push(*appeared),
             }
         }
@@ -128,7 +166,8 @@ impl LaunchLog {
     fn newcomers_with_no_launch(&self, members: &Members, nameless: &[Instant]) -> usize {
         let Some(first) = nameless.iter().min() else { return 0 };
         let has_a_launch = |id| self.entries().any(|entry| entry.launch.instance.as_ref() == Some(id));
-        members.arrivals().filter(|(id, arrived)| *arrived + MAX_LAG >= *first && !has_a_launch(*id)).count()
+        let is_new = |id: &str, arrived: Instant| arrived + MAX_LAG >= *first || members.is_unlisted(id);
+        members.arrivals().filter(|(id, arrived)| is_new(id, *arrived) && !has_a_launch(*id)).count()
     }
 }
 

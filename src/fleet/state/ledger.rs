@@ -24,7 +24,7 @@ pub enum Change {
         from: u32,
         to: u32,
     },
-    /// A newcomer joined so lately that a read can be from before that.
+    /// `weight` is what it takes off the size. A newcomer joined so lately that a read can be from before that.
     Terminate {
         instance: InstanceId,
         weight: u32,
@@ -85,6 +85,8 @@ pub struct Ledger {
     lowered_from: Option<(u32, Instant)>,
     /// The size that we hold came from such a read, so it is probably stale.
     is_an_echo: bool,
+    /// A lower size that no write of ours explains, since our last resize, and when the first read of it began.
+    lowered_by_others: Option<(u32, Instant)>,
     entries: Vec<Entry>,
 }
 
@@ -124,6 +126,7 @@ impl Ledger {
             disputed: None,
             lowered_from: None,
             is_an_echo: false,
+            lowered_by_others: None,
             entries: Vec::new(),
         }
     }
@@ -141,6 +144,11 @@ impl Ledger {
     /// replaced someone's higher one, or a later one of ours may have been lost.
     pub fn may_be_lower(&self) -> bool {
         self.ours.is_some_and(|ours| ours < self.desired) && !self.is_an_echo
+    }
+
+    /// When a read first showed that someone else has lowered the group. It may still turn out to be an old read.
+    pub fn lowered_by_others(&self) -> Option<Instant> {
+        self.lowered_by_others.map(|(_, began)| began)
     }
 
     pub fn is_disputed(&self) -> bool {
@@ -231,8 +239,7 @@ impl Ledger {
         now: Instant,
     ) -> Vec<Settled> {
         self.entries.retain(|entry| !matches!(entry.stage, Stage::Acknowledged { since } if began >= since + MAX_LAG));
-        let settled: Vec<Settled> =
-            self.entries.iter().filter_map(|entry| self.judge_doubt(entry, read, &has_left, began)).collect();
+        let settled = self.judge_doubts(read, has_left, began);
         for each in &settled {
             self.settle(each, now);
         }
@@ -243,24 +250,38 @@ impl Ledger {
         settled
     }
 
-    fn judge_doubt(
-        &self,
-        entry: &Entry,
-        read: &Group,
-        has_left: impl Fn(&InstanceId) -> bool,
-        began: Instant,
-    ) -> Option<Settled> {
-        let Stage::InDoubt { since } = entry.stage else { return None };
-        let happened = match &entry.change {
-            Change::Resize { to, .. } => read.desired == *to && !self.may_be_an_older_size(read),
-            Change::Terminate { instance, .. } => has_left(instance),
-        };
-        let is_final = happened || began >= since + DOUBT_LASTS;
-        is_final.then(|| Settled { write: entry.write, change: entry.change.clone(), happened })
+    fn judge_doubts(&self, read: &Group, has_left: impl Fn(&InstanceId) -> bool, began: Instant) -> Vec<Settled> {
+        let is_newer = !self.may_be_an_older_size(read);
+        let sent = self.weight_of(|entry, _| entry.stage == Stage::Sent);
+        let mut unexplained_drop = self.desired.saturating_sub(read.desired).saturating_sub(sent);
+        let mut settled = Vec::new();
+        for Entry { write, change, stage } in &self.entries {
+            let Stage::InDoubt { since } = *stage else { continue };
+            let (mut change, is_final) = (change.clone(), began >= since + DOUBT_LASTS);
+            let happened = match &mut change {
+                Change::Resize { to, .. } => read.desired == *to && is_newer,
+                Change::Terminate { instance, .. } if !has_left(instance) => false,
+                // AWS may have ended the instance itself, so only the size shows whether it was counted down.
+                Change::Terminate { weight, .. } if *weight == 0 || (is_newer && *weight <= unexplained_drop) => {
+                    unexplained_drop -= *weight;
+                    true
+                }
+                Change::Terminate { weight, .. } => {
+                    *weight = 0;
+                    is_final
+                }
+            };
+            if happened || is_final {
+                settled.push(Settled { write: *write, change, happened });
+            }
+        }
+        settled
     }
 
     fn settle(&mut self, Settled { write, change, happened }: &Settled, now: Instant) {
-        self.entries.retain(|entry| entry.write != *write || entry.change != *change);
+        let is_same =
+            |entry: &Entry| change.instance().map_or(entry.change == *change, |id| entry.change.instance() == Some(id));
+        self.entries.retain(|entry| entry.write != *write || !is_same(entry));
         if !happened {
             return;
         }
@@ -271,11 +292,13 @@ impl Ledger {
             Change::Resize { to, .. } => {
                 self.ours = Some(*to);
                 self.is_an_echo = false;
+                self.lowered_by_others = None;
                 self.known_since = now;
             }
             Change::Terminate { .. } => {
                 self.ours = self.ours.map(|ours| change.applied_to(ours));
                 self.lowered_from = self.lowered_from.map(|(size, until)| (change.applied_to(size), until));
+                self.lowered_by_others = self.lowered_by_others.map(|(size, began)| (change.applied_to(size), began));
             }
         }
     }
@@ -286,6 +309,10 @@ impl Ledger {
             let shown_early =
                 self.weight_of(|entry, instance| entry.is_pending() && read.live_instance(instance).is_none());
             let theirs = read.desired.saturating_add(shown_early).saturating_sub(self.weight_not_shown(read));
+            let is_news = self.ours != Some(theirs) && self.lowered_by_others.is_none_or(|(size, _)| size != theirs);
+            if theirs < self.desired && is_news {
+                self.lowered_by_others = Some((theirs, began));
+            }
             if theirs < self.desired && began < self.known_since + MAX_LAG {
                 self.disputed = Some(theirs);
                 return;
@@ -296,6 +323,10 @@ impl Ledger {
             }
             self.desired = theirs;
             self.known_since = now;
+        }
+        // This read cannot be older than the size that we hold, so a lower one was.
+        if began >= self.known_since + MAX_LAG {
+            self.lowered_by_others.take_if(|(size, _)| *size < self.desired);
         }
         if !self.entries.iter().any(Entry::is_resize) {
             self.ours = None;

@@ -34,12 +34,13 @@ struct History {
 pub struct Members {
     first_read: Instant,
     recent: HashMap<InstanceId, History>,
-    is_one_missing: bool,
+    /// The instances that the latest read lacked, and that we still count.
+    missing: HashSet<InstanceId>,
 }
 
 impl Members {
     pub fn new(now: Instant) -> Self {
-        Self { first_read: now, recent: HashMap::new(), is_one_missing: false }
+        Self { first_read: now, recent: HashMap::new(), missing: HashSet::new() }
     }
 
     /// The instances in `read`, but as `known` has them wherever the read may be the older of the two.
@@ -59,12 +60,12 @@ impl Members {
         }
 
         let listed: HashSet<&InstanceId> = read.iter().map(|instance| &instance.id).collect();
-        self.is_one_missing = false;
+        self.missing.clear();
         for instance in known.iter().filter(|instance| !listed.contains(&instance.id)) {
             let arrived = self.arrival(&instance.id).unwrap_or(self.first_read);
             let patience = if self.is_unlisted(&instance.id) { LISTED_WITHIN } else { MAX_LAG };
             if instance.state.is_live() && began < arrived + patience && !failed_to_boot(&instance.id) {
-                self.is_one_missing = true;
+                self.missing.insert(instance.id.clone());
                 merged.push(instance.clone());
             } else {
                 self.note_change(&instance.id, now).has_left = true;
@@ -148,6 +149,11 @@ impl Members {
         self.recent.iter().filter_map(|(id, history)| Some((id, history.arrived?)))
     }
 
+    /// The instances that have lately gone from the group's reads, and when.
+    pub fn departures(&self) -> impl Iterator<Item = (&InstanceId, Instant)> {
+        self.recent.iter().filter(|(_, history)| history.has_left).map(|(id, history)| (id, history.changed))
+    }
+
     pub fn is_ours(&self, id: &str) -> bool {
         self.recent.get(id).is_some_and(|history| history.is_ours)
     }
@@ -162,7 +168,12 @@ impl Members {
 
     /// Whether the latest read lacked an instance that we still count.
     pub fn is_one_missing(&self) -> bool {
-        self.is_one_missing
+        !self.missing.is_empty()
+    }
+
+    /// Whether the latest read lacked it, though an earlier one had it. Either may be the newer.
+    pub fn may_have_left(&self, id: &str) -> bool {
+        self.missing.contains(id) && !self.is_unlisted(id)
     }
 }
 

@@ -5,7 +5,11 @@ mod launch_log;
 pub mod ledger;
 mod members;
 pub mod placeholders;
+mod replacements;
+mod shortfall;
+pub mod usage;
 mod verdict;
+pub mod write_off;
 mod zone_placeholders;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -17,13 +21,15 @@ use self::{
     ledger::{Answer, Change, Ledger, Settled},
     members::Members,
     placeholders::Placeholders,
+    usage::Usage,
+    write_off::{Taking, WriteOff},
     zone_placeholders::ZonePlaceholders,
 };
 use super::{
     cloud::MAX_LAG,
     discovery::Bounds,
     group::{Group, Instance, InstanceId, Lifecycle, ZoneName},
-    launch::{Failure, FailureCode, Launches, Setback},
+    launch::{Failure, Launches, Setback},
     plan::units,
     sizing::{self, KnownTypes, Limit, Size, Sizing},
     write::{Write, WriteId},
@@ -31,8 +37,6 @@ use super::{
 
 /// How far back failures count for a shortfall that was there when we first looked.
 const FIRST_LOOK_BACK: Duration = Duration::from_mins(2);
-/// Capacity that has been missing for this long, with no member arriving, is not about to launch.
-const SHORTFALL_IS_OLD_AFTER: Duration = Duration::from_mins(1);
 
 #[derive(Debug)]
 pub struct GroupState {
@@ -46,7 +50,12 @@ pub struct GroupState {
     members: Members,
     launches: LaunchLog,
     placeholders: Placeholders,
+    write_off: Option<WriteOff>,
+    /// AWS's last word on the write-off, unless a launch has succeeded since.
+    last_failure: Option<Failure>,
     zone_placeholders: ZonePlaceholders,
+    /// The size that we believe, and since when.
+    resized: (u32, Instant),
     read_began: Instant,
     /// A shortfall that we find next began after this.
     whole_at: Instant,
@@ -57,6 +66,7 @@ impl GroupState {
         let mut state = Self {
             first_look: now,
             ledger: Ledger::new(group.desired, now),
+            resized: (group.desired, now),
             group: Arc::new(group),
             bounds,
             limit: Limit::default(),
@@ -64,6 +74,8 @@ impl GroupState {
             members: Members::new(now),
             launches: LaunchLog::default(),
             placeholders: Placeholders::new(seed),
+            write_off: None,
+            last_failure: None,
             zone_placeholders: ZonePlaceholders::new(seed),
             read_began: before(now, MAX_LAG),
             whole_at: before(now, FIRST_LOOK_BACK),
@@ -141,7 +153,7 @@ impl GroupState {
 
     pub fn size(&self) -> Size {
         let Size { min, target, max } = self.sizing().size();
-        let target = target.saturating_sub(self.placeholders.written_off());
+        let target = target.saturating_sub(self.written_off());
         // The autoscaler would drain a node that we may not terminate.
         let min = if self.group.operator.is_some() { target } else { min.min(target) };
         let max = max.min(self.limit.most_nodes.unwrap_or(max).max(target));
@@ -150,7 +162,21 @@ impl GroupState {
 
     /// Whether something other than its maximum keeps the group from growing.
     pub fn is_stuck(&self) -> bool {
-        self.placeholders.written_off() > 0 || self.group.growth_blocker().is_some()
+        self.group.growth_blocker().is_some()
+    }
+
+    pub fn usage(&self, now: Instant) -> Usage {
+        Usage::of(self, now)
+    }
+
+    /// Whether the launches are being read now.
+    pub fn knows_its_launches(&self, now: Instant) -> bool {
+        self.launches.is_current(now)
+    }
+
+    /// The instances that the activities say are terminating, which the group's reads may not show yet.
+    pub fn terminating(&self) -> HashSet<&InstanceId> {
+        self.launches.terminating()
     }
 
     /// The launches that we know of and that will add a member.
@@ -163,13 +189,6 @@ impl GroupState {
         self.under_way() + self.group.live().filter(|member| self.is_unlisted(&member.id)).count() as u32
     }
 
-    /// For when launches cannot be read: how many there may be.
-    pub fn may_be_under_way(&self, now: Instant) -> u32 {
-        let is_recent = |at: Instant| now < at + SHORTFALL_IS_OLD_AFTER;
-        let is_filling = self.members.arrivals().any(|(_, arrived)| is_recent(arrived));
-        self.placeholders.creations().filter(|created| is_filling || is_recent(*created)).count() as u32
-    }
-
     /// Takes in a read that began at `began`. Returns the doubts that it ends.
     pub fn observe(&mut self, mut read: Group, began: Instant, now: Instant) -> Vec<Settled> {
         if began < self.read_began {
@@ -179,6 +198,7 @@ impl GroupState {
         let instances = self.members.merge(&self.group.instances, &read.instances, failed_to_boot, began, now);
         let has_left = |id: &InstanceId| !instances.iter().any(|member| member.id == *id && member.state.is_live());
         let settled = self.ledger.observe(&read, has_left, began, now);
+        self.settle_write_off(&settled, now);
 
         read.instances = instances;
         read.desired = self.ledger.desired();
@@ -203,7 +223,9 @@ impl GroupState {
 
     /// What the launches that we have read say of AWS's capacity.
     pub fn setbacks(&self) -> Vec<Setback> {
-        let condemned_since = self.placeholders.condemned_since();
+        let given_up = self.write_off.as_ref().filter(|write_off| write_off.nodes > 0 && self.last_failure.is_some());
+        let condemned_since =
+            self.placeholders.condemned_since().into_iter().chain(given_up.map(|each| each.failing_since)).min();
         let setbacks = self.launches.standing_failures().map(|(entry, failure)| Setback {
             failure: failure.clone(),
             zone: entry.launch.zone.clone(),
@@ -225,13 +247,15 @@ impl GroupState {
         }
     }
 
-    pub fn send(&mut self, id: WriteId, write: &Write, now: Instant) {
+    pub fn send(&mut self, id: WriteId, write: &Write, taking: Option<Taking>, now: Instant) {
         if write.is_resize() {
+            self.write_off.iter_mut().for_each(|write_off| write_off.expect(taking));
             self.ledger.send(id, Change::Resize { from: write.from, to: write.to });
             self.whole_at = now;
         }
         for instance in &write.instances {
-            let weight = self.group.instance(instance).map_or(0, |member| self.weight(member));
+            let member = self.group.instance(instance).filter(|_| write.decrements());
+            let weight = member.map_or(0, |member| self.weight(member));
             let is_newcomer = self.arrival(instance).is_some_and(|arrived| now < arrived + MAX_LAG);
             self.ledger.send(id, Change::Terminate { instance: instance.clone(), weight, is_newcomer });
         }
@@ -240,6 +264,7 @@ impl GroupState {
     /// Takes in AWS's answer to a write. Returns the changes that it leaves in no doubt.
     pub fn answer(&mut self, id: WriteId, answer: impl Fn(&Change) -> Answer, now: Instant) -> Vec<Settled> {
         let settled = self.ledger.answer(id, answer, now);
+        self.settle_write_off(&settled, now);
         self.take_size_from_ledger();
         let terminated = settled.iter().filter(|each| each.happened).filter_map(|each| each.change.instance());
         let terminated: Vec<InstanceId> = terminated.cloned().collect();
@@ -278,19 +303,6 @@ impl GroupState {
         self.edit_members(ids, |member| member.protected = true);
     }
 
-    /// Makes the placeholders `ids` the first to go.
-    pub fn give_up(&mut self, ids: &HashSet<Arc<str>>) {
-        self.placeholders.give_up(ids);
-    }
-
-    /// Writes off those of the placeholders `ids` that only the group's minimum keeps.
-    pub fn write_off(&mut self, ids: &HashSet<Arc<str>>) {
-        let sizing = self.sizing();
-        if sizing.desired <= sizing.min {
-            self.placeholders.write_off(ids, sizing.missing_below_min());
-        }
-    }
-
     fn take_size_from_ledger(&mut self) {
         if self.group.desired != self.ledger.desired() {
             Arc::make_mut(&mut self.group).desired = self.ledger.desired();
@@ -306,20 +318,6 @@ impl GroupState {
                 .for_each(edit);
         }
     }
-
-    fn review_placeholders(&mut self, now: Instant) {
-        let sizing = self.sizing();
-        self.placeholders.fit(&self.group.name, sizing.missing_nodes(), sizing.missing_below_min(), self.whole_at, now);
-        if let Some(reason) = self.group.growth_blocker() {
-            // AWS will not even try to launch.
-            self.placeholders.judge(0, |_| Some(Failure { code: FailureCode::Configuration, message: reason.into() }));
-        } else {
-            let under_way = self.under_way();
-            let verdict =
-                |since| verdict::failure_since(&self.launches, &self.group, since, self.first_look, now).cloned();
-            self.placeholders.judge(under_way, verdict);
-        }
-    }
 }
 
 #[cfg(test)]
@@ -329,15 +327,22 @@ mod tests {
     use super::*;
     use crate::fleet::{
         examples::{group, id, state},
-        launch::{Launch, Outcome},
+        launch::{Launch, LaunchCause, Outcome},
     };
 
     fn launches(instance: Option<&InstanceId>, outcome: Outcome) -> Launches {
         let (answered, instance) = (Timestamp::UNIX_EPOCH, instance.cloned());
-        Launches {
-            answered,
-            list: vec![Launch { id: "1".into(), started: answered, ended: None, zone: None, instance, outcome }],
-        }
+        let launch = Launch {
+            id: "1".into(),
+            decided: answered,
+            cause: LaunchCause::ScaleOut,
+            started: answered,
+            ended: None,
+            zone: None,
+            instance,
+            outcome,
+        };
+        Launches { answered, list: vec![launch], terminations: Vec::new() }
     }
 
     #[test]

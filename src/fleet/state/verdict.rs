@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::launch_log::{LaunchLog, Logged, ONE_TRY};
 use crate::fleet::{group::Group, launch::Failure};
 
-/// How long AWS gets to try another zone: 20 s to act, a read's lag, and a poll.
-const TIME_FOR_ANOTHER_ZONE: Duration = Duration::from_secs(35);
+/// How long AWS gets to try again, or to try another zone: 20 s to act, a read's lag, and a poll.
+pub const TIME_TO_ACT: Duration = Duration::from_secs(35);
 
 /// The failure that condemns capacity which `group` has lacked since `since`, if there is one.
 pub fn failure_since<'a>(
@@ -18,22 +18,29 @@ pub fn failure_since<'a>(
     first_look: Instant,
     now: Instant,
 ) -> Option<&'a Failure> {
-    let last_good =
-        log.entries().filter(|entry| entry.launch.failure().is_none()).max_by_key(|entry| entry.launch.started);
-    let is_overtaken = |failed: &Logged| {
-        last_good.is_some_and(|good| good.launch.started.duration_since(failed.launch.started) > ONE_TRY)
-    };
-    let standing: Vec<&Logged> = log
-        .entries()
-        .filter(|entry| entry.launch.failure().is_some() && entry.noticed > since && !is_overtaken(entry))
-        .collect();
+    let (last_good, standing) = (last_good(log), standing(log, since));
     let newest = standing.iter().max_by_key(|entry| entry.launch.started)?;
     // A shortfall that was there at our first look may be newer than the failure, and AWS just starting on it.
-    let has_been_watched = now >= first_look + TIME_FOR_ANOTHER_ZONE;
+    let has_been_watched = now >= first_look + TIME_TO_ACT;
     let is_final = group.zones.len() <= 1
         || has_nowhere_left(&standing, last_good, group)
         || (has_been_watched && has_stopped(&standing, last_good, now));
     newest.launch.failure().filter(|_| is_final)
+}
+
+/// The failures after `since` that no later launch has overtaken.
+pub fn standing(log: &LaunchLog, since: Instant) -> Vec<&Logged> {
+    let last_good = last_good(log);
+    let is_overtaken = |failed: &Logged| {
+        last_good.is_some_and(|good| good.launch.started.duration_since(failed.launch.started) > ONE_TRY)
+    };
+    log.entries()
+        .filter(|entry| entry.launch.failure().is_some() && entry.noticed > since && !is_overtaken(entry))
+        .collect()
+}
+
+fn last_good(log: &LaunchLog) -> Option<&Logged> {
+    log.entries().filter(|entry| entry.launch.failure().is_none()).max_by_key(|entry| entry.launch.started)
 }
 
 fn has_nowhere_left(standing: &[&Logged], last_good: Option<&Logged>, group: &Group) -> bool {
@@ -57,5 +64,5 @@ fn has_stopped(standing: &[&Logged], last_good: Option<&Logged>, now: Instant) -
         *first = entry.noticed.min(*first);
     }
     let mut moves = first_failures.into_values().chain(last_good.map(|good| good.appeared));
-    moves.all(|at| now >= at + TIME_FOR_ANOTHER_ZONE)
+    moves.all(|at| now >= at + TIME_TO_ACT)
 }

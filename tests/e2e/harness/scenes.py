@@ -33,11 +33,7 @@ def short_siblings(stage: Stage, limit: float = 150) -> Outcome:
     for number in range(SIBLINGS):
         shortage.short.add(aws.group(f"spot-{number}", launch=aws.mixed("m5.large", "m5a.large", spot=True)))
     aws.group("fallback")
-    priorities = {
-        "metadata": {"name": "cluster-autoscaler-priority-expander"},
-        "data": {"priorities": yaml.safe_dump({20: ["spot-.*"], 10: ["fallback"]})},
-    }
-    stage.kube.request("POST", f"namespaces/{NAMESPACE}/configmaps", priorities)
+    prefer_spot(stage)
     stage.kube.add_pod(objects.pod("app"))
     stage.start("--expander=priority")
 
@@ -48,6 +44,15 @@ def short_siblings(stage: Stage, limit: float = 150) -> Outcome:
         settle(stage)
     failed_tries = sum(len(shortage.tries(group)) for group in shortage.short)
     return Outcome(aws.launched(), len(stage.kube.items("nodes")), failed_tries, seconds)
+
+
+def prefer_spot(stage: Stage) -> None:
+    """For the priority expander."""
+    priorities = {
+        "metadata": {"name": "cluster-autoscaler-priority-expander"},
+        "data": {"priorities": yaml.safe_dump({20: ["spot-.*"], 10: ["fallback"]})},
+    }
+    stage.kube.request("POST", f"namespaces/{NAMESPACE}/configmaps", priorities)
 
 
 def instance_refresh(stage: Stage) -> Outcome:

@@ -31,6 +31,11 @@ class Shortage:
         before = [0, *(resize.desired for resize in sizes)]
         return [resize for resize, earlier in zip(sizes, before, strict=False) if resize.desired > earlier]
 
+    def end(self, group: str) -> int:
+        """Returns the desired capacity that AWS's next retry would fill."""
+        self.short.remove(group)
+        return next(resize.desired for resize in reversed(self.resizes) if resize.group == group)
+
     def handle(self, body: bytes, forward: Forward) -> Answer:
         request = dict(parse_qsl(body.decode()))
         action, group = request.get("Action"), request.get("AutoScalingGroupName", "")

@@ -25,7 +25,9 @@ pub enum Entry {
     OtherWriter(u32),
     /// A spot reclaim, or a boot that failed.
     Lost(InstanceId),
-    Restart,
+    Killed,
+    /// The next process has read the group.
+    Restarted,
     AutoscalerRestart,
     WatchIsInSync(bool),
     End,

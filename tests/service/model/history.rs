@@ -25,6 +25,8 @@ pub struct History {
     pub claims: bool,
     pub aws: Aws,
     pub steps: Vec<Step>,
+    /// How long a shortage outlasts the steps. With None, for good.
+    pub recovers_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,9 @@ pub enum Kind {
 pub struct Aws {
     pub lag: Duration,
     pub late: Duration,
+    pub scale_in_after: Duration,
+    pub back_off: Duration,
+    pub raise_ends_back_off: bool,
     pub skew_seconds: i64,
     pub calls_a_second: Option<u32>,
     pub serves_batches: bool,
@@ -57,7 +62,8 @@ pub enum Step {
     Outside(Event),
     Inject(&'static str, Fault),
     Wait(Duration),
-    Restart,
+    /// The process is killed, and the next one starts after this long.
+    Restart(Duration),
     AutoscalerRestarts,
     WatchIsInSync(bool),
 }
@@ -79,6 +85,10 @@ pub enum Event {
     LaunchesFail(bool),
     OneZoneFails,
     BootsFail,
+    /// Every launch fails from now on, for a fault in the launch template.
+    ImageIsDeleted,
+    /// For that running member, with that time to warm up.
+    LaunchBeforeTerminating(usize, Duration),
     SpotReclaim(usize),
     Busy(usize),
     OtherWriter(u32),
@@ -86,6 +96,8 @@ pub enum Event {
     /// While it is on, the group cannot be split.
     ZoneRebalancing(bool),
     LeftInZones(Option<u32>),
+    /// The next launch in a zone is answered with its token alone for this long.
+    ZoneLaunchTakes(Duration),
 }
 
 fn up_to(seconds: u64) -> impl Strategy<Value = Duration> {
@@ -98,10 +110,21 @@ fn one_of(seconds: &'static [u64]) -> impl Strategy<Value = Duration> {
 
 fn aws() -> impl Strategy<Value = Aws> {
     let bucket = option::weighted(0.25, 2..6_u32);
-    (one_of(&[0, 2, 5, 10]), one_of(&[0, 3, 10, 20]), -60..=60_i64, bucket, weighted(0.8), weighted(0.1)).prop_map(
-        |(lag, late, skew_seconds, calls_a_second, serves_batches, denies_launches)| Aws {
+    let times = (one_of(&[0, 2, 5, 10]), one_of(&[0, 3, 10, 20]), one_of(&[0, 15]), one_of(&[0, 10, 60]));
+    (times, weighted(0.8), -60..=60_i64, bucket, weighted(0.8), weighted(0.1)).prop_map(
+        |(
+            (lag, late, scale_in_after, back_off),
+            raise_ends_back_off,
+            skew_seconds,
+            calls_a_second,
+            serves_batches,
+            denies_launches,
+        )| Aws {
             lag,
             late,
+            scale_in_after,
+            back_off,
+            raise_ends_back_off,
             skew_seconds,
             calls_a_second,
             serves_batches,
@@ -125,6 +148,8 @@ fn event() -> impl Strategy<Value = Event> {
         3 => weighted(0.5).prop_map(Event::LaunchesFail),
         2 => Just(Event::OneZoneFails),
         1 => Just(Event::BootsFail),
+        1 => Just(Event::ImageIsDeleted),
+        3 => (0..4_usize, one_of(&[0, 10, 90])).prop_map(|(pick, warm_up)| Event::LaunchBeforeTerminating(pick, warm_up)),
         3 => (0..8_usize).prop_map(Event::SpotReclaim),
         1 => (0..8_usize).prop_map(Event::Busy),
         2 => (0..12_u32).prop_map(Event::OtherWriter),
@@ -148,19 +173,21 @@ fn step() -> impl Strategy<Value = Step> {
     let call = (rpc(), select(&[2, 5, 5, 30, 30][..]), option::weighted(0.05, up_to(2)), weighted(0.6));
     prop_oneof![
         20 => call.prop_map(|(rpc, deadline_seconds, hangs_up, awaited)| Step::Call { rpc, deadline_seconds, hangs_up, awaited }),
-        6 => event().prop_map(Step::Outside),
+        8 => event().prop_map(Step::Outside),
         5 => fault().prop_map(|(operation, fault)| Step::Inject(operation, fault)),
         6 => up_to(3).prop_map(Step::Wait),
         4 => up_to(30).prop_map(Step::Wait),
-        1 => Just(Step::Restart),
+        1 => up_to(240).prop_map(Step::Wait),
+        2 => one_of(&[0, 0, 3, 20]).prop_map(Step::Restart),
     ]
 }
 
 pub fn any(protects: impl Strategy<Value = bool>) -> impl Strategy<Value = History> {
     let kind = select(&[Kind::Plain, Kind::Weighted, Kind::ThreeZones][..]);
     let running = prop_oneof![4 => 0..6_u32, 1 => 12..15_u32];
-    (proptest::num::u64::ANY.no_shrink(), kind, 0..3_u32, running, 0..3_u32, protects, aws(), vec(step(), 1..20))
-        .prop_map(|(seed, kind, min, running, missing, protects, aws, steps)| History {
+    let steps = (vec(step(), 1..20), option::weighted(0.7, up_to(30 * 60)));
+    (proptest::num::u64::ANY.no_shrink(), kind, 0..3_u32, running, 0..3_u32, protects, aws(), steps).prop_map(
+        |(seed, kind, min, running, missing, protects, aws, (steps, recovers_after))| History {
             seed,
             kind,
             min,
@@ -171,7 +198,9 @@ pub fn any(protects: impl Strategy<Value = bool>) -> impl Strategy<Value = Histo
             claims: false,
             aws,
             steps,
-        })
+            recovers_after,
+        },
+    )
 }
 
 fn step_for_splits_and_claims() -> impl Strategy<Value = Step> {
@@ -184,6 +213,7 @@ fn step_for_splits_and_claims() -> impl Strategy<Value = Step> {
     ];
     prop_oneof![
         6 => fault.prop_map(|fault| Step::Inject(LAUNCH, fault)),
+        3 => up_to(8).prop_map(|takes| Step::Outside(Event::ZoneLaunchTakes(takes))),
         2 => option::of(0..3_u32).prop_map(|left| Step::Outside(Event::LeftInZones(left))),
         1 => weighted(0.5).prop_map(|is_on| Step::Outside(Event::ZoneRebalancing(is_on))),
         3 => (0..3_usize).prop_map(|pick| Step::Outside(Event::SpotReclaim(pick))),

@@ -7,10 +7,11 @@ mod drains;
 mod history;
 mod kubelets;
 mod oracle;
+mod pinned;
 mod run;
 mod truth;
 
-use std::cell::RefCell;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use proptest::{
     bool::weighted,
@@ -18,14 +19,18 @@ use proptest::{
     test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner},
 };
 
-use self::{
-    history::History,
-    oracle::{Judgement, Kills},
-    run::Defect,
-};
+use self::{history::History, oracle::Judgement, run::Defect};
 
 fn setting(name: &str, default: u32) -> u32 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+fn play(history: &History, defect: Option<Defect>) -> Judgement {
+    fastrand::seed(history.seed);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let mut judgement = runtime.block_on(run::play(history, defect));
+    judgement.violation = judgement.violation.map(|violation| format!("{violation}\n{history:?}"));
+    judgement
 }
 
 /// Plays the histories, and stops at the first whose judgement `check` refuses.
@@ -42,13 +47,8 @@ fn explore(
         max_shrink_iters: if defect.is_some() { 0 } else { 1_000 },
         ..Config::default()
     };
-    let result = TestRunner::new(config).run(&strategy, |history| {
-        fastrand::seed(history.seed);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let mut judgement = runtime.block_on(run::play(&history, defect));
-        judgement.violation = judgement.violation.map(|violation| format!("{violation}\n{history:?}"));
-        check(judgement).map_err(TestCaseError::fail)
-    });
+    let result =
+        TestRunner::new(config).run(&strategy, |history| check(play(&history, defect)).map_err(TestCaseError::fail));
     result.map_err(|(TestError::Fail(reason, _) | TestError::Abort(reason))| reason.to_string())
 }
 
@@ -111,10 +111,12 @@ fn count_kills() {
         "blind" => (false, Some(Defect::BlindCut)),
         other => panic!("no rule is called {other}"),
     };
-    let (total, violations) = (RefCell::new(Kills::default()), RefCell::new(0));
+    let (total, violations) = (RefCell::new(BTreeMap::<String, u64>::new()), RefCell::new(0));
     // A long run goes on after a violation, so that it shows them all.
     let count = |judgement: Judgement| {
-        *total.borrow_mut() += &judgement.kills;
+        for (what, count) in judgement.counts {
+            *total.borrow_mut().entry(what).or_default() += count;
+        }
         if let Some(violation) = judgement.violation.filter(|_| defect.is_none()) {
             println!("violation: {violation}");
             *violations.borrow_mut() += 1;
@@ -122,6 +124,6 @@ fn count_kills() {
         Ok(())
     };
     explore(histories(rule.starts_with("split"), protects), defect, chosen(), count).unwrap();
-    println!("{rule}, {:?} histories and seed: {:?}", chosen(), total.borrow());
+    println!("{rule}, {:?} histories and seed: {:#?}", chosen(), total.borrow());
     assert_eq!(violations.into_inner(), 0);
 }

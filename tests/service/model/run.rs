@@ -19,7 +19,7 @@ use futures::{FutureExt, future::BoxFuture};
 use jiff::SignedDuration;
 use tokio::{
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
@@ -37,6 +37,9 @@ use crate::{
 const MAX_QUEUED_FAULTS: usize = 3;
 /// For a launch that shows late, a lagging read of it, a scale-in that is late too, and the listing after that.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(90);
+const SCAN_INTERVAL: Duration = Duration::from_secs(10);
+const LONGEST_WRITE_OFF: Duration = Duration::from_mins(30);
+const NO_IMAGE: &str = "The image id '[ami-1]' does not exist. Launching EC2 instance failed.";
 
 /// What the model must catch.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +67,7 @@ struct Run<'a> {
     vanished_placeholders: BTreeSet<String>,
     /// Something has happened after which AWS may fail to fill the group.
     may_fail: bool,
+    has_no_image: bool,
     has_had_an_empty_read: bool,
 }
 
@@ -82,6 +86,7 @@ pub async fn play(history: &History, defect: Option<Defect>) -> Judgement {
         listed: Vec::new(),
         vanished_placeholders: BTreeSet::new(),
         may_fail: false,
+        has_no_image: false,
         has_had_an_empty_read: false,
     };
     let answers = run.play_all().await;
@@ -140,7 +145,18 @@ impl Run<'_> {
         }
         while self.calls.join_next().await.is_some() {}
         self.check_answers().await?;
-        self.check_convergence().await
+        self.check_convergence().await?;
+        self.check_that_the_write_off_ends().await
+    }
+
+    /// With an autoscaler that loops meanwhile.
+    async fn wait(&self, time: Duration) {
+        let end = Instant::now() + time;
+        while Instant::now() + SCAN_INTERVAL < end {
+            sleep(SCAN_INTERVAL).await;
+            let _ = self.service.refresh().await;
+        }
+        sleep_until(end).await;
     }
 
     fn watch_nodes(&mut self) {
@@ -160,6 +176,9 @@ impl Run<'_> {
             latency: Duration::from_millis(80)..=Duration::from_millis(400),
             lag: aws.lag,
             late: aws.late,
+            scale_in_after: aws.scale_in_after,
+            back_off: aws.back_off,
+            raise_ends_back_off: aws.raise_ends_back_off,
             skew: SignedDuration::from_secs(aws.skew_seconds),
             bucket: aws.calls_a_second.map(|rate| Bucket::new(rate.into(), (rate * 2).into())),
             serves_batches: aws.serves_batches,
@@ -185,12 +204,14 @@ impl Run<'_> {
             }
             Step::Outside(event) => self.happen(event),
             Step::Inject(operation, fault) => self.inject(operation, *fault),
-            Step::Wait(time) => sleep(*time).await,
-            Step::Restart => {
+            Step::Wait(time) => self.wait(*time).await,
+            Step::Restart(downtime) => {
                 self.calls.shutdown().await;
                 self.service.crash().await;
-                self.diary.note(Entry::Restart);
+                self.diary.note(Entry::Killed);
+                sleep(*downtime).await;
                 self.service = start(self.history, self.defect, &Arc::clone(&self.service.sim), &self.diary).await;
+                self.diary.note(Entry::Restarted);
                 self.watch_nodes();
             }
             Step::AutoscalerRestarts => {
@@ -285,6 +306,17 @@ impl Run<'_> {
         let disturb = |change: &dyn Fn(&mut SimGroup)| self.service.sim.world().disturb(GROUP, change);
         let mut lost: Vec<InstanceId> = Vec::new();
         match *event {
+            Event::LaunchesFail(_) | Event::OneZoneFails if self.has_no_image => {}
+            Event::ImageIsDeleted => {
+                (self.may_fail, self.has_no_image) = (true, true);
+                disturb(&|found| (found.failure, found.failing_zones) = (Some(NO_IMAGE.into()), Vec::new()));
+            }
+            Event::LaunchBeforeTerminating(pick, warm_up) => {
+                disturb(&|found| {
+                    running(pick).into_iter().for_each(|old| found.launch_before_terminating(&old.id, warm_up))
+                });
+            }
+            Event::ZoneLaunchTakes(time) => disturb(&|found| found.zone_launch_takes = Some(time)),
             Event::LaunchesFail(fail) => {
                 self.may_fail |= fail;
                 disturb(&|found| (found.failure, found.failing_zones) = (fail.then(|| NO_CAPACITY.into()), Vec::new()));
@@ -366,7 +398,7 @@ impl Run<'_> {
     async fn check_convergence(&mut self) -> Result<(), String> {
         self.service.sim.faults().clear();
         let mut last = self.service.in_aws(GROUP);
-        sleep(TIME_TO_SETTLE).await;
+        self.wait(TIME_TO_SETTLE).await;
         // Each write that makes room, and each of AWS's own terminations, can set off more.
         for _ in 0..10 {
             let truth = self.service.in_aws(GROUP);
@@ -377,13 +409,15 @@ impl Run<'_> {
                 let view = self.service.inventory.groups.get(GROUP).unwrap();
                 if !is_stuck
                     || self.history.aws.denies_launches
+                    // AWS may then not have tried for a placeholder yet.
+                    || !self.history.aws.back_off.is_zero()
                     || view.placeholders.iter().all(|entry| entry.failure.is_some())
                 {
                     return self.check_that_nothing_stays_held().await;
                 }
             }
             last = truth;
-            sleep(seconds(20)).await;
+            self.wait(seconds(20)).await;
         }
         Err("the service never came to agree with AWS".into())
     }
@@ -394,6 +428,27 @@ impl Run<'_> {
             sleep(seconds(301)).await;
         }
         require(!is_holding(), "a launch stayed out of the target")
+    }
+
+    /// The autoscaler gives back what has failed. AWS must then fill the gap, or we must close it.
+    async fn check_that_the_write_off_ends(&mut self) -> Result<(), String> {
+        for _ in self.node_groups().await {
+            if !self.service.inventory.groups.get(GROUP).unwrap().placeholders.is_empty() {
+                self.call(&Rpc::DeletePlaceholders, 30, None).await.await;
+            }
+        }
+        let began = Instant::now();
+        while self.service.inventory.groups.get(GROUP).unwrap().written_off > 0
+            && self.service.in_aws(GROUP).desired > self.history.min
+        {
+            require(began.elapsed() < LONGEST_WRITE_OFF, "a write-off outlasted its time")?;
+            if self.history.recovers_after.is_some_and(|after| began.elapsed() >= after) {
+                self.happen(&Event::LaunchesFail(false));
+            }
+            self.wait(SCAN_INTERVAL * 2).await;
+        }
+        self.wait(TIME_TO_SETTLE).await;
+        Ok(())
     }
 
     fn agrees_with(&self, truth: &Group) -> bool {

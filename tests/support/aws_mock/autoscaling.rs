@@ -9,7 +9,7 @@ use asg_provider::testkit::{
         launch::{Launch, Outcome, ZoneLaunch},
         operation::Operation,
     },
-    sim::Sim,
+    sim::{Sim, activities::cause_of},
 };
 
 use super::{Form, element, list, optional, text, user_data};
@@ -19,9 +19,10 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
     let result = match action {
         "DescribeAutoScalingGroups" => groups(sim, form).await?,
         "DescribeScalingActivities" => {
-            let launches = sim.launches(group, Load).await?.list.into_iter().map(activity);
+            let read = sim.launches(group, Load).await?;
             let mut endings = sim.world().activities(group);
-            endings.retain(|each| each.description.starts_with("Terminating"));
+            endings.retain(|each| read.terminations.iter().any(|shown| shown.id == each.id));
+            let launches = read.list.into_iter().map(activity);
             list("Activities", "member", launches.chain(endings.iter().map(ending)), |xml| xml)
         }
         "DescribeLaunchConfigurations" => configurations(sim, form.list("LaunchConfigurationNames.member")).await?,
@@ -60,19 +61,17 @@ async fn launch_instances(sim: &Sim, group: &str, form: &Form) -> CloudResult<St
         let (code, message) = failure.message.split_once(": ").unwrap_or(("InternalError", &failure.message));
         optional("InstanceType", instance_type) + &text("ErrorCode", code) + &text("ErrorMessage", message)
     });
-    Ok(instances + &errors)
+    Ok(text("ClientToken", launch.token) + &instances + &errors)
 }
 
 async fn terminate(sim: &Sim, group: &str, form: &Form) -> CloudResult<String> {
     let (batch, decrements) = (instance_ids(form), form.get("ShouldDecrementDesiredCapacity") == Some("true"));
     let receipt = if let Some(id) = form.get("InstanceId") {
         let group = sim.world().group_of(id).unwrap_or_default();
-        sim.terminate(&group, &[id.into()]).await?
+        sim.terminate(&group, &[id.into()], decrements).await?
     } else {
-        sim.terminate_batch(group, &batch).await?
+        sim.terminate_batch(group, &batch, decrements).await?
     };
-    let terminated_none = !batch.is_empty() && receipt.unconfirmed == batch;
-    assert!(decrements || terminated_none, "a real instance was terminated without lowering its group");
     Ok(list("Activities", "member", batch, |id| {
         let status = if receipt.unconfirmed.contains(&id) { "Failed" } else { "InProgress" };
         text("Description", format!("Terminating EC2 instance: {id}")) + &text("StatusCode", status)
@@ -197,6 +196,7 @@ fn instance(group: &Group, instance: &Instance) -> String {
 }
 
 fn activity(launch: Launch) -> String {
+    let cause = cause_of(&launch);
     let (status, message) = match launch.outcome {
         Outcome::UnderWay => ("InProgress", None),
         Outcome::Succeeded => ("Successful", None),
@@ -206,6 +206,7 @@ fn activity(launch: Launch) -> String {
     [
         text("Description", description),
         text("ActivityId", launch.id),
+        text("Cause", cause),
         text("Details", serde_json::json!({"Availability Zone": launch.zone})),
         text("StartTime", launch.started),
         optional("EndTime", launch.ended),

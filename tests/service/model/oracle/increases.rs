@@ -3,14 +3,14 @@
 use asg_provider::testkit::fleet::{group::Instance, launch::ZoneLaunch};
 use tokio::time::Instant;
 
-use super::{GUARD, Oracle};
+use super::{Load, Oracle};
 use crate::{
     harness::seconds,
     model::{
         diary::Call,
         history::Kind,
         kubelets::BOOT,
-        truth::{Cause, Debt, weight_of},
+        truth::{Cause, weight_of},
     },
 };
 
@@ -19,9 +19,15 @@ impl Oracle<'_> {
     pub(super) fn may_be_incoming(&self) -> u32 {
         let has_arrived = |at: Instant| self.watch_lost.unwrap_or(self.now) > at + BOOT + self.lag() + seconds(2);
         let arrived = self.truth.units(|machine| machine.in_service.is_some_and(has_arrived));
-        let highest =
-            self.sizes.iter().filter(|(until, _)| self.within(Some(*until), seconds(30))).map(|(_, size)| *size);
-        highest.fold(self.truth.desired, u32::max).saturating_sub(arrived).div_ceil(self.smallest_weight())
+        let highest = self
+            .loads
+            .iter()
+            .filter(|(until, _)| self.within(Some(*until), seconds(30)))
+            .map(|(_, load)| load.desired.max(load.all));
+        highest
+            .fold(self.truth.desired.max(self.load().all), u32::max)
+            .saturating_sub(arrived)
+            .div_ceil(self.smallest_weight())
     }
 
     pub(super) fn judge_launch_sent(&mut self, launch: &ZoneLaunch) {
@@ -29,35 +35,30 @@ impl Oracle<'_> {
             self.open.values().any(|(_, call)| call.adds > 0 && call.zone.as_deref() == Some(&launch.zone));
         if self.purchases.note_sent(launch) {
             self.require(has_a_caller, "sent for nobody: a launch");
-            let most = self.highest_size_still_held() + launch.units + 2 * self.smallest_weight();
-            let widened = self.ceiling.map(|ceiling| most.max(ceiling + launch.units));
-            self.ceiling = if self.is_guarded() { widened } else { Some(most) };
             self.launch_sends = 0;
         }
         self.launch_sends += 1;
-        // The guard begins with the answer.
-        self.guarded_until = Some(self.now + GUARD);
-        self.note_guard_if_hurried();
+        (self.guarded_since, self.lowered_by_another) = (self.now, None);
     }
 
     pub(super) fn judge_launch(&mut self, launch: &ZoneLaunch, instances: &[Instance], desired: u32) {
-        self.judgement.kills.zone_launches += 1;
+        self.count("launches in a zone", 1);
         let was_asked = self.purchases.note_launched(launch);
         self.require(was_asked, "launched twice, or in the wrong zone");
         let (before, launched) = (self.truth.desired, instances.iter().map(weight_of).sum::<u32>());
         self.require(before + launch.units <= self.max || self.is_uncertain(self.now), "launched past the maximum");
         self.launches.push((self.now, launch.units));
-        self.sizes.push((self.now, (before + launched).min(self.max)));
+        // The size that covers it.
+        let covering = self.highest_size_still_held().max(self.most_lately(|load| load.all)) + launched;
+        self.loads.push((self.now, Load { desired: covering.min(self.max), ..self.load() }));
         self.named_by_a_launch.extend(instances.iter().map(|instance| (instance.id.clone(), self.now)));
-        self.ceiling = self.ceiling.map(|ceiling| ceiling + launched.saturating_sub(launch.units));
         if desired > before + launched {
             self.overraised = Some((self.now, desired));
         }
         // A cover that builds on a size which another writer has replaced is an overwrite.
-        let is_guarded = !self.may_miss_the_other_writer();
-        let cause = if is_guarded { Cause::UncoveredLaunch } else { Cause::Overwrite };
+        let cause = if self.may_miss_the_other_writer() { Cause::Overwrite } else { Cause::UncoveredLaunch };
         self.last_write = Some(self.now);
-        self.truth.launch_in_zone(instances, desired, self.max, Debt { units: 0, cause, at: self.now, is_guarded });
+        self.truth.launch_in_zone(instances, desired, self.max, cause);
     }
 
     pub(super) fn judge_increase(&mut self, began: Instant, call: &Call) {
@@ -67,8 +68,11 @@ impl Oracle<'_> {
         let bought: Vec<(Instant, u32)> = if call.zone.is_some() { self.launches.clone() } else { raises.collect() };
         // A launch of any part of a weight brings a whole instance.
         let spared = if call.zone.is_some() { step - 1 } else { 0 };
+        // It also makes room for a surplus.
+        let surplus =
+            if call.zone.is_some() { 0 } else { self.most_lately(|load| load.all.saturating_sub(load.desired)) };
         let has_bought = |nodes: u32| {
-            let is_that_many = |units: &u32| (nodes * step - spared..=nodes * step + slack).contains(units);
+            let is_that_many = |units: &u32| (nodes * step - spared..=nodes * step + slack + surplus).contains(units);
             nodes == 0 || bought.iter().any(|(at, units)| *at >= began && is_that_many(units))
         };
         let has_lost_an_answer = self.troubles.has_lost_an_answer(began, self.now);
@@ -77,13 +81,23 @@ impl Oracle<'_> {
             && (self.now - began >= seconds(call.deadline_seconds) * 3 / 4
                 || self.highest_size_still_held() + call.adds * step + slack > self.max);
         let claimed = call.adds - (0..=call.adds).rfind(|nodes| has_bought(*nodes)).unwrap();
+        let has_room_for_all = self.highest_size_still_held() >= self.visible_units(began).min(self.max);
+        let has_written = self.last_resize.is_some_and(|at| at >= began) && call.zone.is_none();
+        self.require(
+            has_room_for_all || !has_written || has_lost_an_answer,
+            "an increase left a victim that it could see",
+        );
         if claimed == 0 || has_lost_an_answer || is_excused {
             return;
         }
-        self.require(self.history.claims, "an increase did not add what was asked");
-        self.judgement.kills.claims += 1;
+        if !self.history.claims {
+            self.require(claimed <= self.given_back && call.zone.is_none(), "an increase did not add what was asked");
+            self.given_back = self.given_back.saturating_sub(claimed);
+            return;
+        }
+        self.count("claims", 1);
         self.require(
-            self.watch_lost.is_none_or(|at| began < at + seconds(2)),
+            claimed <= self.given_back || self.watch_lost.is_none_or(|at| began < at + seconds(2)),
             "claimed while the watch was out of sync",
         );
         // In a split group, what AWS replaces can be counted in one zone and then launch in another.

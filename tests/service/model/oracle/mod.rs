@@ -4,36 +4,47 @@
 mod increases;
 mod kills;
 mod purchases;
+mod resizes;
 mod troubles;
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::group::{Group, Instance, InstanceId},
+    fleet::group::{Group, InstanceId},
     sim::group::Fact,
 };
 use tokio::time::Instant;
 
-pub use self::kills::Kills;
 use self::{purchases::Purchases, troubles::Troubles};
 use super::{
     diary::{Call, Entry},
     history::{History, Kind},
-    truth::{Cause, Debt, Truth, weight_of},
+    truth::{Cause, Truth, weight_of},
 };
 use crate::{harness::seconds, link::Traffic};
 
-/// From a read that shows a launch to the write that makes room for it.
-const REACTION: Duration = Duration::from_secs(4);
 /// The age of a read when a write is planned from it, and that write's way to AWS.
 const READ_TO_WRITE: Duration = Duration::from_secs(5);
 const GUARD: Duration = Duration::from_mins(1);
 /// The lag that the service allows for, whatever AWS's really is.
 const ALLOWED_LAG: Duration = Duration::from_secs(10);
 
+/// The autoscaler's default time until it removes a node that no pod needs.
+const SPARE_MINUTES: u64 = 10;
+
 pub struct Judgement {
     pub violation: Option<String>,
-    pub kills: Kills,
+    /// Kills by their cause, and what else a run of histories adds up.
+    pub counts: BTreeMap<String, u64>,
+}
+
+/// What the group was like until some time, in capacity units.
+#[derive(Clone, Copy, PartialEq)]
+struct Load {
+    desired: u32,
+    counted: u32,
+    /// With the members that AWS is replacing.
+    all: u32,
 }
 
 /// What was going on when a resize was sent.
@@ -41,12 +52,14 @@ pub struct Judgement {
 struct Circumstances {
     at: Instant,
     open: Vec<(Instant, Call)>,
+    is_guarded: bool,
 }
 
 struct Oracle<'a> {
     history: &'a History,
     max: u32,
     truth: Truth,
+    began: Instant,
     now: Instant,
     open: BTreeMap<usize, (Instant, Call)>,
     resize_sent: Option<Circumstances>,
@@ -54,17 +67,24 @@ struct Oracle<'a> {
     resizes: Vec<(Instant, u32, u32)>,
     terminates_sent: BTreeMap<InstanceId, Instant>,
     terminated: BTreeMap<InstanceId, Instant>,
-    guarded_until: Option<Instant>,
+    /// The last write that was sent, or the start of the process.
+    guarded_since: Instant,
     other_writer: Option<Instant>,
+    /// While the size is the one that they lowered it to, but for our terminates.
+    lowered_by_another: Option<Instant>,
     last_write: Option<Instant>,
-    /// Of any instance, also one that has gone since: its terminate leaves the group as short of room as before.
-    last_listed: Option<Instant>,
+    last_resize: Option<Instant>,
     restart: Option<Instant>,
+    is_starting: bool,
     counted_twice: Option<Instant>,
-    /// Each size that the group has had, and until when.
-    sizes: Vec<(Instant, u32)>,
-    /// The highest size that the guard may go back to. One that follows an early write has no limit.
-    ceiling: Option<u32>,
+    /// The same, or a terminate of which the service cannot tell.
+    may_have_counted_twice: Option<Instant>,
+    /// Each that the group has had, and until when.
+    loads: Vec<(Instant, Load)>,
+    /// At most this many nodes have been written off.
+    given_back: u32,
+    /// The units that the autoscaler and other writers have asked for, less what they gave back.
+    wanted: u32,
     troubles: Troubles,
     purchases: Purchases,
     /// When each launch in a zone happened, and for how many units it was.
@@ -85,35 +105,43 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         history,
         max: at_first.max,
         truth: Truth::of(at_first, began.checked_sub(seconds(3_600)).unwrap()),
+        began,
         now: began,
         open: BTreeMap::new(),
         resize_sent: None,
         resizes: Vec::new(),
         terminates_sent: BTreeMap::new(),
         terminated: BTreeMap::new(),
-        guarded_until: None,
+        guarded_since: began,
+        lowered_by_another: None,
+        last_resize: None,
         other_writer: None,
         last_write: None,
-        last_listed: None,
         restart: None,
+        is_starting: false,
         counted_twice: None,
         troubles: Troubles::of(diary),
-        sizes: Vec::new(),
-        ceiling: None,
+        may_have_counted_twice: None,
+        loads: Vec::new(),
+        given_back: 0,
+        wanted: at_first.desired,
         purchases: Purchases::default(),
         launches: Vec::new(),
         overraised: None,
         launch_sends: 0,
         named_by_a_launch: BTreeMap::new(),
         watch_lost: None,
-        judgement: Judgement { violation: None, kills: Kills::default() },
+        judgement: Judgement { violation: None, counts: BTreeMap::new() },
     };
     for (at, entry) in diary {
         oracle.now = *at;
         oracle.check_that_room_is_made();
-        let size = oracle.truth.desired;
+        let before = oracle.load();
         oracle.take(entry);
-        oracle.note_size(size);
+        oracle.truth.follow_exposure(*at);
+        if before != oracle.load() {
+            oracle.loads.push((*at, before));
+        }
     }
     if let Some(violation) = &mut oracle.judgement.violation {
         let is_notable = |entry: &Entry| !matches!(entry, Entry::Wire(Traffic::CallEnded { failure: None, .. }));
@@ -127,8 +155,12 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
 impl Oracle<'_> {
     fn require(&mut self, holds: bool, what: &str) {
         if !holds && self.judgement.violation.is_none() {
-            self.judgement.violation = Some(what.to_owned());
+            self.judgement.violation = Some(format!("{what}\nat {:.2} s", (self.now - self.began).as_secs_f64()));
         }
+    }
+
+    fn count(&mut self, what: impl Into<String>, more: u64) {
+        *self.judgement.counts.entry(what.into()).or_default() += more;
     }
 
     /// Whether `then` was within `span` of now, not counting the time that AWS's failures have cost since.
@@ -149,15 +181,23 @@ impl Oracle<'_> {
     fn take(&mut self, entry: &Entry) {
         match entry {
             Entry::Aws(fact) => self.take_fact(fact),
-            Entry::Wire(Traffic::ResizeSent) => self.judge_resize_sent(),
+            Entry::Wire(Traffic::ResizeSent) => {
+                let is_guarded = self.is_starting || self.within(Some(self.guarded_since), GUARD + seconds(1));
+                self.resize_sent = Some(Circumstances { at: self.now, open: self.open_calls(), is_guarded });
+                self.guarded_since = self.now;
+            }
             Entry::Wire(Traffic::TerminateSent(ids)) => {
                 self.require(ids.iter().all(|id| self.is_named(id)), "sent for nobody: a terminate");
                 self.terminates_sent.extend(ids.iter().map(|id| (id.clone(), self.now)));
-                self.note_guard_if_hurried();
+                self.guarded_since = self.now;
+                if self.history.aws.denies_launches || self.is_hurried(&self.open_calls()) {
+                    self.may_have_counted_twice = Some(self.now);
+                }
             }
             Entry::Wire(Traffic::LaunchSent(launch)) => self.judge_launch_sent(launch),
             Entry::Opened(number, call) => {
                 self.purchases.note_asked(call, self.smallest_weight());
+                self.note_given_back(call.gives_back);
                 self.open.insert(*number, (self.now, call.clone()));
             }
             Entry::Closed { call, succeeded } => match self.open.remove(call) {
@@ -171,6 +211,8 @@ impl Oracle<'_> {
             }
             Entry::OtherWriter(desired) => {
                 self.other_writer = Some(self.now);
+                self.lowered_by_another = Some(self.now).filter(|_| *desired < self.truth.desired);
+                self.wanted = *desired;
                 self.purchases.note_unasked(desired.abs_diff(self.truth.desired));
                 self.truth.set_by_another(*desired);
             }
@@ -179,28 +221,49 @@ impl Oracle<'_> {
                 self.truth.remove(id, self.now);
                 self.truth.balance(None);
             }
-            Entry::Restart => {
-                self.restart = Some(self.now);
-                self.guarded_until = None;
+            Entry::Killed => {
+                (self.restart, self.is_starting) = (Some(self.now), true);
                 self.purchases
                     .note_unasked(self.open.values().map(|(_, call)| call.adds).sum::<u32>() + self.may_be_incoming());
                 self.open.clear();
-                // A guard dies with its process.
-                self.truth.debts.iter_mut().for_each(|debt| debt.is_guarded = false);
             }
-            Entry::Wire(Traffic::CallEnded { .. }) | Entry::End => {}
+            Entry::Restarted => {
+                (self.restart, self.guarded_since, self.is_starting) = (Some(self.now), self.now, false);
+                // The new process may take any shortfall for a write-off.
+                let shortfall = self.highest_size_still_held().saturating_sub(self.visible_members());
+                self.note_given_back(shortfall.div_ceil(self.smallest_weight()));
+            }
+            Entry::End => {
+                let spare = self.truth.units(|_| true).saturating_sub(self.wanted.max(self.history.min))
+                    / self.smallest_weight();
+                self.count("spare node-minutes", u64::from(spare) * SPARE_MINUTES);
+            }
+            Entry::Wire(Traffic::CallEnded { .. }) => {}
         }
     }
 
-    fn note_size(&mut self, before: u32) {
-        if before != self.truth.desired {
-            self.sizes.push((self.now, before));
-            self.ceiling = self.ceiling.map(|ceiling| ceiling.max(self.truth.desired));
-        }
+    fn load(&self) -> Load {
+        Load { desired: self.truth.desired, counted: self.truth.units(|_| true), all: self.truth.all_units(|_| true) }
     }
 
-    fn is_guarded(&self) -> bool {
-        self.within(self.guarded_until.map(|until| until - GUARD), GUARD + seconds(1))
+    /// The most that our reads and our memory of them can hold now.
+    fn most_lately(&self, units: impl Fn(Load) -> u32) -> u32 {
+        let lately = self.loads.iter().filter(|(until, _)| self.within(Some(*until), ALLOWED_LAG * 2 + READ_TO_WRITE));
+        lately.map(|(_, load)| units(*load)).fold(units(self.load()), u32::max)
+    }
+
+    fn highest_size_still_held(&self) -> u32 {
+        self.most_lately(|load| load.desired)
+    }
+
+    fn visible_members(&self) -> u32 {
+        self.truth.units(|machine| machine.listed.is_some_and(|at| at + self.lag() + seconds(1) < self.now))
+    }
+
+    /// It may come all the same, or be used by an increase.
+    fn note_given_back(&mut self, nodes: u32) {
+        self.given_back += nodes;
+        self.purchases.note_unasked(nodes);
     }
 
     fn take_fact(&mut self, fact: &Fact) {
@@ -212,17 +275,25 @@ impl Oracle<'_> {
                 self.truth.launch(instance);
             }
             Fact::LaunchShown(id) => self.truth.machines.get_mut(id).unwrap().shown = now,
-            Fact::Listed(id) => {
-                self.truth.machines.get_mut(id).unwrap().listed = now;
-                self.last_listed = now;
+            Fact::SuccessorDecided { old, new } => {
+                self.purchases.note_unasked(1);
+                self.truth.launch_successor(old, new);
             }
+            Fact::Replaced(id) => self.truth.remove(id, self.now),
+            Fact::Listed(id) => self.truth.machines.get_mut(id).unwrap().listed = now,
             Fact::InService(id) => self.truth.machines.get_mut(id).unwrap().in_service = now,
             Fact::LaunchFailed => {}
             Fact::LaunchedInZone { launch, instances, desired } => self.judge_launch(launch, instances, *desired),
             Fact::Resized(to) => self.judge_resize(*to),
-            Fact::Terminated(id) => self.judge_terminate(id),
+            Fact::Terminated(id) => self.judge_decrement(id),
+            Fact::Retired(id) => {
+                // AWS replaces it, unless there was a surplus.
+                self.purchases.note_unasked(2);
+                self.note_terminate(id);
+                self.truth.balance(None);
+            }
             Fact::ScaledIn(victim) => self.judge_kill(victim),
-            Fact::Retired(_) | Fact::Died(_) | Fact::HookCompleted { .. } | Fact::HookTimedOut { .. } => {
+            Fact::Died(_) | Fact::HookCompleted { .. } | Fact::HookTimedOut { .. } => {
                 self.require(false, "something was drained, with draining off");
             }
         }
@@ -236,80 +307,6 @@ impl Oracle<'_> {
         self.open.values().cloned().collect()
     }
 
-    fn note_guard_if_hurried(&mut self) {
-        if self.is_hurried(&self.open_calls()) {
-            self.guarded_until = Some(self.now + GUARD);
-            self.ceiling = None;
-        }
-    }
-
-    fn highest_size_still_held(&self) -> u32 {
-        let may_still_be_held =
-            |(until, _): &&(Instant, u32)| self.within(Some(*until), ALLOWED_LAG * 2 + READ_TO_WRITE);
-        self.sizes.iter().filter(may_still_be_held).fold(self.truth.desired, |size, (_, had)| size.max(*had))
-    }
-
-    fn judge_resize_sent(&mut self) {
-        let open = self.open_calls();
-        let has_a_caller = open.iter().any(|(_, call)| call.adds + call.gives_back > 0);
-        self.require(has_a_caller || self.is_guarded(), "sent for nobody: a resize");
-        if open.iter().any(|(_, call)| call.gives_back > 0) {
-            let highest = self.highest_size_still_held();
-            self.ceiling =
-                if self.is_guarded() { self.ceiling.map(|ceiling| ceiling.max(highest)) } else { Some(highest) };
-            self.guarded_until = Some(self.now + GUARD);
-        }
-        self.note_guard_if_hurried();
-        self.resize_sent = Some(Circumstances { at: self.now, open });
-    }
-
-    fn judge_resize(&mut self, to: u32) {
-        let (from, sent) = (self.truth.desired, self.resize_sent.clone().unwrap());
-        self.resizes.push((self.now, from, to));
-        self.truth.desired = to;
-        // A launch that outlives a lowering has been given back, and comes all the same.
-        let outliving = self.truth.units(|_| true).min(from).saturating_sub(to);
-        self.purchases.note_unasked(outliving.div_ceil(self.smallest_weight()));
-        let is_an_increase = sent.open.iter().any(|(_, call)| call.adds > 0);
-        if !is_an_increase {
-            self.purchases.note_unasked(to.saturating_sub(from).div_ceil(self.smallest_weight()));
-        }
-        self.require(
-            is_an_increase || self.ceiling.is_none_or(|ceiling| to <= ceiling),
-            "raised above any earlier size",
-        );
-        let lowerings: Vec<&(Instant, Call)> = sent.open.iter().filter(|(_, call)| call.gives_back > 0).collect();
-        let is_overwrite = self.may_miss_the_other_writer();
-        self.last_write = Some(self.now);
-        let is_hurried = self.is_hurried(&sent.open);
-        let (cause, is_guarded) = match lowerings.iter().map(|(began, _)| *began).min() {
-            _ if to >= from => return self.truth.balance(None),
-            _ if is_overwrite => (Cause::Overwrite, false),
-            _ if is_hurried
-                || self.within(self.restart, self.lag() + READ_TO_WRITE) && self.guarded_until.is_some() =>
-            {
-                (Cause::Overwrite, self.restart.is_some_and(|at| sent.at < at + ALLOWED_LAG))
-            }
-            _ if self
-                .overraised
-                .take()
-                .is_some_and(|(at, size)| size == from && self.within(Some(at), READ_TO_WRITE)) =>
-            {
-                (Cause::UncoveredLaunch, true)
-            }
-            // Room is made for what has shown of a launch whose answer was lost twice.
-            None if self.launch_sends > 1 && self.within(self.launches.last().map(|(at, _)| *at), READ_TO_WRITE) => {
-                (Cause::UncoveredLaunch, true)
-            }
-            Some(began) => {
-                self.judge_lowering(from, to, began, lowerings.iter().map(|(_, call)| call.gives_back).max().unwrap());
-                (Cause::LateLaunch(began), true)
-            }
-            None => return self.require(false, "an increase lowered the group"),
-        };
-        self.truth.balance(Some(Debt { units: 0, cause, at: self.now, is_guarded }));
-    }
-
     fn may_miss_the_other_writer(&self) -> bool {
         // A write of ours in between makes another's size look like an older one of our own, for as long as any read may lag.
         let wrote_since =
@@ -318,26 +315,32 @@ impl Oracle<'_> {
         self.within(self.other_writer, self.lag() + READ_TO_WRITE + confusion)
     }
 
-    fn judge_lowering(&mut self, from: u32, to: u32, call_began: Instant, nodes: u32) {
-        self.judgement.kills.lowerings += 1;
-        let reads_launches = !self.history.aws.denies_launches;
-        let was_readable = |at: Option<Instant>| at.is_some_and(|at| at + self.lag() < call_began);
-        let visible =
-            self.truth.units(|machine| was_readable(machine.listed) || (reads_launches && was_readable(machine.shown)));
-        self.require(to >= visible.min(from), "cut below its members and launches");
-        // The double count: when such a terminate gets no answer, the instance's end looks like our doing.
-        let is_recent = |(_, at): &(&InstanceId, &Instant)| self.within(Some(**at), ALLOWED_LAG);
-        let gone = self.terminates_sent.iter().filter(is_recent).filter(|(id, _)| !self.terminated.contains_key(*id));
-        let taken_as_ours: u32 = gone.filter_map(|(id, _)| Some(self.truth.gone.get(id)?.0)).sum();
-        self.require(from - to <= nodes * self.smallest_weight() + taken_as_ours, "lowered by more than was asked");
-    }
-
     fn smallest_weight(&self) -> u32 {
         if self.history.kind == Kind::Weighted { 2 } else { 1 }
     }
 
-    fn judge_terminate(&mut self, id: &InstanceId) {
-        self.judgement.kills.late_terminate += u64::from(!self.is_named(id) && self.truth.machines.contains_key(id));
+    fn note_terminate(&mut self, id: &InstanceId) {
+        if let Some(machine) = self.truth.machines.get(id) {
+            self.wanted = self.wanted.saturating_sub(machine.weight);
+            self.count("late terminates", u64::from(!self.is_named(id)));
+        }
+        self.last_write = Some(self.now);
+        self.truth.remove(id, self.now);
+    }
+
+    fn judge_decrement(&mut self, id: &InstanceId) {
+        let began = self.open.values().filter(|(_, call)| call.instances.contains(id)).map(|(began, _)| *began).min();
+        if let Some(began) = began {
+            let listed = self.truth.all_units(|machine| machine.listed.is_some_and(|at| at + self.lag() < began));
+            // Another terminate that is out may be the one that ends the surplus.
+            let others = self
+                .terminates_sent
+                .iter()
+                .filter(|(other, at)| *other != id && self.within(Some(**at), READ_TO_WRITE));
+            let going: u32 = others.filter_map(|(other, _)| Some(self.truth.machines.get(other)?.weight)).sum();
+            let has_a_surplus = listed >= self.highest_size_still_held() + self.truth.lightest() + going;
+            self.require(!has_a_surplus, "a delete lowered a group that had a surplus");
+        }
         let went = self.truth.gone.get(id).map(|(_, at)| *at);
         let earlier = self.terminated.insert(id.clone(), self.now);
         let by_the_last_process =
@@ -345,17 +348,14 @@ impl Oracle<'_> {
         self.require(earlier.is_none() || by_the_last_process, "counted down twice");
         self.require(went.is_none() || self.within(went, self.lag() + READ_TO_WRITE), "counted down after it had gone");
 
-        self.last_write = Some(self.now);
         self.counted_twice = went.and(Some(self.now)).or(self.counted_twice);
-        self.truth.remove(id, self.now);
+        if went.is_some() || self.most_lately(|load| load.all - load.counted) > 0 {
+            self.may_have_counted_twice = Some(self.now);
+        }
+        self.note_terminate(id);
         self.overraised = self.overraised.map(|(at, size)| (at, size.saturating_sub(self.truth.gone[id].0)));
         self.truth.desired = self.truth.desired.saturating_sub(self.truth.gone[id].0);
-        self.truth.balance(Some(Debt {
-            units: 0,
-            cause: Cause::CountedTwice,
-            at: self.now,
-            is_guarded: by_the_last_process,
-        }));
+        self.truth.balance(Some(Cause::CountedTwice));
     }
 
     /// We go by the higher of two sizes until reads agree, and may not have heard how a write of ours ended.
@@ -367,10 +367,9 @@ impl Oracle<'_> {
     }
 
     fn judge_success(&mut self, began: Instant, call: &Call) {
-        // What the minimum keeps has been given back too, and may come all the same.
-        if self.truth.desired <= self.history.min {
-            self.purchases.note_unasked(call.gives_back);
-        }
+        let missing = self.wanted.saturating_sub(self.visible_members());
+        self.wanted += call.adds * self.smallest_weight();
+        self.wanted -= missing.min(call.gives_back * self.smallest_weight());
         if call.adds > 0 && !self.is_uncertain(began) {
             self.judge_increase(began, call);
         }
@@ -381,40 +380,5 @@ impl Oracle<'_> {
             listed.is_some_and(|listed| listed + self.lag() < began || self.restart < first_known)
         };
         self.require(!call.instances.iter().any(lives_on), "a deleted node lives on");
-    }
-
-    fn judge_kill(&mut self, victim: &Instance) {
-        let in_service = self.truth.machines[&victim.id].in_service;
-        // The newer instance that takes its place is on its way unasked.
-        self.purchases.note_unasked(1);
-        if let Some(debt) = self.truth.blame_for(weight_of(victim)) {
-            let kills = &mut self.judgement.kills;
-            *match debt.cause {
-                Cause::LateLaunch(_) => &mut kills.late_launch,
-                Cause::Overwrite => &mut kills.overwrite,
-                Cause::CountedTwice => &mut kills.counted_twice,
-                Cause::UncoveredLaunch => &mut kills.uncovered_launch,
-            } += 1;
-            let was_busy = in_service.is_some_and(|at| at + seconds(60) < self.now);
-            kills.of_them_busy += u64::from(was_busy);
-            let was_seen_before_the_cut =
-                matches!((debt.cause, in_service), (Cause::LateLaunch(began), Some(at)) if at + self.lag() < began);
-            self.require(
-                !(self.history.protects && (was_busy || was_seen_before_the_cut)),
-                "a member died that should have been protected",
-            );
-        }
-        self.truth.remove(&victim.id, self.now);
-        self.truth.balance(None);
-    }
-
-    fn check_that_room_is_made(&mut self) {
-        let Some(debt) = self.truth.debts.iter().filter(|debt| debt.is_guarded).map(|debt| debt.at).max() else {
-            return;
-        };
-        if self.truth.lacks_room() && self.truth.desired < self.max {
-            let is_in_time = self.within(self.last_listed.max(Some(debt)), self.lag() + REACTION);
-            self.require(is_in_time, "no room was made in time");
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! The time that AWS's failures may cost the service.
+//! The time that AWS's failures may cost the service, and the time in which no process runs.
 
 use std::time::Duration;
 
@@ -18,6 +18,11 @@ pub struct Troubles(Vec<(Instant, Duration)>);
 impl Troubles {
     pub fn of(diary: &[(Instant, Entry)]) -> Self {
         let mut troubles: Vec<_> = diary.iter().filter_map(|(at, entry)| trouble_in(*at, entry)).collect();
+        let times_of =
+            |is_it: fn(&Entry) -> bool| diary.iter().filter(move |(_, entry)| is_it(entry)).map(|(at, _)| *at);
+        let downtimes =
+            times_of(|entry| matches!(entry, Entry::Killed)).zip(times_of(|entry| matches!(entry, Entry::Restarted)));
+        troubles.extend(downtimes.map(|(killed, restarted)| (killed, restarted - killed)));
         troubles.sort_unstable();
         Self(troubles)
     }

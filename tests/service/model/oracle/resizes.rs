@@ -1,0 +1,105 @@
+//! Judges each resize: who it was for, how low it went, and whether a guard had a reason to raise the group.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{ALLOWED_LAG, Circumstances, GUARD, Oracle, READ_TO_WRITE};
+use crate::{
+    harness::seconds,
+    model::truth::{Cause, Machine},
+};
+
+/// How far back the service looks for a launch or a termination that a write may have crossed.
+const LATELY: Duration = Duration::from_secs(150);
+
+impl Oracle<'_> {
+    pub(super) fn judge_resize(&mut self, to: u32) {
+        let (from, sent) = (self.truth.desired, self.resize_sent.clone().unwrap());
+        self.resizes.push((self.now, from, to));
+        // A launch that outlives a lowering has been given back, and comes all the same.
+        let outliving = self.truth.units(|_| true).min(from).saturating_sub(to);
+        self.purchases.note_unasked(outliving.div_ceil(self.smallest_weight()));
+        let increase = sent.open.iter().filter(|(_, call)| call.adds > 0).map(|(began, _)| *began).min();
+        // An increase can get more than it asked for, to leave room for every launch.
+        let asked = sent.open.iter().map(|(_, call)| call.adds).filter(|adds| *adds > 0).min().unwrap_or(0);
+        self.purchases.note_unasked(to.saturating_sub(from).div_ceil(self.smallest_weight()).saturating_sub(asked));
+        if to > from && increase.is_none() {
+            self.judge_room(to, &sent);
+        }
+        let cause = (to < from).then(|| self.cause_of_lowering(from, to, &sent));
+        self.truth.desired = to;
+        self.truth.balance(cause);
+        self.last_write = Some(self.now);
+        self.last_resize = Some(self.now);
+        if increase.is_some() || to < from || self.may_miss_the_other_writer() {
+            self.lowered_by_another = None;
+        }
+    }
+
+    fn judge_room(&mut self, to: u32, sent: &Circumstances) {
+        self.require(sent.is_guarded, "sent for nobody: a resize");
+        let aws = &self.history.aws;
+        let has_lately_left = self.truth.gone.values().any(|(_, at)| self.within(Some(*at), LATELY + GUARD));
+        // AWS does not say which member a launch replaces, and without the activities not even that it does.
+        let is_blind = aws.denies_launches || self.troubles.time_lost(self.now - ALLOWED_LAG, self.now) > seconds(3);
+        let mut highest = self.highest_size_still_held().max(self.most_lately(|load| load.counted));
+        if is_blind || has_lately_left {
+            highest = highest.max(self.most_lately(|load| load.all));
+        }
+        self.require(to <= highest, "raised above any earlier size and all that needs room");
+
+        let Some(lowered) = self.lowered_by_another.filter(|_| !self.may_miss_the_other_writer()) else { return };
+        // A successor goes by the members alone: no write of ours leaves too little room for old ones.
+        let is_old = |machine: &Machine| machine.shown.is_some_and(|at| at + LATELY < self.now);
+        let cuts_old_members = self.truth.units(is_old) >= self.truth.desired + self.truth.lightest();
+        let is_inherited =
+            self.is_starting || lowered < self.restart.unwrap_or(self.began) + ALLOWED_LAG + READ_TO_WRITE;
+        let can_tell = !is_inherited || (cuts_old_members && !aws.denies_launches);
+        let repays = self.within(self.may_have_counted_twice, LATELY + GUARD);
+        self.require(!can_tell || repays, "a guard undid someone else's lowering");
+    }
+
+    fn cause_of_lowering(&mut self, from: u32, to: u32, sent: &Circumstances) -> Cause {
+        let lowerings = || sent.open.iter().filter(|(_, call)| call.gives_back > 0);
+        let may_miss_the_last_process =
+            self.is_hurried(&sent.open) || self.within(self.restart, self.lag() + READ_TO_WRITE);
+        if self.may_miss_the_other_writer() || may_miss_the_last_process {
+            return Cause::Overwrite;
+        }
+        let takes_a_raise_back =
+            self.overraised.take().is_some_and(|(at, size)| size == from && self.within(Some(at), READ_TO_WRITE));
+        // Room is made for what has shown of a launch whose answer was lost twice.
+        let is_for_a_lost_launch =
+            self.launch_sends > 1 && self.within(self.launches.last().map(|(at, _)| *at), READ_TO_WRITE);
+        let began = lowerings().map(|(began, _)| *began).min();
+        if takes_a_raise_back || (began.is_none() && is_for_a_lost_launch) {
+            return Cause::UncoveredLaunch;
+        }
+        let asked = lowerings().map(|(_, call)| call.gives_back).max().unwrap_or(0);
+        let is_as_asked = from - to <= asked * self.smallest_weight();
+        if let Some(began) = began.filter(|_| is_as_asked) {
+            self.judge_lowering(from, to, began);
+            return Cause::LateLaunch(began);
+        }
+        let may_end_a_write_off = from - to <= self.given_back * self.smallest_weight()
+            && self.last_resize.is_none_or(|at| at + GUARD < self.now);
+        let what = if began.is_some() { "lowered by more than was asked" } else { "an increase lowered the group" };
+        self.require(may_end_a_write_off, what);
+        self.judge_lowering(from, to, sent.at - READ_TO_WRITE);
+        self.count("last lowerings", 1);
+        Cause::LastLowering
+    }
+
+    fn judge_lowering(&mut self, from: u32, to: u32, call_began: Instant) {
+        self.count("lowerings", 1);
+        self.require(to >= self.visible_units(call_began).min(from), "cut below its members and launches");
+    }
+
+    /// The members and launches that any read begun at `began` shows.
+    pub(super) fn visible_units(&self, began: Instant) -> u32 {
+        let reads_launches = !self.history.aws.denies_launches;
+        let was_readable = |at: Option<Instant>| at.is_some_and(|at| at + self.lag() < began);
+        self.truth.units(|machine| was_readable(machine.listed) || (reads_launches && was_readable(machine.shown)))
+    }
+}

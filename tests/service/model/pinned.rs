@@ -1,0 +1,101 @@
+//! Histories that once broke a rule. Each is played under many seeds, since the simulator's luck moves with its code.
+
+use std::time::Duration;
+
+use asg_provider::testkit::{
+    fleet::cloud::ErrorKind,
+    sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, TERMINATE, faults::Fault},
+};
+
+use super::{
+    history::{Aws, History, Kind, Rpc, Step},
+    no_violation, play,
+};
+use crate::harness::seconds;
+
+const SEEDS: u64 = 25;
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn call(rpc: Rpc, deadline_seconds: u64, awaited: bool) -> Step {
+    Step::Call { rpc, deadline_seconds, hangs_up: None, awaited }
+}
+
+fn delete(picks: impl IntoIterator<Item = usize>) -> Rpc {
+    Rpc::Delete { picks: picks.into_iter().collect(), stray: false }
+}
+
+fn weighted(running: u32, lag: u64, late: u64, steps: Vec<Step>) -> History {
+    let aws = Aws {
+        lag: seconds(lag),
+        late: seconds(late),
+        scale_in_after: Duration::ZERO,
+        back_off: Duration::ZERO,
+        raise_ends_back_off: true,
+        skew_seconds: -7,
+        calls_a_second: None,
+        serves_batches: true,
+        denies_launches: false,
+    };
+    History {
+        seed: 0,
+        kind: Kind::Weighted,
+        min: 2,
+        running,
+        missing: 2,
+        protects: false,
+        split: None,
+        claims: false,
+        aws,
+        steps,
+        recovers_after: None,
+    }
+}
+
+fn holds_under_every_seed(history: &History) {
+    for seed in 0..SEEDS {
+        if let Err(violation) = no_violation(play(&History { seed, ..history.clone() }, None)) {
+            panic!("{violation}");
+        }
+    }
+}
+
+#[test]
+fn a_terminate_gets_no_answer_just_as_aws_ends_that_instance() {
+    let steps = vec![
+        call(delete([4]), 2, true),
+        Step::Wait(millis(2_566)),
+        call(delete(0..14), 5, true),
+        call(Rpc::Increase(1), 5, false),
+        Step::Wait(millis(363)),
+        call(Rpc::Decrease(3), 2, true),
+        call(delete([6, 11, 1]), 2, false),
+        Step::Inject(DESCRIBE_GROUPS, Fault::Empty),
+        Step::Inject(TERMINATE, Fault::Fail(ErrorKind::Unknown)),
+        Step::Inject(DESCRIBE_ACTIVITIES, Fault::DelayReply(millis(3_207))),
+        Step::Wait(millis(24_843)),
+        call(delete([10, 7]), 5, true),
+    ];
+    holds_under_every_seed(&weighted(3, 0, 0, steps));
+}
+
+#[test]
+fn a_new_process_sees_members_whose_launches_name_no_instance_yet() {
+    let steps = vec![
+        call(Rpc::Increase(1), 30, true),
+        Step::Inject(SET_DESIRED, Fault::DelayReply(millis(1_615))),
+        call(delete([9]), 5, true),
+        Step::Inject(TERMINATE, Fault::LoseReply),
+        call(Rpc::Increase(2), 30, true),
+        call(Rpc::DeletePlaceholders, 30, true),
+        call(Rpc::Increase(2), 5, true),
+        call(Rpc::DeletePlaceholders, 5, false),
+        Step::Restart(Duration::ZERO),
+        call(Rpc::DeletePlaceholders, 2, false),
+        call(Rpc::DeletePlaceholders, 30, false),
+        Step::Inject(PROTECT, Fault::Fail(ErrorKind::Throttled)),
+    ];
+    holds_under_every_seed(&History { protects: true, ..weighted(13, 5, 10, steps) });
+}
