@@ -35,5 +35,7 @@ pub mod testkit {
             }
         )*};
     }
-    open!(aws, cli, console, drain, fleet, grpc, inventory, journal, pacing, scaler, sim, telemetry, template);
+    open!(
+        aws, cli, console, drain, fleet, grpc, inventory, journal, pacing, scaler, sim, telemetry, template, user_data
+    );
 }

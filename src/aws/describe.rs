@@ -51,7 +51,13 @@ impl Describe for Aws {
         match source {
             LaunchSource::Configuration(name) => self.launch_configuration(name).await,
             LaunchSource::Template { template, version } => {
-                self.launch_template(template, version, Operation::DescribeLaunchTemplates).await
+                const OPERATION: Operation = Operation::DescribeLaunchTemplates;
+                let answer = self.launch_template(template, version, OPERATION).await?;
+                found(
+                    self.spec_of_template(source, &answer),
+                    OPERATION,
+                    format_args!("version {version} of {template}"),
+                )
             }
         }
     }
@@ -62,7 +68,10 @@ impl Describe for Aws {
 
     async fn resolve_image(&self, spec: &LaunchSpec) -> CloudResult<String> {
         let resolved = self.launch_template(&spec.id, &spec.revision, Operation::ResolveImage).await?;
-        Ok(resolved.image.or_else(|| spec.image.clone()).unwrap_or_default())
+        Ok(ec2_types::launch_spec(&resolved)
+            .and_then(|resolved| resolved.image)
+            .or_else(|| spec.image.clone())
+            .unwrap_or_default())
     }
 
     async fn instance_types(&self, names: Option<&[String]>) -> CloudResult<Vec<InstanceType>> {

@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use aws_sdk_ec2::types as ec2;
 
 use super::{count, requirements};
-use crate::{
-    fleet::{
-        bootstrap::Distribution,
-        hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Market, Nodegroup, kubernetes_minor},
-    },
-    user_data,
+use crate::fleet::{
+    bootstrap::{Bootstrap, Distribution},
+    hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Market, Nodegroup, kubernetes_minor},
 };
 
 pub fn instance_type(from: &ec2::InstanceTypeInfo) -> Option<InstanceType> {
@@ -67,6 +64,7 @@ fn arch(name: &str) -> Arch {
     if name.contains("arm64") || name.contains("aarch64") { Arch::Arm64 } else { Arch::Amd64 }
 }
 
+/// Without what its user data states.
 pub fn launch_spec(from: &ec2::LaunchTemplateVersion) -> Option<LaunchSpec> {
     let data = from.launch_template_data()?;
     let volume = |mapping: &ec2::LaunchTemplateBlockDeviceMapping| {
@@ -102,7 +100,7 @@ pub fn launch_spec(from: &ec2::LaunchTemplateVersion) -> Option<LaunchSpec> {
                     == Some(ec2::CapacityReservationPreference::CapacityReservationsOnly)
         }),
         caps_spot_price: data.instance_market_options().and_then(|all| all.spot_options()?.max_price()).is_some(),
-        bootstrap: user_data::read(data.user_data().unwrap_or_default()),
+        bootstrap: Bootstrap::default(),
     })
 }
 

@@ -154,6 +154,7 @@ fn mixed_policy(from: &sdk::MixedInstancesPolicy) -> MixedPolicy {
     }
 }
 
+/// Without what its user data states.
 pub fn launch_configuration(from: &sdk::LaunchConfiguration) -> LaunchSpec {
     let volume =
         |mapping: &sdk::BlockDeviceMapping| Some((mapping.device_name.clone()?, count(mapping.ebs()?.volume_size)?));
@@ -165,7 +166,6 @@ pub fn launch_configuration(from: &sdk::LaunchConfiguration) -> LaunchSpec {
         volumes: from.block_device_mappings().iter().filter_map(volume).collect(),
         market: if is_spot { Market::Spot } else { Market::OnDemand },
         caps_spot_price: is_spot,
-        bootstrap: crate::user_data::read(from.user_data().unwrap_or_default()),
         ..LaunchSpec::default()
     }
 }

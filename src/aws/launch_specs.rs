@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use aws_sdk_autoscaling::types::LaunchConfiguration;
 use aws_sdk_ec2::types::LaunchTemplateVersion;
 
 use super::{Aws, call::Page, describe::found, ec2_types, groups};
@@ -27,7 +28,7 @@ impl Aws {
         template: &str,
         version: &str,
         operation: Operation,
-    ) -> CloudResult<LaunchSpec> {
+    ) -> CloudResult<LaunchTemplateVersion> {
         let request = self
             .ec2
             .describe_launch_template_versions()
@@ -38,15 +39,30 @@ impl Aws {
             .is_some_and(|rest| rest.len() >= 8 && rest.bytes().all(|byte| byte.is_ascii_hexdigit()));
         let request = if is_id { request.launch_template_id(template) } else { request.launch_template_name(template) };
         let answer = self.caller.read(operation, Load, || request.clone().send()).await?;
-        let spec = answer.launch_template_versions().first().and_then(ec2_types::launch_spec);
-        found(spec, operation, format_args!("version {version} of {template}"))
+        let first = answer.launch_template_versions.into_iter().flatten().next();
+        found(first, operation, format_args!("version {version} of {template}"))
+    }
+
+    /// Also hands in its user data to be read.
+    pub(super) fn spec_of_template(&self, source: &LaunchSource, from: &LaunchTemplateVersion) -> Option<LaunchSpec> {
+        let spec = ec2_types::launch_spec(from)?;
+        self.user_data.submit(source, &spec, from.launch_template_data()?.user_data().unwrap_or_default());
+        Some(spec)
+    }
+
+    /// Also hands in its user data to be read.
+    fn spec_of_configuration(&self, from: &LaunchConfiguration) -> (LaunchSource, LaunchSpec) {
+        let spec = groups::launch_configuration(from);
+        let source = LaunchSource::Configuration(spec.revision.clone());
+        self.user_data.submit(&source, &spec, from.user_data().unwrap_or_default());
+        (source, spec)
     }
 
     pub(super) async fn launch_configuration(&self, name: &str) -> CloudResult<LaunchSpec> {
         const OPERATION: Operation = Operation::DescribeLaunchConfigurations;
         let request = self.autoscaling.describe_launch_configurations().launch_configuration_names(name);
         let answer = self.caller.read(OPERATION, Load, || request.clone().send()).await?;
-        found(answer.launch_configurations().first().map(groups::launch_configuration), OPERATION, name)
+        found(answer.launch_configurations().first().map(|from| self.spec_of_configuration(from).1), OPERATION, name)
     }
 
     pub(super) async fn launch_specs_in_bulk(&self, sources: &[LaunchSource]) -> Specs {
@@ -72,7 +88,7 @@ impl Aws {
         let listing = self.caller.list(Operation::DescribeLaunchTemplates, Load, send, |page| {
             for version in page.launch_template_versions() {
                 for source in names_of(version, listed).into_iter().filter(|source| wanted.remove(source)) {
-                    found.extend(ec2_types::launch_spec(version).map(|spec| (source, spec)));
+                    found.extend(self.spec_of_template(&source, version).map(|spec| (source, spec)));
                 }
             }
             Page::<()> { items: Vec::new(), next: page.next_token.filter(|_| !wanted.is_empty()) }
@@ -91,8 +107,7 @@ impl Aws {
             let request =
                 self.autoscaling.describe_launch_configurations().set_launch_configuration_names(Some(names.to_vec()));
             let answer = self.caller.read(Operation::DescribeLaunchConfigurations, Load, || request.clone().send());
-            let named = |spec: LaunchSpec| (LaunchSource::Configuration(spec.revision.clone()), spec);
-            specs.extend(answer.await?.launch_configurations().iter().map(groups::launch_configuration).map(named));
+            specs.extend(answer.await?.launch_configurations().iter().map(|from| self.spec_of_configuration(from)));
         }
         Ok(specs)
     }

@@ -15,12 +15,15 @@ mod pricing;
 mod requirements;
 mod zone_launch;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
 
 use self::{call::Caller, cloud_config::CloudConfig};
-use crate::pacing::{Pacer, metrics::CallMetrics};
+use crate::{
+    pacing::{Pacer, metrics::CallMetrics},
+    user_data::UserData,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -34,6 +37,8 @@ pub struct Aws {
     /// None in partitions without the Pricing API.
     pricing: Option<aws_sdk_pricing::Client>,
     caller: Caller,
+    /// Gets the user data of each launch spec that is read.
+    user_data: Arc<UserData>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +51,11 @@ pub enum ConnectError {
 
 impl Aws {
     /// Takes region, credentials and endpoints from the SDK's usual chain. Makes no call yet.
-    pub async fn connect(overrides: &CloudConfig, metrics: CallMetrics) -> Result<Self, ConnectError> {
+    pub async fn connect(
+        overrides: &CloudConfig,
+        metrics: CallMetrics,
+        user_data: Arc<UserData>,
+    ) -> Result<Self, ConnectError> {
         // The SDK panics on a bad value.
         if let Some(text) =
             std::env::var("AWS_MAX_ATTEMPTS").ok().filter(|text| !text.parse::<u32>().is_ok_and(|count| count > 0))
@@ -80,6 +89,7 @@ impl Aws {
             sqs: client!(aws_sdk_sqs, "sqs", region),
             pricing: pricing::endpoint_region(&region).map(|at| client!(aws_sdk_pricing, "pricing", at)),
             caller: Caller::new(Pacer::new(attempts, metrics)),
+            user_data,
             region,
         })
     }

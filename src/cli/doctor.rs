@@ -9,7 +9,7 @@ use super::{
     config_changes::{self, Change},
     drain_args::DrainArgs,
     fleet_args::{OptionsArgs, QueryArgs, blame},
-    output::{Progress, table},
+    output::{Progress, Text, table},
     permissions::{self, Check, Probe},
 };
 use crate::{
@@ -81,7 +81,7 @@ async fn examine(args: &Args) -> anyhow::Result<Report> {
     };
     report.checks.push(Check::ok("region", cloud.describe.region()));
 
-    let inventory = Inventory::new(settings, cloud.clone());
+    let inventory = args.query.fleet.inventory(settings, cloud.clone());
     if let Err(error) = inventory.lister.sync_once().await {
         report.checks.push(Check::failed(
             if error.kind == ErrorKind::Credentials { "credentials" } else { error.operation.action() },
@@ -97,7 +97,7 @@ async fn examine(args: &Args) -> anyhow::Result<Report> {
     args.query.add_learned_sizes(&inventory).await?;
 
     if let Some(settings) = earlier {
-        let before = Inventory::new(settings, cloud.clone());
+        let before = args.query.fleet.inventory(settings, cloud.clone());
         before.lister.sync_once().await?;
         args.query.add_learned_sizes(&before).await?;
         tokio::join!(before.prices.load(), inventory.prices.load());
@@ -168,7 +168,7 @@ impl Report {
         self.findings.iter().filter(|notice| notice.finding.severity == severity).count()
     }
 
-    fn as_text(&self) -> String {
+    fn as_text(&self) -> Text {
         let checks =
             self.checks.iter().map(|check| [check.name.to_owned(), check.status.to_owned(), check.detail.clone()]);
         let findings = findings::bundle(&self.findings).into_iter().flat_map(|bundle| {
@@ -182,7 +182,7 @@ impl Report {
                 [change.group.clone(), change.setting.clone(), or_none(&change.before), or_none(&change.after)]
             };
             if changes.is_empty() {
-                "no group changes".to_owned()
+                Text::line("no group changes")
             } else {
                 table(["GROUP", "CHANGES", "FROM", "TO"], changes.iter().map(row))
             }
@@ -193,9 +193,9 @@ impl Report {
             (!self.checks.is_empty()).then(|| table(["CHECK", "STATUS", "DETAIL"], checks)),
             (!self.findings.is_empty()).then(|| table(["LEVEL", "GROUP", "FINDING"], findings)),
             changes,
-            Some(format!("errors: {errors}, warnings: {warnings}, notes: {notes}")),
+            Some(Text::line(&format!("errors: {errors}, warnings: {warnings}, notes: {notes}"))),
         ];
-        sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+        Text::sections(sections.into_iter().flatten())
     }
 }
 

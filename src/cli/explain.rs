@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{fleet_args::QueryArgs, history, server::ServerArgs};
+use super::{fleet_args::QueryArgs, history, output::Text, server::ServerArgs};
 use crate::{
     console::{
         Console,
         explain::{self, Answer},
     },
     fleet::provider_id::ProviderId,
-    telemetry::logs::printable,
 };
 
 #[derive(clap::Args)]
@@ -33,12 +32,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => ask_aws(node, &args.query).await?,
     };
     args.query.output.print(&answer, || {
-        let verdict = printable(&match &answer.group {
+        let verdict = Text::line(&match &answer.group {
             Some(group) => format!("managed by group {group}: {}", answer.reason),
             None => format!("{}: {}", answer.verdict, answer.reason),
         });
         let events = &answer.history.events;
-        if events.is_empty() { verdict } else { format!("{verdict}\n\n{}", history::as_table(events)) }
+        if events.is_empty() { verdict } else { Text::sections([verdict, history::as_table(events)]) }
     })
 }
 

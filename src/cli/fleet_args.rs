@@ -23,6 +23,7 @@ use crate::{
     sim::{Sim, fixture::Fixture},
     template::{self, Mode, balancing, config::Config, duration, syntax, taint},
     text_file,
+    user_data::UserData,
 };
 
 const DEFAULT_STARTUP_TAINT: &str = "node.cluster.x-k8s.io/uninitialized";
@@ -79,6 +80,10 @@ pub struct FleetArgs {
     /// Use a recording or fixture in place of AWS. With no discovery flag, all its groups are managed
     #[arg(long, value_name = "FIXTURE")]
     simulate: Option<PathBuf>,
+
+    /// No flag: AWS's client fills it, and the inventory reads it.
+    #[arg(skip)]
+    pub user_data: Arc<UserData>,
 }
 
 #[derive(clap::Args)]
@@ -199,6 +204,11 @@ impl FleetArgs {
         self.startup_taint.iter().any(|key| key == DEFAULT_STARTUP_TAINT)
     }
 
+    /// Over a cloud from [`Self::connect`] or [`Self::connect_to_write`].
+    pub fn inventory(&self, settings: inventory::Settings, cloud: Cloud) -> Inventory {
+        Inventory::with_user_data(settings, cloud, Arc::clone(&self.user_data))
+    }
+
     /// For a command that only looks.
     pub async fn connect(&self) -> anyhow::Result<Cloud> {
         Ok(self.connect_to_write(CallMetrics::default()).await?.0)
@@ -215,7 +225,7 @@ impl FleetArgs {
             let sim = Sim::new(Fixture::load(path).map_err(blame("--simulate"))?, Some(SIMULATED_PACE));
             return Ok((Cloud::of(sim.clone()), sim));
         }
-        let aws = Arc::new(Aws::connect(&overrides, metrics).await?);
+        let aws = Arc::new(Aws::connect(&overrides, metrics, Arc::clone(&self.user_data)).await?);
         Ok((Cloud::of(aws.clone()), aws))
     }
 }
@@ -236,7 +246,7 @@ impl QueryArgs {
         let settings = self.fleet.settings()?;
         let _progress = Progress::start("reading groups and what they launch");
         let cloud = self.fleet.connect().await?;
-        let inventory = Inventory::new(settings, cloud);
+        let inventory = self.fleet.inventory(settings, cloud);
         inventory.lister.sync_once().await.context("the groups cannot be read")?;
         self.add_learned_sizes(&inventory).await?;
         Ok(inventory)

@@ -2,7 +2,7 @@
 
 use super::{
     fleet_args::QueryArgs,
-    output::{Progress, table},
+    output::{Progress, Text, table},
     server::ServerArgs,
 };
 use crate::console::{
@@ -35,9 +35,9 @@ pub async fn run(Args { remote, query }: Args) -> anyhow::Result<()> {
         let sections = [
             Some(table(header, rows.iter().map(cells))),
             (!shortages.is_empty()).then(|| table(["SHORTAGE", "LEFT", "AWS SAID"], shortages)),
-            Some(format!("total cost: {}", total_cost(&rows))),
+            Some(Text::line(&format!("total cost: {}", total_cost(&rows)))),
         ];
-        sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+        Text::sections(sections.into_iter().flatten())
     })
 }
 

@@ -7,7 +7,7 @@ use clap::Parser;
 use super::{
     Cli, Command, Switch, UsageError,
     fleet_args::blame,
-    output::{print, warn},
+    output::{Text, print, warn},
     reload,
 };
 use crate::{
@@ -76,7 +76,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     for remark in &overlay.remarks {
         warn(remark);
     }
-    Ok(print(&overlay.yaml)?)
+    Ok(print(&Text::file(overlay.yaml))?)
 }
 
 fn check_flags(flags: Vec<String>, config: Option<&str>) -> Result<(), String> {

@@ -6,7 +6,7 @@ use jiff::{Span, Timestamp, tz::TimeZone};
 
 use super::{
     UsageError,
-    output::{Format, table, warn},
+    output::{Format, Text, table, warn},
     server::{self, Server},
 };
 use crate::console::history::{Event, History};
@@ -56,10 +56,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if is_cut {
         warn(&format!("these are the latest {} events; see older ones with --until, or raise --limit", args.limit));
     }
-    args.output.print(&events, || if events.is_empty() { "nothing has happened".to_owned() } else { as_table(&events) })
+    args.output
+        .print(&events, || if events.is_empty() { Text::line("nothing has happened") } else { as_table(&events) })
 }
 
-pub fn as_table(events: &[Event]) -> String {
+pub fn as_table(events: &[Event]) -> Text {
     let row = |event: &Event| {
         let group = event.group.clone().unwrap_or_else(|| "-".to_owned());
         let text =

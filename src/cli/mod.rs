@@ -19,7 +19,7 @@ mod server;
 mod service;
 mod template;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
@@ -63,7 +63,7 @@ struct UsageError(String);
 #[must_use]
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
-    // All AWS and Kubernetes work shares this thread. The gRPC server has another to itself.
+    // All AWS and Kubernetes work shares this thread. The gRPC server and the reading of user data have their own.
     let result =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(anyhow::Error::from).and_then(
             |runtime| {
@@ -74,7 +74,7 @@ pub fn run() -> ExitCode {
             },
         );
     result.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "error: {error:#}");
+        output::report(&error);
         ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     })
 }

@@ -7,11 +7,10 @@ use anyhow::Context;
 use super::{
     UsageError,
     fleet_args::FleetArgs,
-    output::{Progress, print, warn},
+    output::{Progress, Text, print, warn},
 };
 use crate::{
     fleet::cloud::Cloud,
-    inventory::Inventory,
     sim::{
         fixture,
         recorder::{AccountMask, Recorder},
@@ -40,13 +39,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let progress = Progress::start("recording");
     let cloud = args.fleet.connect().await?;
     let recorder = Arc::new(Recorder::new(cloud.describe));
-    let inventory = Inventory::new(settings, Cloud { describe: recorder.clone(), ..cloud });
+    let inventory = args.fleet.inventory(settings, Cloud { describe: recorder.clone(), ..cloud });
     inventory.lister.sync_once().await.context("the groups cannot be read")?;
     tokio::join!(inventory.lister.read_launches_once(), inventory.prices.load());
     drop(progress);
 
     let (mut fixture, gaps) = recorder.finish();
     fixture.source = args.source;
+    for entry in &mut fixture.launch_specs {
+        if let Some(whole) = args.fleet.user_data.reading_of(&entry.source).and_then(|reading| reading.spec()) {
+            entry.spec = Arc::unwrap_or_clone(whole);
+        }
+    }
     for view in inventory.groups.present() {
         fixture
             .launch_failures
@@ -60,5 +64,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     for gap in gaps {
         warn(&format!("left out of the recording: {gap}"));
     }
-    Ok(print(&format!("recorded {} groups in {}", fixture.groups.len(), path.display()))?)
+    Ok(print(&Text::line(&format!("recorded {} groups in {}", fixture.groups.len(), path.display())))?)
 }

@@ -25,7 +25,7 @@ use crate::{
         address::{self, Address},
         tls::{Tls, TlsFiles},
     },
-    inventory::{self, Inventory},
+    inventory,
     telemetry::{http, logs, metrics::Metrics},
     template::duration,
 };
@@ -142,7 +142,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let metrics = Arc::new(Metrics::default());
     let (cloud, writes) = args.fleet.connect_to_write(metrics.aws.clone()).await?;
     let region = cloud.describe.region().to_owned();
-    let inventory = Inventory::new(settings, cloud.clone());
+    let inventory = args.fleet.inventory(settings, cloud.clone());
 
     let probes = TcpListener::bind(args.http_listen)
         .await

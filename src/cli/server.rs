@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::output::{Progress, warn};
-use crate::{console::history::History, grpc::address, telemetry::logs::printable};
+use crate::{console::history::History, grpc::address};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
@@ -45,7 +45,7 @@ impl Server {
         if !status.is_success() {
             match String::from_utf8_lossy(&body).trim() {
                 "" => bail!("--server: {} answered {status}; it may be an older release, or another program", self.0),
-                cause => bail!("{}", printable(cause)),
+                cause => bail!("{cause}"),
             }
         }
         serde_json::from_slice(&body)

@@ -2,10 +2,13 @@
 
 use serde_json::Value;
 
-use super::{fleet_args::QueryArgs, output::table, server::ServerArgs};
+use super::{
+    fleet_args::QueryArgs,
+    output::{Text, table},
+    server::ServerArgs,
+};
 use crate::{
     console::{Console, template::Answer},
-    telemetry::logs::printable,
     template::Source,
 };
 
@@ -26,13 +29,12 @@ pub async fn run(Args { group, remote, query }: Args) -> anyhow::Result<()> {
         Some(server) => server.get("template", &[("group", &group)]).await?,
         None => Console { inventory: query.load().await?, nodes: None }.template(&group).map_err(anyhow::Error::msg)?,
     };
-    query.output.print(&template, || {
-        let remarks: Vec<String> = remarks.iter().map(|remark| printable(remark)).collect();
-        sections(&template).into_iter().flatten().chain([remarks.join("\n")]).collect::<Vec<_>>().join("\n\n")
-    })
+    query
+        .output
+        .print(&template, || Text::sections(sections(&template).into_iter().flatten().chain([Text::lines(&remarks)])))
 }
 
-fn sections(template: &Value) -> [Option<String>; 5] {
+fn sections(template: &Value) -> [Option<Text>; 5] {
     let entries = |field: &str| template[field].as_object().into_iter().flatten();
     let items = |field: &str| template[field].as_array().into_iter().flatten();
     let resources = entries("allocatable").map(|(name, figure)| {
@@ -55,7 +57,7 @@ fn sections(template: &Value) -> [Option<String>; 5] {
     ]
 }
 
-fn unless_empty<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
+fn unless_empty<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<Text> {
     let rows: Vec<[String; N]> = rows.collect();
     (!rows.is_empty()).then(|| table(header, rows))
 }

@@ -26,6 +26,7 @@ use crate::{
         split::ZonalShift,
     },
     template::declared,
+    user_data::{Limit, Reading, UserData},
 };
 
 /// Things that people edit are renewed once in this many refresh intervals.
@@ -36,6 +37,7 @@ const DAY: Duration = Duration::from_hours(24);
 
 pub struct Catalog {
     describe: Arc<dyn Describe>,
+    user_data: Arc<UserData>,
     static_types_only: bool,
     /// By template and version. `$Latest` and `$Default` move.
     moving_specs: Memo<LaunchSource, LaunchSpec>,
@@ -59,6 +61,7 @@ pub struct Catalog {
 pub struct Choice {
     pub instance_type: String,
     pub spec: Arc<LaunchSpec>,
+    pub user_data_limit: Option<Limit>,
     pub image_id: Option<Arc<str>>,
     pub image: Option<Arc<Image>>,
 }
@@ -68,15 +71,17 @@ pub struct Walk<'a> {
     catalog: &'a Catalog,
     loads: bool,
     pub errors: Vec<CloudError>,
-    /// It met something that has not been asked of AWS yet, or that AWS has so far only throttled or failed to answer.
+    /// It met something that has not been asked of AWS yet, or that AWS has so far only throttled or failed to answer,
+    /// or user data that is still being read.
     pub is_early: bool,
 }
 
 impl Catalog {
-    pub fn new(describe: Arc<dyn Describe>, settings: &Settings) -> Self {
+    pub fn new(describe: Arc<dyn Describe>, user_data: Arc<UserData>, settings: &Settings) -> Self {
         let edited = settings.refresh_interval.saturating_mul(INTERVALS_PER_RENEWAL).min(DAY);
         Self {
             describe,
+            user_data,
             static_types_only: settings.static_instance_list,
             moving_specs: Memo::new(edited),
             fixed_specs: Memo::new(Duration::from_hours(1)),
@@ -106,10 +111,7 @@ impl Catalog {
 
     /// If many of the groups' launch specs are missing or due, loads what it can in bulk. A walk loads the rest.
     pub async fn load_launch_specs(&self, groups: &[Arc<GroupView>]) {
-        let mut sources = HashSet::new();
-        for group in groups.iter().map(|view| &view.group) {
-            sources.extend(group.overrides().iter().filter_map(|entry| entry.launch.as_ref()).chain(&group.launch));
-        }
+        let sources: HashSet<&LaunchSource> = groups.iter().flat_map(|view| sources_of(&view.group)).collect();
         let (mut wanted, mut due) = (Vec::new(), 0);
         for source in sources {
             let is_due = self.specs_like(source).is_due(source).await;
@@ -126,6 +128,12 @@ impl Catalog {
         for (source, spec) in self.describe.launch_specs(&wanted).await.unwrap_or_default() {
             self.specs_like(&source).put(source, spec).await;
         }
+    }
+
+    /// Of the group's launch specs, as far as they have been loaded.
+    pub fn unread_user_data(&self, group: &Group) -> Vec<Arc<Reading>> {
+        let readings = sources_of(group).filter_map(|source| self.user_data.reading_of(source));
+        readings.filter(|reading| reading.spec().is_none()).collect()
     }
 
     fn specs_like(&self, source: &LaunchSource) -> &Memo<LaunchSource, LaunchSpec> {
@@ -164,6 +172,7 @@ impl Walk<'_> {
         for entry in if group.overrides().is_empty() { &plain } else { group.overrides() } {
             let Some(source) = entry.launch.as_ref().or(group.launch.as_ref()) else { continue };
             let Some(spec) = self.launch_spec(source).await else { continue };
+            let (spec, user_data_limit) = self.with_user_data(source, spec);
             let image_id = match &entry.image {
                 Some(own) => Some(own.as_str().into()),
                 None => self.image_of(&spec).await,
@@ -180,6 +189,7 @@ impl Walk<'_> {
             choices.extend(names.into_iter().map(|instance_type| Choice {
                 instance_type,
                 spec: Arc::clone(&spec),
+                user_data_limit,
                 image_id: image_id.clone(),
                 image: image.clone(),
             }));
@@ -237,6 +247,14 @@ impl Walk<'_> {
         let is_missing =
             loaded.as_ref().is_some_and(|loaded| loaded.error.as_ref().is_some_and(CloudError::is_about_the_request));
         loaded.and_then(|loaded| loaded.get()).or_else(|| (!is_missing).then(Arc::default))
+    }
+
+    /// The spec with what its user data states, or else the limit that this has hit.
+    fn with_user_data(&mut self, source: &LaunchSource, bare: Arc<LaunchSpec>) -> (Arc<LaunchSpec>, Option<Limit>) {
+        let Some(reading) = self.catalog.user_data.reading_of(source) else { return (bare, None) };
+        let whole = reading.spec();
+        self.is_early |= whole.is_none();
+        (whole.unwrap_or(bare), reading.limit_hit())
     }
 
     /// The alias itself, if it has never been resolved.
@@ -301,6 +319,10 @@ impl Walk<'_> {
         self.errors.extend(loaded.error.clone());
         Some(loaded)
     }
+}
+
+fn sources_of(group: &Group) -> impl Iterator<Item = &LaunchSource> {
+    group.overrides().iter().filter_map(|entry| entry.launch.as_ref()).chain(&group.launch)
 }
 
 fn moves(source: &LaunchSource) -> bool {

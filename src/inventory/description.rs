@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    catalog::{Catalog, Walk},
+    catalog::{Catalog, Choice, Walk},
     memo::Loaded,
     view::{Description, GroupView, LabelsRead},
 };
@@ -160,7 +160,8 @@ async fn launchable_variants(walk: &mut Walk<'_>, group: &Group) -> Vec<Variant>
     let mut variants = Vec::new();
     for choice in walk.choices(group).await {
         if let Some(instance_type) = walk.instance_type(&choice.instance_type).await {
-            variants.push(Variant { instance_type, spec: choice.spec, image_id: choice.image_id, image: choice.image });
+            let Choice { spec, user_data_limit, image_id, image, .. } = choice;
+            variants.push(Variant { instance_type, spec, user_data_limit, image_id, image });
         }
     }
     variants
@@ -179,7 +180,13 @@ async fn member_types(walk: &mut Walk<'_>, group: &Group) -> Vec<Arc<InstanceTyp
 }
 
 fn bare_variant(instance_type: &Arc<InstanceType>) -> Variant {
-    Variant { instance_type: Arc::clone(instance_type), spec: Arc::default(), image_id: None, image: None }
+    Variant {
+        instance_type: Arc::clone(instance_type),
+        spec: Arc::default(),
+        user_data_limit: None,
+        image_id: None,
+        image: None,
+    }
 }
 
 /// One finding a group, however many things are wrong with it.

@@ -46,6 +46,7 @@ pub use self::{
 use crate::{
     fleet::{cloud::Cloud, decision::Decision},
     journal::Journal,
+    user_data::UserData,
 };
 
 /// The owners, wired together. Whoever needs one of them keeps that one, and not this.
@@ -64,7 +65,12 @@ pub struct Inventory {
 }
 
 impl Inventory {
+    /// Over a cloud whose launch specs come with their settings, as a simulated one's do.
     pub fn new(settings: Settings, cloud: Cloud) -> Self {
+        Self::with_user_data(settings, cloud, Arc::default())
+    }
+
+    pub fn with_user_data(settings: Settings, cloud: Cloud, user_data: Arc<UserData>) -> Self {
         let freshness = Arc::new(Freshness::new(settings.refresh_interval, settings.max_staleness));
         let (settings, journal, attendance) =
             (Arc::new(LiveSettings::new(settings)), Arc::<Journal>::default(), Arc::<Attendance>::default());
@@ -76,8 +82,13 @@ impl Inventory {
             journal.clone(),
             findings.clone(),
         ));
-        let templates =
-            Arc::new(Templates::new(settings.clone(), cloud.describe.clone(), groups.clone(), findings.clone()));
+        let templates = Arc::new(Templates::new(
+            settings.clone(),
+            cloud.describe.clone(),
+            user_data,
+            groups.clone(),
+            findings.clone(),
+        ));
         let prices = Arc::new(Prices::new(settings.clone(), cloud.describe, groups.clone(), findings.clone()));
         let activities = Arc::new(Activities::new(cloud.autoscaling.clone(), groups.clone(), journal.clone()));
         let lister = Arc::new(Lister {

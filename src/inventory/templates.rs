@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
@@ -17,13 +17,21 @@ use super::{
 use crate::{
     fleet::{cloud::Describe, finding::Finding},
     template::{self, Template, learned::Learned},
+    user_data::{Reading, UserData},
 };
 
+/// Of the findings.
+const TOPIC: &str = "template";
 const CONCURRENT_LOADS: usize = 8;
 /// How long a read waits for the templates of new groups, before it makes do with what is cached.
 const WAIT_FOR_NEW_GROUPS: Duration = Duration::from_secs(20);
+/// How long a round of loading waits for user data that may yet prove quick to read. It never waits for slow text.
+const WAIT_FOR_USER_DATA: Duration = Duration::from_millis(250);
 /// Long enough for a second try. No Node may stay tainted for good.
 const WAIT_FOR_EKS_LABELS: Duration = Duration::from_secs(90);
+
+/// A group whose template waits for this user data.
+type Waiting = (Arc<Slot>, Vec<Arc<Reading>>);
 
 pub struct Templates {
     settings: Arc<LiveSettings>,
@@ -42,11 +50,12 @@ impl Templates {
     pub(super) fn new(
         settings: Arc<LiveSettings>,
         describe: Arc<dyn Describe>,
+        user_data: Arc<UserData>,
         groups: Arc<Groups>,
         findings: Arc<Findings>,
     ) -> Self {
         Self {
-            catalog: Catalog::new(describe, &settings.now()),
+            catalog: Catalog::new(describe, user_data, &settings.now()),
             settings,
             groups,
             findings,
@@ -89,13 +98,47 @@ impl Templates {
 
     pub(super) async fn run(&self) {
         let mut requests = self.asked.subscribe();
+        let mut waiting = Vec::new();
         loop {
-            let Ok(round) = requests.wait_for(|asked| *asked > *self.done.borrow()).await.map(|asked| *asked) else {
-                return;
+            let round = tokio::select! {
+                biased;
+                asked = requests.wait_for(|asked| *asked > *self.done.borrow()).map(|asked| asked.map(|asked| *asked)) => asked,
+                () = self.rebuild_each_when_read(&waiting), if !waiting.is_empty() => {
+                    waiting.clear();
+                    // Groups that were left out until now need prices.
+                    self.done.send_modify(|_| {});
+                    continue;
+                }
             };
-            self.load_and_rebuild().await;
+            let Ok(round) = round else { return };
+            self.load().await;
+            waiting = self.waiting_for_user_data();
+            let readings = waiting.iter().flat_map(|(_, readings)| readings);
+            let _ = timeout(WAIT_FOR_USER_DATA, join_all(readings.map(|one| one.until_read_or_found_slow()))).await;
+            self.rebuild().await;
             self.done.send_replace(round);
         }
+    }
+
+    fn waiting_for_user_data(&self) -> Vec<Waiting> {
+        let with_unread = |slot: &Arc<Slot>| (Arc::clone(slot), self.catalog.unread_user_data(&slot.view().group));
+        self.groups.slots().values().map(with_unread).filter(|(_, unread)| !unread.is_empty()).collect()
+    }
+
+    async fn rebuild_each_when_read(&self, waiting: &[Waiting]) {
+        join_all(waiting.iter().map(|(slot, readings)| self.rebuild_when_read(slot, readings))).await;
+    }
+
+    async fn rebuild_when_read(&self, slot: &Arc<Slot>, readings: &[Arc<Reading>]) {
+        for reading in readings {
+            reading.until_read().await;
+        }
+        let _only_one = self.rebuilding.lock().await;
+        if let Some((findings, _)) = self.rebuild_group(slot).await {
+            self.findings.set(Some(&slot.name), TOPIC, findings);
+        }
+        // Groups that share a text all come due at once.
+        tokio::task::yield_now().await;
     }
 
     /// Asks for a round of loading. If that is slow, changed tags still take effect.
@@ -115,8 +158,12 @@ impl Templates {
         }
     }
 
+    /// Waits for all user data, however slow.
     pub(super) async fn load_and_rebuild(&self) {
         self.load().await;
+        for reading in self.waiting_for_user_data().into_iter().flat_map(|(_, readings)| readings) {
+            reading.until_read().await;
+        }
         self.rebuild().await;
     }
 
@@ -151,28 +198,35 @@ impl Templates {
     /// Builds every template anew from the caches, with no call to AWS.
     pub(super) async fn rebuild(&self) {
         let _only_one = self.rebuilding.lock().await;
-        let settings = self.settings.now();
-        let sources = Sources { catalog: &self.catalog, settings: &settings.templates, learned: &self.learned() };
         let mut all: BTreeMap<String, Vec<Finding>> = BTreeMap::new();
         for slot in self.groups.slots().values() {
-            let (view, listed) = (slot.view(), slot.contents.lock().listed);
-            if view.gone {
-                continue;
+            if let Some((findings, general_findings)) = self.rebuild_group(slot).await {
+                all.insert(slot.name.to_string(), findings);
+                all.entry(String::new()).or_default().extend(general_findings);
             }
-            let last = if view.is_description_outdated || view.description.is_partial {
-                &[]
-            } else {
-                view.description.variants.as_slice()
-            };
-            let cluster = settings.discovery.cluster_name.as_deref();
-            let Outcome { found, findings, general_findings } = sources.describe(&view, last, listed, cluster).await;
-            if let Some(found) = found {
-                self.store(slot, found);
-            }
-            all.insert(slot.name.to_string(), findings);
-            all.entry(String::new()).or_default().extend(general_findings);
         }
-        self.findings.set_for_all("template", all);
+        self.findings.set_for_all(TOPIC, all);
+    }
+
+    /// Returns the findings on the group, and those on every group alike. None if it is gone.
+    async fn rebuild_group(&self, slot: &Arc<Slot>) -> Option<(Vec<Finding>, Vec<Finding>)> {
+        let (view, listed) = (slot.view(), slot.contents.lock().listed);
+        if view.gone {
+            return None;
+        }
+        let last = if view.is_description_outdated || view.description.is_partial {
+            &[]
+        } else {
+            view.description.variants.as_slice()
+        };
+        let settings = self.settings.now();
+        let sources = Sources { catalog: &self.catalog, settings: &settings.templates, learned: &self.learned() };
+        let cluster = settings.discovery.cluster_name.as_deref();
+        let Outcome { found, findings, general_findings } = sources.describe(&view, last, listed, cluster).await;
+        if let Some(found) = found {
+            self.store(slot, found);
+        }
+        Some((findings, general_findings))
     }
 
     fn store(&self, slot: &Arc<Slot>, Found { description, types, labels_read, has_all_labels }: Found) {

@@ -107,7 +107,11 @@ pub fn on_unread(variants: &[Variant], template: &Template, config: &GroupConfig
     let names: Vec<&str> = unread.iter().map(|setting| setting.name()).collect();
     let cause = match unread.last()? {
         Setting::Everything => {
-            "its user data unpacks to more, or nests deeper, than we read; the template is made without it".to_owned()
+            // A recording does not say which limit it was.
+            let limit = variants.iter().find_map(|variant| variant.user_data_limit);
+            let excess =
+                limit.map_or_else(|| "is past the limits of what we read".to_owned(), |limit| limit.to_string());
+            format!("its user data {excess}; the template is made without it")
         }
         _ => format!(
             "its user data has settings that depend on a branch, are computed or cannot be read: {}",

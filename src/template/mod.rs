@@ -32,10 +32,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use self::{config::Config, options::Options, quantity::Quantity, taint::Taint};
-use crate::fleet::{
-    bootstrap::Distribution,
-    group::Tags,
-    hardware::{Family, Image, InstanceType, LaunchSpec, Nodegroup},
+use crate::{
+    fleet::{
+        bootstrap::Distribution,
+        group::Tags,
+        hardware::{Family, Image, InstanceType, LaunchSpec, Nodegroup},
+    },
+    user_data::Limit,
 };
 
 /// Where a value came from. A later source beats an earlier one.
@@ -82,6 +85,8 @@ pub struct Template {
 pub struct Variant {
     pub instance_type: Arc<InstanceType>,
     pub spec: Arc<LaunchSpec>,
+    /// The limit that the spec's user data has hit, so that none of it is used.
+    pub user_data_limit: Option<Limit>,
     pub image_id: Option<Arc<str>>,
     pub image: Option<Arc<Image>>,
 }

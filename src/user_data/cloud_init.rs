@@ -25,7 +25,7 @@ pub fn run(mut host: Host, parts: &[Part], reader: &mut Reader) -> Within<Vec<Ho
     for part in
         parts.iter().filter(|part| matches!(part.kind, Kind::Script | Kind::Untyped) && !nodeadm::is_node_config(part))
     {
-        let as_ignition = ignition::as_script(&part.text, &mut host);
+        let as_ignition = ignition::as_script(&part.text, &mut host, &mut reader.budget)?;
         scripts.insert(&part.name, as_ignition.unwrap_or_else(|| part.text.clone()));
     }
     scripts.insert("runcmd", script_of(&config["runcmd"]));
@@ -38,8 +38,10 @@ pub fn run(mut host: Host, parts: &[Part], reader: &mut Reader) -> Within<Vec<Ho
     for file in text::items(&config["write_files"]) {
         write_file(file, &mut hosts, reader)?;
     }
-    let dropped_in = hosts.iter().take(1).flat_map(|host| SCRIPT_DIRECTORIES.map(|path| host.files_in(path)));
-    let dropped_in: Vec<Value> = dropped_in.flatten().map(|(path, _)| vec![path].into()).collect();
+    let mut dropped_in: Vec<Value> = Vec::new();
+    for (host, directory) in hosts.iter().take(1).flat_map(|host| SCRIPT_DIRECTORIES.map(|path| (host, path))) {
+        dropped_in.extend(host.files_in(directory, &mut reader.budget)?.into_iter().map(|(path, _)| vec![path].into()));
+    }
     hosts = shell::run_script(&script_of(&dropped_in.into()), hosts, reader)?;
     for script in scripts.values() {
         hosts = shell::run_script(script, hosts, reader)?;
@@ -58,14 +60,14 @@ fn merged_config(parts: &[Part], reader: &mut Reader) -> Within<Value> {
         let stated = ["merge_how", "merge_type"].map(|key| config.get(key).map(Value::to_string));
         let how: String = stated.into_iter().chain([part.merge_type.clone()]).flatten().collect();
         for (key, own) in LISTS.into_iter().filter_map(|key| Some((key, config.remove(key)?))) {
-            let earlier = merged.remove(key).unwrap_or_default();
-            let (earlier, own) = (text::items(&earlier), text::items(&own));
-            let list = match how.as_str() {
-                how if how.contains("prepend") => [own, earlier].concat(),
-                how if how.contains("append") => [earlier, own].concat(),
-                how if how.contains("no_replace") && !earlier.is_empty() => earlier.to_vec(),
-                _ => own.to_vec(),
+            let (earlier, own) = (text::into_items(merged.remove(key).unwrap_or_default()), text::into_items(own));
+            let lists = match how.as_str() {
+                how if how.contains("prepend") => [own, earlier],
+                how if how.contains("append") => [earlier, own],
+                how if how.contains("no_replace") && !earlier.is_empty() => [earlier, Vec::new()],
+                _ => [own, Vec::new()],
             };
+            let list: Vec<Value> = lists.into_iter().flatten().collect();
             reader.budget.spend_steps(list.len())?;
             merged.insert(key.to_owned(), list.into());
         }
@@ -94,8 +96,7 @@ fn write_file(file: &Value, hosts: &mut [Host], reader: &mut Reader) -> Within<(
         if file["append"] == true {
             host.append(path, &content, &mut reader.budget)?;
         } else {
-            reader.budget.spend_bytes(content.len())?;
-            host.write(path, &content);
+            host.write(path, &content, &mut reader.budget)?;
         }
     }
     Ok(())

@@ -23,6 +23,8 @@ pub fn to_text(bytes: &[u8], budget: &mut Budget) -> Within<String> {
     let mut unpacked = Vec::new();
     let mut bytes = bytes;
     if bytes.starts_with(&GZIP_MAGIC) {
+        // Each member of an archive sets up a decoder, however little it holds.
+        budget.spend_steps(bytes.len() / 2)?;
         let limit = budget.bytes_left() as u64 + 1;
         let outcome = flate2::read::MultiGzDecoder::new(bytes).take(limit).read_to_end(&mut unpacked);
         budget.spend_bytes(unpacked.len())?;
@@ -30,5 +32,7 @@ pub fn to_text(bytes: &[u8], budget: &mut Budget) -> Within<String> {
     } else {
         budget.spend_bytes(bytes.len())?;
     }
-    Ok(String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let text = String::from_utf8_lossy(bytes);
+    budget.spend_bytes(text.len().saturating_sub(bytes.len()))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }

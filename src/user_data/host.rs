@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use serde_json::Value;
-
 use super::{
     agreement,
     budget::{Budget, Within},
@@ -23,8 +21,8 @@ pub struct Host {
     files: Texts,
     pub family: Family,
     pub distribution: Option<Distribution>,
-    /// The `spec.kubelet` that nodeadm last wrote its files from.
-    pub nodeadm: Option<Rc<Value>>,
+    /// The `spec.kubelet` that nodeadm last wrote its files from, as JSON.
+    pub nodeadm: Option<Rc<str>>,
     /// Of k3s's or RKE2's service.
     pub agent_arguments: Rc<[String]>,
     /// As it was last started.
@@ -36,15 +34,19 @@ impl Host {
         self.files.get(path).cloned()
     }
 
-    pub fn write(&mut self, path: &str, text: &str) {
+    pub fn write(&mut self, path: &str, text: &str, budget: &mut Budget) -> Within<()> {
+        budget.spend_bytes(path.len() + text.len())?;
+        budget.spend_steps(1)?;
         self.files.insert(path.into(), text.into());
+        Ok(())
     }
 
     pub fn append(&mut self, path: &str, text: &str, budget: &mut Budget) -> Within<()> {
-        let whole = format!("{}{text}", self.read(path).unwrap_or_default());
-        budget.spend_bytes(text.len())?;
-        budget.spend_steps(whole.len() / 1024)?;
-        self.write(path, &whole);
+        let before = self.read(path).unwrap_or_default();
+        budget.spend_bytes(path.len() + text.len())?;
+        budget.spend_steps(1)?;
+        budget.spend_on_copying(&before)?;
+        self.files.insert(path.into(), format!("{before}{text}").into());
         Ok(())
     }
 
@@ -57,14 +59,23 @@ impl Host {
     }
 
     /// By name, with their paths.
-    pub fn files_in(&self, directory: &str) -> Vec<(String, Rc<str>)> {
-        let directory = directory.trim_end_matches('/');
-        let is_inside = |path: &str| path.rsplit_once('/').is_some_and(|(parent, _)| parent == directory);
-        self.files
-            .iter()
-            .filter(|(path, _)| is_inside(path))
-            .map(|(path, text)| (path.to_string(), text.clone()))
-            .collect()
+    pub fn files_in(&self, directory: &str, budget: &mut Budget) -> Within<Vec<(String, Rc<str>)>> {
+        let prefix: Rc<str> = format!("{}/", directory.trim_end_matches('/')).into();
+        let mut files = Vec::new();
+        for (path, text) in self.files.range(Rc::clone(&prefix)..) {
+            let Some(name) = path.strip_prefix(&*prefix) else { break };
+            budget.spend_on_reading(path)?;
+            files.extend((!name.contains('/')).then(|| (path.to_string(), Rc::clone(text))));
+        }
+        Ok(files)
+    }
+
+    /// What it costs to copy or compare, in steps.
+    pub fn weight(&self) -> usize {
+        let settings = self.kubelet.as_ref().map_or(0, |kubelet| kubelet.labels.len() + kubelet.taints.len());
+        let files = self.files.iter().map(|(path, text)| path.len() + text.len());
+        let arguments = self.agent_arguments.iter().map(String::len);
+        weight(files.chain(arguments).chain(self.nodeadm.as_deref().map(str::len))) + settings / 8
     }
 
     /// Keeps only what both have in common.
@@ -86,7 +97,7 @@ pub fn blur(ours: &mut Texts, theirs: &Texts) {
     ours.extend(differing.into_iter().map(|name| (name, UNKNOWN.into())));
 }
 
-/// What it costs to copy or compare them, in steps.
-pub fn weight(texts: &Texts) -> usize {
-    texts.values().map(|text| 256 + text.len()).sum::<usize>() / 8192
+/// What it costs to copy or compare shared texts of these lengths, in steps.
+pub fn weight(lengths: impl Iterator<Item = usize>) -> usize {
+    lengths.map(|length| 256 + length).sum::<usize>() / 8192
 }

@@ -1,6 +1,6 @@
 //! Notices settings that user data names in places that we cannot follow, so that none is missed in silence.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::{host::Host, text};
 use crate::fleet::bootstrap::{Amounts, Bootstrap, Setting};
@@ -31,13 +31,11 @@ impl Mentions {
     }
 
     pub fn report(mut self, hosts: &[Host], found: &mut Bootstrap) {
-        let is_followed =
-            |host: &Host, text: &str| self.followed.iter().any(|path| host.read(path).as_deref() == Some(text));
-        for host in hosts.iter().take(1) {
-            let named =
-                host.files().values().map(|text| (text, settings_in(text))).filter(|(_, named)| !named.is_empty());
-            let unfollowed: Vec<_> = named.take(64).filter(|(text, _)| !is_followed(host, text)).collect();
-            self.noted.extend(unfollowed.into_iter().flat_map(|(_, named)| named));
+        if let Some(host) = hosts.first() {
+            // A copy of a file that was followed says nothing new.
+            let followed: HashSet<_> = self.followed.iter().filter_map(|path| host.read(path)).collect();
+            let unfollowed = host.files().values().filter(|text| !followed.contains(*text));
+            self.noted.extend(unfollowed.flat_map(|text| settings_in(text)));
         }
         self.noted.retain(|setting| !is_stated(found, *setting));
         for setting in &self.doubted {

@@ -5,12 +5,9 @@ use std::collections::HashSet;
 use mailparse::{MailHeaderMap, ParsedMail};
 
 use super::{
-    budget::{Budget, Spent, Within},
+    budget::{Budget, Limit, MAX_BOUNDARIES, Within},
     encoding,
 };
-
-/// The parser goes over the text once for each multipart document in it.
-const MAX_BOUNDARIES: usize = 16;
 
 #[derive(Default)]
 pub struct Leaf {
@@ -22,23 +19,42 @@ pub struct Leaf {
 
 /// The bodies of a MIME document, or else the text itself.
 pub fn leaves(text: &str, budget: &mut Budget) -> Within<Vec<Leaf>> {
+    let as_it_is = || vec![Leaf { text: text.to_owned(), ..Leaf::default() }];
     // A script may hold a MIME document of its own.
-    let is_script = text.trim_start().starts_with("#!");
-    let delimiters: HashSet<String> = text.lines().filter(|_| !is_script).filter_map(declared_delimiter).collect();
-    if text.lines().filter_map(declared_delimiter).count() > MAX_BOUNDARIES {
-        return Err(Spent);
+    if text.trim_start().starts_with("#!") {
+        return Ok(as_it_is());
     }
-    let mended = mend(text, &delimiters);
-    budget.spend_steps(mended.lines().count())?;
+    budget.spend_steps(text.lines().count() + text.matches(';').count())?;
+    let delimiters: Vec<String> = text.lines().filter_map(declared_delimiter).collect();
+    if delimiters.len() > MAX_BOUNDARIES {
+        return Err(Limit::Boundaries);
+    }
+    let mended = mend(text, &delimiters.into_iter().collect());
+    pay_for_parsing(&mended, budget)?;
     let is_mime = |document: &ParsedMail<'_>| {
         !document.subparts.is_empty() || document.headers.first().is_some_and(|first| is_mime_header(&first.get_key()))
     };
-    match mailparse::parse_mail(mended.as_bytes()).ok().filter(|document| !is_script && is_mime(document)) {
+    match mailparse::parse_mail(mended.as_bytes()).ok().filter(is_mime) {
         Some(document) => {
             document.parts().filter(|part| part.subparts.is_empty()).map(|part| leaf(part, budget)).collect()
         }
-        None => Ok(vec![Leaf { text: text.to_owned(), ..Leaf::default() }]),
+        None => Ok(as_it_is()),
     }
+}
+
+/// Any `Content-Type` may declare a boundary in a spelling that we do not count, and a long one is slow to search for.
+fn pay_for_parsing(text: &str, budget: &mut Budget) -> Within<()> {
+    let (mut is_in_a_type, mut searches) = (false, 0_usize);
+    for line in text.lines() {
+        let starts_a_type = line.get(..12).is_some_and(|name| name.eq_ignore_ascii_case("content-type"));
+        is_in_a_type = starts_a_type || (is_in_a_type && line.starts_with([' ', '\t']));
+        searches += if is_in_a_type { 1 + line.len() / 64 } else { 0 };
+    }
+    // The end of each encoded word is searched for too.
+    searches += text.matches("=?").count();
+    budget.spend_steps(searches.saturating_mul(text.len() / 256))?;
+    // Each part has its own headers and parameters.
+    budget.spend_steps(16 * text.matches("\n--").count())
 }
 
 fn is_mime_header(name: &str) -> bool {
@@ -97,7 +113,7 @@ fn mend(text: &str, delimiters: &HashSet<String>) -> String {
 }
 
 fn declared_delimiter(line: &str) -> Option<String> {
-    if !line.contains("boundary") {
+    if !line.to_ascii_lowercase().contains("boundary") {
         return None;
     }
     // The parameter may be folded onto a line of its own.

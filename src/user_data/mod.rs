@@ -9,9 +9,11 @@
 //! what every way agrees on is promised.
 //!
 //! User data often holds secrets. Nothing here logs it or puts it in an error, and only a [`Bootstrap`] is kept.
+//! The service reads it through [`UserData`], away from its own threads.
 
 mod agreement;
 mod budget;
+mod cache;
 mod cloud_init;
 mod encoding;
 mod formats;
@@ -27,6 +29,10 @@ mod text;
 #[cfg(test)]
 mod tests;
 
+pub use self::{
+    budget::Limit,
+    cache::{Reading, UserData},
+};
 use self::{
     budget::{Budget, Within},
     formats::{bottlerocket, distribution, nodeadm, windows},
@@ -34,32 +40,44 @@ use self::{
     mentions::Mentions,
     parts::{Kind, Part},
 };
-use crate::fleet::bootstrap::{Bootstrap, Setting};
+use crate::fleet::bootstrap::Bootstrap;
 
 /// What all of one document's readers share.
-#[derive(Default)]
 struct Reader {
     budget: Budget,
     mentions: Mentions,
+    /// The shell functions that are running, outermost first.
+    calls: Vec<shell::Call>,
 }
 
-/// Takes user data as AWS returns it, in base64.
-pub fn read(encoded: &str) -> Bootstrap {
-    let refusal = |_| Bootstrap { unread: [Setting::Everything].into(), ..Bootstrap::default() };
-    Reader::default().read(encoded).unwrap_or_else(refusal)
+/// Takes user data as AWS returns it, in base64, and reads it on the caller's thread.
+#[cfg(test)]
+pub fn read(encoded: &str) -> Result<Bootstrap, Limit> {
+    read_within(encoded, budget::MAX_STEPS)
+}
+
+fn read_within(encoded: &str, steps: usize) -> Within<Bootstrap> {
+    Reader::on(Budget::of_steps(steps)).read(encoded).and_then(budget::keep)
 }
 
 impl Reader {
-    fn read(mut self, encoded: &str) -> Within<Bootstrap> {
+    fn on(budget: Budget) -> Self {
+        Self { budget, mentions: Mentions::default(), calls: Vec::new() }
+    }
+
+    fn read(&mut self, encoded: &str) -> Within<Bootstrap> {
         let parts = parts::unpack(encoded, &mut self.budget)?;
         for part in parts.iter().filter(|part| matches!(part.kind, Kind::Untyped)) {
-            if let Some(found) = bottlerocket::read(&part.text).or_else(|| windows::read(&part.text)) {
+            if let Some(found) = bottlerocket::read(&part.text, &mut self.budget)? {
+                return Ok(found);
+            }
+            if let Some(found) = windows::read(&part.text, &mut self.budget)? {
                 return Ok(found);
             }
         }
         let hosts = self.boot(&parts)?;
         let mut found = self.settle(hosts.clone())?;
-        self.mentions.report(&hosts, &mut found);
+        std::mem::take(&mut self.mentions).report(&hosts, &mut found);
         Ok(found)
     }
 

@@ -22,16 +22,20 @@ pub struct Service {
 pub fn service(host: &Host, name: &str, built_in: &str, reader: &mut Reader) -> Within<Service> {
     let paths = DIRECTORIES.map(|directory| format!("{directory}/{name}.service"));
     let unit = paths.iter().find_map(|path| Some((path.clone(), host.read(path)?)));
-    let drop_ins = paths.iter().rev().flat_map(|path| host.files_in(&format!("{path}.d")));
-    let by_name: BTreeMap<String, _> =
-        drop_ins.map(|(path, text)| (path.rsplit('/').next().unwrap_or_default().to_owned(), (path, text))).collect();
+    let mut by_name = BTreeMap::new();
+    for path in paths.iter().rev() {
+        reader.budget.spend_on_reading(path)?;
+        for (path, text) in host.files_in(&format!("{path}.d"), &mut reader.budget)? {
+            by_name.insert(path.rsplit('/').next().unwrap_or_default().to_owned(), (path, text));
+        }
+    }
 
     let (mut service, mut from_files, mut commands) = (Service::default(), Vec::new(), Vec::new());
     for (path, unit) in
         [unit.unwrap_or_else(|| (String::new(), built_in.into()))].into_iter().chain(by_name.into_values())
     {
         reader.mentions.follow(&path);
-        reader.budget.spend_on_reading(&unit)?;
+        reader.budget.spend_on_splitting(&unit)?;
         for (key, value) in settings(&unit) {
             match key.as_str() {
                 "Environment" => service.environment.extend(words(&value).iter().filter_map(|word| pair(word))),
@@ -56,7 +60,7 @@ pub fn service(host: &Host, name: &str, built_in: &str, reader: &mut Reader) -> 
 pub fn environment_file(host: &Host, path: &str, reader: &mut Reader) -> Within<Vec<(String, String)>> {
     let contents = host.read(path).unwrap_or_default();
     reader.mentions.follow(path);
-    reader.budget.spend_on_reading(&contents)?;
+    reader.budget.spend_on_splitting(&contents)?;
     let unquoted = |value: String| if value.starts_with(['"', '\'']) { words(&value).join(" ") } else { value };
     Ok(settings(&contents).into_iter().map(|(key, value)| (key, unquoted(value))).collect())
 }
@@ -78,6 +82,7 @@ fn pair(line: &str) -> Option<(String, String)> {
 fn expand(word: &str, environment: &BTreeMap<String, String>, reader: &mut Reader) -> Within<Vec<String>> {
     let mut value_of = |name: &str, unset: &'static str| {
         let value = environment.get(name).map_or(unset, String::as_str);
+        reader.budget.spend_on_splitting(value)?;
         reader.budget.spend_bytes(value.len()).map(|()| value)
     };
     if let Some(name) = word.strip_prefix('$').filter(|name| !name.starts_with('{')) {

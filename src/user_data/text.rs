@@ -1,9 +1,15 @@
 //! Text of which some parts are known only on the node, and the YAML or JSON in it.
 
-use serde_json::Value;
-use serde_saphyr::DuplicateKeyPolicy;
+use std::{cell::Cell, rc::Rc};
 
-use super::budget::{Budget, Within};
+use serde_json::Value;
+use serde_saphyr::{DuplicateKeyPolicy, budget::BudgetBreach};
+
+use super::budget::{Budget, Limit, MAX_DEPTH, Within};
+
+const STEPS_PER_YAML_NODE: usize = 4;
+/// The parser holds a map once more for each merge key (`<<`) that it stands under.
+const STEPS_PER_MERGED_YAML_NODE: usize = 64;
 
 /// Stands for text that the node computes. From Unicode's private range, so that it passes through every parser.
 pub const UNKNOWN: &str = "\u{e000}";
@@ -19,17 +25,47 @@ pub fn code_lines(text: &str) -> impl Iterator<Item = &str> {
 
 /// None if it is not YAML. A line that is wholly unknown is passed over.
 pub fn documents(yaml: &str, budget: &mut Budget) -> Within<Option<Vec<Value>>> {
-    budget.spend_on_reading(yaml)?;
+    budget.spend_on_splitting(yaml)?;
     let lines: Vec<&str> = yaml.split('\n').filter(|line| line.trim() != UNKNOWN).collect();
+    // Aliases can make much of little, so the parser keeps to what is left, and says what it has used.
+    let may_merge = yaml.contains("<<:");
+    let steps_per_node = if may_merge { STEPS_PER_MERGED_YAML_NODE } else { STEPS_PER_YAML_NODE };
+    let (nodes, bytes) = (budget.steps_left() / steps_per_node, budget.bytes_left());
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         strict_booleans: true,
-        budget: serde_saphyr::budget! { max_nodes: 20_000, max_total_scalar_bytes: budget.bytes_left() },
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: nodes,
+            max_documents: nodes,
+            max_merge_keys: if may_merge { nodes } else { 1 },
+            max_recorded_anchor_events: nodes,
+            max_total_scalar_bytes: bytes,
+            max_recorded_anchor_bytes: bytes,
+            enforce_alias_anchor_ratio: false,
+        },
     };
+    let report = Rc::new(Cell::new(None));
+    let sink = Rc::clone(&report);
+    let options = options.with_budget_report(move |used| sink.set(Some(used)));
     let documents = serde_saphyr::from_multiple_with_options::<Value>(&lines.join("\n"), options).ok();
-    // Aliases can make much of little.
-    budget.spend_bytes(documents.iter().flatten().map(|document| document.to_string().len()).sum())?;
+    let used = report.take().unwrap_or_default();
+    match used.breached {
+        Some(BudgetBreach::Depth { .. }) => return Err(Limit::Depth),
+        Some(BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. }) => return Err(Limit::Bytes),
+        Some(BudgetBreach::SequenceUnbalanced) | None => {}
+        Some(_) => return Err(Limit::Steps),
+    }
+    budget.spend_steps(used.nodes * steps_per_node + used.recorded_anchor_events)?;
+    budget.spend_bytes(used.total_scalar_bytes + used.recorded_anchor_bytes)?;
     Ok(documents)
+}
+
+/// None if it is not JSON.
+pub fn json(text: &str, budget: &mut Budget) -> Within<Option<Value>> {
+    budget.spend_on_parsing(text)?;
+    Ok(serde_json::from_str(text).ok())
 }
 
 /// The first document, if it is a map.
@@ -51,6 +87,14 @@ pub fn items(value: &Value) -> &[Value] {
         Value::Array(items) => items,
         Value::Null => &[],
         single => std::slice::from_ref(single),
+    }
+}
+
+pub fn into_items(value: Value) -> Vec<Value> {
+    match value {
+        Value::Array(items) => items,
+        Value::Null => Vec::new(),
+        single => vec![single],
     }
 }
 

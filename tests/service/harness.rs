@@ -19,6 +19,7 @@ use asg_provider::testkit::{
     scaler::Scaler,
     sim::{Sim, conditions::Conditions, fixture::Fixture, world::Record},
     telemetry::metrics::Metrics,
+    user_data::UserData,
 };
 use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
@@ -89,8 +90,12 @@ impl Harness {
     }
 
     pub fn through(link: Link, settings: Settings) -> Self {
+        Self::with_user_data(link, settings, Arc::default())
+    }
+
+    pub fn with_user_data(link: Link, settings: Settings, user_data: Arc<UserData>) -> Self {
         let (sim, link) = (Arc::clone(&link.sim), Arc::new(link));
-        let inventory = Inventory::new(settings, Cloud::of(link.clone()));
+        let inventory = Inventory::with_user_data(settings, Cloud::of(link.clone()), user_data);
         let (scaler, executor) = Scaler::new(&inventory, link.clone(), link.clone());
         let provider = Arc::new(Provider::new(&inventory, scaler.clone(), Policy::Send, &Metrics::default()));
         let running = inventory.clone();

@@ -30,11 +30,13 @@ mod split_groups;
 mod splits_through_the_sdk;
 mod starting_nodes;
 mod throttling;
+mod user_data;
 mod whole_templates;
 mod zone_launches;
 
 // The real binary, over loopback.
 mod commands;
+mod escaping;
 mod on_call;
 mod operations;
 mod reloading;

@@ -85,7 +85,8 @@ fn observed_nodes_have_exactly_our_cpu_and_at_least_our_memory() {
     assert!(!observed.is_empty());
     for row in observed {
         let instance_type = Arc::new(static_types::find(&row["instance_type"]).unwrap());
-        let variant = Variant { instance_type, spec: Arc::default(), image_id: None, image: None };
+        let variant =
+            Variant { instance_type, spec: Arc::default(), user_data_limit: None, image_id: None, image: None };
         let ours = Machine {
             variant: &variant,
             family: Family::Al2023,

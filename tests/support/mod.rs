@@ -9,6 +9,7 @@ pub mod go_probes;
 pub mod process;
 pub mod raw_client;
 pub mod replay;
+pub mod user_data;
 
 use std::{path::PathBuf, time::Duration};
 

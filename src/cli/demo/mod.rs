@@ -11,7 +11,7 @@ use tonic::{Request, Status, service::interceptor::InterceptedService, transport
 use self::reclaim::Reclaim;
 use super::{
     fleet_args::SIMULATED_PACE,
-    output::{print, table},
+    output::{Text, print, table},
     service::{self, Service},
 };
 use crate::{
@@ -38,7 +38,10 @@ pub async fn run() -> anyhow::Result<()> {
     let settings = service::Settings { listen, tls: None, group_options: Policy::Send };
     let service = Service::start(inventory.clone(), sim.clone(), sim.clone(), Arc::default(), settings).await?;
     let reclaim = Reclaim::prepare(sim, inventory, service.scaler());
-    print(&format!("Serving a simulated fleet on {}, and calling it as cluster-autoscaler would.", service.address))?;
+    print(&Text::line(&format!(
+        "Serving a simulated fleet on {}, and calling it as cluster-autoscaler would.",
+        service.address
+    )))?;
 
     let channel = Channel::from_shared(format!("http://{}", service.address))?.connect().await?;
     let mut autoscaler = Autoscaler(CloudProviderClient::with_interceptor(channel, with_deadline));
@@ -66,9 +69,8 @@ fn with_deadline(mut request: Request<()>) -> Result<Request<()>, Status> {
     Ok(request)
 }
 
-fn section(title: &str, body: &str) -> anyhow::Result<()> {
-    let indented: Vec<String> = body.lines().map(|line| format!("  {line}")).collect();
-    Ok(print(&format!("\n{title}\n{}", indented.join("\n")))?)
+fn section(title: &str, body: Text) -> anyhow::Result<()> {
+    Ok(print(&body.under(title))?)
 }
 
 impl Autoscaler {
@@ -79,7 +81,7 @@ impl Autoscaler {
             let target = self.target(&group.id).await?;
             rows.push([group.id, group.min_size.to_string(), group.max_size.to_string(), target.to_string()]);
         }
-        section(title, &table(["GROUP", "MIN", "MAX", "TARGET"], rows))
+        section(title, table(["GROUP", "MIN", "MAX", "TARGET"], rows))
     }
 
     async fn look_up_nodes(&mut self, member: &str) -> anyhow::Result<()> {
@@ -101,7 +103,7 @@ impl Autoscaler {
                 if group.id.is_empty() { "no group: skipped".to_owned() } else { format!("group {}", group.id) };
             rows.push([kind.to_owned(), provider_id.to_owned(), answer]);
         }
-        section("Whose node is this?", &table(["NODE", "PROVIDER ID", "ANSWER"], rows))
+        section("Whose node is this?", table(["NODE", "PROVIDER ID", "ANSWER"], rows))
     }
 
     async fn show_template(&mut self, group: &str) -> anyhow::Result<()> {
@@ -111,7 +113,7 @@ impl Autoscaler {
         let rows = status.allocatable.into_iter().map(|(name, amount)| [name, amount.text]);
         section(
             &format!("What would a node of the empty group {group} offer?"),
-            &table(["RESOURCE", "ALLOCATABLE"], rows),
+            table(["RESOURCE", "ALLOCATABLE"], rows),
         )
     }
 
@@ -168,7 +170,7 @@ impl Autoscaler {
                 status.error_info.map(|error| format!("{:8}  error {}: {}", "", error.error_code, error.error_message)),
             );
         }
-        section(title, &lines.join("\n"))
+        section(title, Text::lines(lines))
     }
 
     async fn target(&mut self, group: &str) -> anyhow::Result<i32> {

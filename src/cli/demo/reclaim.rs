@@ -6,7 +6,7 @@ use anyhow::Context;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{POLL_EVERY, print, section};
+use super::{POLL_EVERY, Text, print, section};
 use crate::{
     drain::{self, Drainer, Hands},
     fleet::{cloud::MAX_LAG, decision::Decision},
@@ -46,14 +46,14 @@ impl Reclaim {
     }
 
     pub async fn play(&self, group: &str) -> anyhow::Result<()> {
-        print("\nA new process waits 10 s before it resizes a group by itself...")?;
+        print(&Text::lines(["", "A new process waits 10 s before it resizes a group by itself..."]))?;
         sleep_until(self.started + MAX_LAG).await;
         let view = self.inventory.groups.get(group).context("the spot group is missing")?;
         let victim = view.group.live().next().context("the spot group is empty")?.id.clone();
         self.cluster.state().nodes.entry(victim.clone()).or_default().pods.push(SimPod::named("jobs/encoder"));
         let (mut journal, began) = (self.inventory.journal.follow(), Instant::now());
         self.sim.world().announce(group, |found, clock| found.reclaim(&victim, clock));
-        section(&format!("AWS reclaims a busy spot node of {group}"), &format!("instance: {victim}"))?;
+        section(&format!("AWS reclaims a busy spot node of {group}"), Text::line(&format!("instance: {victim}")))?;
 
         let follow = async {
             while let Some(entry) = journal.next().await {
@@ -65,7 +65,7 @@ impl Reclaim {
                     }
                     _ => continue,
                 };
-                print(&format!("  {:4.1} s  {line}", began.elapsed().as_secs_f64()))?;
+                print(&Text::line(&format!("  {:4.1} s  {line}", began.elapsed().as_secs_f64())))?;
                 if is_last {
                     break;
                 }

@@ -8,7 +8,7 @@ use crate::{
 
 fn booting(instance_type: &'static str, user_data: &str) -> Case {
     let mut case = Case { family: Family::Unknown, ..Case::of(&[instance_type]) };
-    case.spec.bootstrap = crate::user_data::read(&base64::engine::general_purpose::STANDARD.encode(user_data));
+    case.spec.bootstrap = crate::user_data::read(&base64::engine::general_purpose::STANDARD.encode(user_data)).unwrap();
     case
 }
 

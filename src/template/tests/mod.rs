@@ -55,6 +55,7 @@ impl Case {
         let image =
             Arc::new(Image { family: self.family, kubernetes_minor: self.kubernetes_minor, ..Image::default() });
         let variant = |name: &&str| Variant {
+            user_data_limit: None,
             instance_type: Arc::new(static_types::find(name).unwrap()),
             spec: Arc::new(self.spec.clone()),
             image_id: Some("ami-1".into()),

@@ -64,6 +64,7 @@ pub fn arguments_for_stand_in(arguments: &[String]) -> Vec<String> {
 
 pub fn finish(host: &mut Host, arguments: &[String], reader: &mut Reader) -> Within<()> {
     let [use_max_pods, extra] = arguments else { return Ok(()) };
+    reader.budget.spend_on_words(arguments)?;
     let before = host.read(CONFIG).unwrap_or_default();
     let mut config = text::map(&before, &mut reader.budget)?.unwrap_or_else(kubelet::bare_config);
     let mut defaults = kubelet::eks_defaults();
@@ -76,10 +77,14 @@ pub fn finish(host: &mut Host, arguments: &[String], reader: &mut Reader) -> Wit
     if let (Some(config), Value::Object(defaults)) = (config.as_object_mut(), defaults) {
         config.extend(defaults);
     }
-    host.write(CONFIG, &format!("{config:#}\n"));
+    host.write(CONFIG, &format!("{config:#}\n"), &mut reader.budget)?;
     if !extra.is_empty() {
         let line = extra.replace("\\\n", " ").replace('\n', " ");
-        host.write(EXTRA_ARGUMENTS, &format!("[Service]\nEnvironment='KUBELET_EXTRA_ARGS={line}'\n"));
+        host.write(
+            EXTRA_ARGUMENTS,
+            &format!("[Service]\nEnvironment='KUBELET_EXTRA_ARGS={line}'\n"),
+            &mut reader.budget,
+        )?;
     }
     // The script starts the kubelet, and does not restart it.
     if std::mem::replace(&mut host.family, Family::Al2) == Family::Al2 && host.kubelet.is_some() {

@@ -5,21 +5,42 @@ use serde_json::{Value, json};
 use crate::{
     fleet::{bootstrap::Bootstrap, hardware::Family},
     user_data::{
+        budget::{Budget, Limit, Within},
         kubelet::{self, Flags},
         text,
     },
 };
 
+/// The parser limits how deep tables nest and how many parts a key has, but recurses through the product of the two.
+const MAX_NESTED_KEY_PARTS: usize = 256;
+
 /// None if it is something else.
-pub fn read(toml: &str) -> Option<Bootstrap> {
-    let document = toml::from_str::<Value>(toml).ok()?;
-    let settings = &document.get("settings")?["kubernetes"];
+pub fn read(toml: &str, budget: &mut Budget) -> Within<Option<Bootstrap>> {
+    if !toml.contains("settings") {
+        return Ok(None);
+    }
+    budget.spend_on_splitting(toml)?;
+    budget.spend_on_parsing(toml)?;
+    let nested_keys = toml.lines().filter_map(|line| Some(line.rsplit_once(['{', '['])?.0));
+    if toml.contains('{') && nested_keys.map(|keys| keys.matches('.').count()).sum::<usize>() > MAX_NESTED_KEY_PARTS {
+        return Err(Limit::Depth);
+    }
+    let document = toml::from_str::<Value>(toml).unwrap_or_default();
+    document.get("settings").map(|settings| from_settings(&settings["kubernetes"], budget)).transpose()
+}
+
+fn from_settings(settings: &Value, budget: &mut Budget) -> Within<Bootstrap> {
     let entries = |table: &str| settings[table].as_object().into_iter().flatten();
-    let pairs = |table: &str| -> Vec<String> {
-        let with_key = |key: &str, value: &Value| {
-            text::scalars(value).iter().map(|value| format!("{key}={value}")).collect::<Vec<_>>()
-        };
-        entries(table).flat_map(|(key, value)| with_key(key, value)).collect()
+    let mut pairs = |table: &str| -> Within<Vec<String>> {
+        let mut pairs = Vec::new();
+        for (key, values) in entries(table) {
+            for value in text::scalars(values) {
+                let pair = format!("{key}={value}");
+                budget.spend_bytes(pair.len())?;
+                pairs.push(pair);
+            }
+        }
+        Ok(pairs)
     };
 
     // Reserves fall back to the image's key by key. Thresholds are replaced as a whole.
@@ -32,9 +53,9 @@ pub fn read(toml: &str) -> Option<Bootstrap> {
         "kubeReserved": entries("kube-reserved").map(|(key, value)| (key.clone(), value.clone())).collect::<Value>(),
         "systemReserved": settings["system-reserved"],
         "reservedSystemCPUs": settings["reserved-cpus"],
-        "registerWithTaints": pairs("node-taints"),
+        "registerWithTaints": pairs("node-taints")?,
     });
     text::merge(&mut config, &stated);
-    let flags = Flags::parse(&[format!("--node-labels={}", pairs("node-labels").join(","))]);
-    Some(Bootstrap { family: Family::Bottlerocket, ..kubelet::read(config, &flags) })
+    let flags = Flags::parse(&[format!("--node-labels={}", pairs("node-labels")?.join(","))]);
+    Ok(Bootstrap { family: Family::Bottlerocket, ..kubelet::read(config, &flags) })
 }

@@ -28,8 +28,7 @@ pub fn start_kubelet(host: &mut Host, reader: &mut Reader) -> Within<()> {
     };
     let command = systemd::service(host, "kubelet", unit, reader)?.commands.pop().unwrap_or_default();
     kubelet::start(host, &command, reader)?;
-    nodeadm::add_pods_expression(host);
-    Ok(())
+    nodeadm::add_pods_expression(host, reader)
 }
 
 /// For user data that only leaves files for the image to find.

@@ -21,6 +21,8 @@ const ENVIRONMENT: &str = "/etc/eks/kubelet/environment";
 const CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
 const DROP_INS: &str = "/etc/kubernetes/kubelet/config.json.d";
 const FURTHER_CONFIGS: &str = "/etc/eks/nodeadm.d";
+/// CEL's parser is by far the slowest of ours.
+const STEPS_PER_FORMULA_BYTE: usize = 32;
 
 pub fn configure_from_user_data(host: &mut Host, parts: &[Part], reader: &mut Reader) -> Within<()> {
     let mut merged = None;
@@ -28,7 +30,7 @@ pub fn configure_from_user_data(host: &mut Host, parts: &[Part], reader: &mut Re
         host.family = Family::Al2023;
         add(&mut merged, &part.text, reader)?;
     }
-    merged.map_or(Ok(()), |settings| configure(host, settings, reader))
+    merged.map_or(Ok(()), |settings| configure(host, &settings, reader))
 }
 
 /// A document that is all NodeConfig needs no header.
@@ -37,11 +39,11 @@ pub fn is_node_config(part: &Part) -> bool {
 }
 
 pub fn run_after_cloud_init(host: &mut Host, reader: &mut Reader) -> Within<()> {
-    let further = config_files(host, FURTHER_CONFIGS);
+    let further = config_files(host, FURTHER_CONFIGS, reader)?;
     if host.nodeadm.is_none() && further.is_empty() {
         return Ok(());
     }
-    let from_user_data = host.nodeadm.as_deref().cloned();
+    let from_user_data = settings_of(host, reader)?;
     start_with(host, from_user_data, &further, reader)
 }
 
@@ -50,11 +52,12 @@ pub fn init(host: &mut Host, arguments: &[String], reader: &mut Reader) -> Withi
     let sources = arguments.iter().flat_map(|word| word.split([',', '='])).filter(|word| word.contains("://"));
     let (files, others): (Vec<&str>, Vec<&str>) = sources.partition(|source| source.starts_with("file://"));
     let reads_user_data = files.is_empty() || !others.is_empty();
-    let paths = files.iter().map(|source| source.trim_start_matches("file://"));
-    let expand =
-        |path: &str| Some(config_files(host, path)).filter(|inside| !inside.is_empty()).unwrap_or(vec![path.into()]);
-    let paths: Vec<String> = paths.flat_map(expand).collect();
-    let from_user_data = host.nodeadm.as_deref().filter(|_| reads_user_data).cloned();
+    let mut paths = Vec::new();
+    for path in files.iter().map(|source| source.trim_start_matches("file://")) {
+        let inside = config_files(host, path, reader)?;
+        paths.extend(if inside.is_empty() { vec![path.to_owned()] } else { inside });
+    }
+    let from_user_data = settings_of(host, reader)?.filter(|_| reads_user_data);
     start_with(host, from_user_data, &paths, reader)
 }
 
@@ -71,21 +74,27 @@ pub fn start_from_any_file(host: &mut Host, reader: &mut Reader) -> Within<bool>
 }
 
 /// The formula is nodeadm's own setting, so it shows in none of the kubelet's files.
-pub fn add_pods_expression(host: &mut Host) {
-    let formula = host.nodeadm.as_ref().and_then(|settings| text::scalar(&settings["maxPodsExpression"]));
+pub fn add_pods_expression(host: &mut Host, reader: &mut Reader) -> Within<()> {
+    let formula = settings_of(host, reader)?.and_then(|settings| text::scalar(&settings["maxPodsExpression"]));
     let Some((formula, started)) = formula.filter(|formula| !formula.is_empty()).zip(host.kubelet.as_mut()) else {
-        return;
+        return Ok(());
     };
+    reader.budget.spend_steps(formula.len() * STEPS_PER_FORMULA_BYTE)?;
     let started = Rc::make_mut(started);
     match formula.try_into() {
         Ok(expression) => started.max_pods_expression = Some(expression),
         Err(_) => drop(started.unread.insert(Setting::MaxPods)),
     }
+    Ok(())
 }
 
-fn config_files(host: &Host, directory: &str) -> Vec<String> {
+fn settings_of(host: &Host, reader: &mut Reader) -> Within<Option<Value>> {
+    host.nodeadm.as_ref().map_or(Ok(None), |json| text::json(json, &mut reader.budget))
+}
+
+fn config_files(host: &Host, directory: &str, reader: &mut Reader) -> Within<Vec<String>> {
     let is_config = |path: &String| matches!(path.rsplit_once('.'), Some((_, "yaml" | "yml" | "json")));
-    host.files_in(directory).into_iter().map(|(path, _)| path).filter(is_config).collect()
+    Ok(host.files_in(directory, &mut reader.budget)?.into_iter().map(|(path, _)| path).filter(is_config).collect())
 }
 
 fn start_with(host: &mut Host, mut merged: Option<Value>, paths: &[String], reader: &mut Reader) -> Within<()> {
@@ -94,8 +103,8 @@ fn start_with(host: &mut Host, mut merged: Option<Value>, paths: &[String], read
         add(&mut merged, &host.read(path).unwrap_or_else(|| UNKNOWN.into()), reader)?;
     }
     // With no news it leaves its files alone, and so the edits that scripts have made to them.
-    if merged.as_ref() != host.nodeadm.as_deref() {
-        configure(host, merged.unwrap_or_default(), reader)?;
+    if merged != settings_of(host, reader)? {
+        configure(host, &merged.unwrap_or_default(), reader)?;
     }
     host.family = Family::Al2023;
     super::start_kubelet(host, reader)
@@ -114,8 +123,8 @@ fn add(merged: &mut Option<Value>, yaml: &str, reader: &mut Reader) -> Within<()
     }
     for settings in configs {
         let merged = merged.get_or_insert_with(|| json!({"flags": []}));
-        let flags = [text::items(&merged["flags"]), text::items(&settings["flags"])].concat();
-        reader.budget.spend_steps(flags.len())?;
+        let mut flags = text::into_items(merged["flags"].take());
+        flags.extend_from_slice(text::items(&settings["flags"]));
         if settings.is_object() {
             text::merge(merged, &settings);
         }
@@ -124,7 +133,7 @@ fn add(merged: &mut Option<Value>, yaml: &str, reader: &mut Reader) -> Within<()
     Ok(())
 }
 
-fn configure(host: &mut Host, settings: Value, reader: &mut Reader) -> Within<()> {
+fn configure(host: &mut Host, settings: &Value, reader: &mut Reader) -> Within<()> {
     let mut defaults = kubelet::bare_config();
     text::merge(&mut defaults, &kubelet::eks_defaults());
     let flags = text::scalars(&settings["flags"]).join(" ").replace('\n', " ");
@@ -133,9 +142,10 @@ fn configure(host: &mut Host, settings: Value, reader: &mut Reader) -> Within<()
         (format!("{DROP_INS}/40-nodeadm.conf"), format!("{:#}\n", settings["config"])),
         (ENVIRONMENT.to_owned(), format!("NODEADM_KUBELET_ARGS=--config={CONFIG} --config-dir={DROP_INS} {flags}")),
     ] {
-        reader.budget.spend_bytes(contents.len())?;
-        host.write(&path, &contents);
+        host.write(&path, &contents, &mut reader.budget)?;
     }
-    host.nodeadm = Some(Rc::new(settings));
+    let json = settings.to_string();
+    reader.budget.spend_bytes(json.len())?;
+    host.nodeadm = Some(json.into());
     Ok(())
 }

@@ -1,7 +1,5 @@
 //! k3s and RKE2, which build the kubelet's command line from their own config and flags.
 
-use std::rc::Rc;
-
 use serde_json::Value;
 
 use crate::{
@@ -34,7 +32,8 @@ pub fn run(host: &mut Host, program: &str, arguments: &[String], reader: &mut Re
 
 pub fn start(host: &mut Host, reader: &mut Reader) -> Within<()> {
     let name = if host.distribution == Some(Distribution::K3s) { "k3s" } else { "rke2" };
-    let flags = Flags::parse(&Rc::clone(&host.agent_arguments));
+    reader.budget.spend_on_words(&host.agent_arguments)?;
+    let flags = Flags::parse(&host.agent_arguments);
     let path = flags.last("config").map_or_else(|| format!("/etc/rancher/{name}/config.yaml"), str::to_owned);
     let (mut lists, has_unknown) = read_configs(host, &path, reader)?;
     for (list, key) in lists.iter_mut().zip(KEYS) {
@@ -50,6 +49,7 @@ pub fn start(host: &mut Host, reader: &mut Reader) -> Within<()> {
     for argument in kubelet_arguments {
         lay_over(&mut command, argument.trim_start_matches('-'));
         reader.budget.spend_steps(command.len())?;
+        command.iter().try_for_each(|word| reader.budget.spend_on_copying(word))?;
     }
     command.extend((has_unknown || flags.has_unknown).then(|| UNKNOWN.to_owned()));
     kubelet::start(host, &command, reader)
@@ -58,7 +58,7 @@ pub fn start(host: &mut Host, reader: &mut Reader) -> Within<()> {
 /// A later file replaces a list, unless its key ends in `+`. Also returns whether a part of a file is unknown.
 fn read_configs(host: &Host, path: &str, reader: &mut Reader) -> Within<([Vec<String>; 3], bool)> {
     let main = host.read(path).map(|contents| (path.to_owned(), contents));
-    let mut drop_ins = host.files_in(&format!("{path}.d"));
+    let mut drop_ins = host.files_in(&format!("{path}.d"), &mut reader.budget)?;
     drop_ins.retain(|(path, _)| matches!(path.rsplit_once('.'), Some((_, "yaml" | "yml"))));
     let (mut lists, mut has_unknown) = (<[Vec<String>; 3]>::default(), false);
     for (path, contents) in main.into_iter().chain(drop_ins) {

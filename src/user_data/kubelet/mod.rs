@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub use self::flags::Flags;
 use super::{
     Reader,
-    budget::Within,
+    budget::{self, Within},
     host::Host,
     text::{self, is_known},
 };
@@ -34,9 +34,11 @@ pub fn bare_config() -> Value {
 }
 
 pub fn start(host: &mut Host, arguments: &[String], reader: &mut Reader) -> Within<()> {
+    reader.budget.spend_on_words(arguments)?;
     let flags = Flags::parse(arguments);
     let file = flags.last("config").and_then(|path| Some((path.to_owned(), host.read(path)?)));
-    let mut drop_ins = flags.last("config-dir").map(|directory| host.files_in(directory)).unwrap_or_default();
+    let drop_ins = flags.last("config-dir").map(|directory| host.files_in(directory, &mut reader.budget));
+    let mut drop_ins = drop_ins.transpose()?.unwrap_or_default();
     drop_ins.retain(|(path, _)| path.rsplit_once('.').is_some_and(|(_, extension)| extension == "conf"));
 
     let (mut config, mut is_whole) = (json!({}), true);
@@ -48,8 +50,7 @@ pub fn start(host: &mut Host, arguments: &[String], reader: &mut Reader) -> With
             text::merge(&mut config, &patch);
         }
     }
-    reader.budget.spend_on_reading(&arguments.concat())?;
-    let mut found = read(config, &flags);
+    let mut found = budget::keep(read(config, &flags))?;
     found.unread.extend((!is_whole).then_some(Setting::Further));
     host.kubelet = Some(Bootstrap { family: host.family, distribution: host.distribution, ..found }.into());
     Ok(())

@@ -4,24 +4,38 @@ use std::rc::Rc;
 
 use super::{
     run::Worlds,
-    syntax::Statement,
-    world::{Flow, World},
+    syntax::Function,
+    world::{Arguments, Flow, World},
 };
 use crate::user_data::{
     Reader,
+    budget::Limit,
+    host::Texts,
     text::{UNKNOWN, is_known},
 };
 
 /// The image's own, which set nothing that concerns the kubelet.
 const SYSTEM_FILES: [&str; 5] =
     ["/etc/os-release", "/etc/lsb-release", "/etc/environment", "/etc/profile", "/etc/bashrc"];
+/// Every path that a script names begins with its directory.
+const MAX_DIRECTORY_BYTES: usize = 256;
+/// A function that calls itself with nothing changed is a loop. Two rounds show what follows the inner call too.
+const ROUNDS_OF_RECURSION: usize = 2;
+
+/// A function that is running, and what it began with.
+#[derive(PartialEq)]
+pub struct Call {
+    function: Rc<Function>,
+    arguments: Arguments,
+    variables: Texts,
+}
 
 impl Reader {
     /// Finds the command as the shell does: a function, a built-in, or a program.
     pub(super) fn call(&mut self, words: &[String], mut world: World) -> Worlds {
         let Some((name, arguments)) = words.split_first() else { return Ok(vec![world]) };
-        if let Some(body) = world.shell.functions.get(name.as_str()).cloned() {
-            return self.call_function(&body, arguments, world);
+        if let Some(function) = world.shell.functions.get(name.as_str()).cloned() {
+            return self.call_function(&function, arguments, world);
         }
         let names =
             || arguments.iter().filter(|word| !word.starts_with('-')).map(|word| Rc::<str>::from(word.as_str()));
@@ -62,24 +76,44 @@ impl Reader {
             "unset" => names().for_each(|name| shell.restore(name, None)),
             "shift" => {
                 let count = arguments.first().and_then(|count| count.parse().ok()).unwrap_or(1);
-                shell.arguments = shell.arguments.get(count..).unwrap_or_default().into();
+                shell.arguments.shift(count);
             }
-            "cd" => world.shell.directory = world.path(arguments.first().map_or("/root", String::as_str)).into(),
+            "cd" => {
+                let path = world.path(arguments.first().map_or("/root", String::as_str));
+                world.shell.directory = if path.len() > MAX_DIRECTORY_BYTES { UNKNOWN } else { &path }.into();
+            }
             ":" | "true" | "set" | "trap" | "declare" | "typeset" | "readonly" => {}
             _ => return self.start_program(name, arguments, world),
         }
         Ok(world.ending(Some(true)))
     }
 
-    fn call_function(&mut self, body: &Statement, arguments: &[String], mut world: World) -> Worlds {
-        let callers_arguments = std::mem::replace(&mut world.shell.arguments, arguments.into());
+    fn call_function(&mut self, function: &Rc<Function>, arguments: &[String], mut world: World) -> Worlds {
+        let (arguments, variables) = (Arguments::of(arguments), world.shell.variables.clone());
+        let call = Call { function: Rc::clone(function), arguments: arguments.clone(), variables };
+        let mut rounds = 0;
+        for running in self.calls.iter().filter(|running| running.function == call.function) {
+            world.pay(&mut self.budget)?;
+            rounds += usize::from(*running == call);
+        }
+        if rounds == ROUNDS_OF_RECURSION {
+            return Ok(Vec::new());
+        }
+
+        let callers_arguments = std::mem::replace(&mut world.shell.arguments, arguments);
         let callers_hidden = std::mem::take(&mut world.shell.hidden);
-        let mut ends = self.run(body, world)?;
+        self.calls.push(call);
+        let mut ends = self.run(&function.body, world)?;
+        self.calls.pop();
+        // No way through it ever returns.
+        if ends.is_empty() && self.calls.is_empty() {
+            return Err(Limit::Depth);
+        }
         for end in &mut ends {
             for (name, value) in std::mem::replace(&mut end.shell.hidden, callers_hidden.clone()) {
                 end.shell.restore(name, value);
             }
-            end.shell.arguments = Rc::clone(&callers_arguments);
+            end.shell.arguments = callers_arguments.clone();
         }
         Ok(returned(ends))
     }

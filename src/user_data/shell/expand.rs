@@ -15,7 +15,7 @@ impl Reader {
         let mut fields = Vec::new();
         for word in words {
             let text = self.expand(word, false, world)?;
-            if text.is_empty() && word.iter().any(|piece| matches!(piece, Piece::Quoted(_))) {
+            if text.is_empty() && word.iter().any(|piece| is_a_field(piece, world)) {
                 fields.push(String::new());
             }
             self.budget.spend_steps(text.matches(BREAK).count())?;
@@ -32,7 +32,7 @@ impl Reader {
     pub(super) fn assign(&mut self, assignment: &Assignment, world: &mut World) -> Within<()> {
         let Assignment { name, appends, values, is_array } = assignment;
         // In `A="$A more"`, the first time, it is empty rather than unknown.
-        let before = lookup(name, world).unwrap_or_else(|| unset_value(world).to_owned());
+        let before = self.value_of(name, world)?.unwrap_or_else(|| unset_value(world).to_owned());
         world.shell.set(name, &before);
         let added = match values.as_slice() {
             [single] if !is_array => self.string(single, world)?,
@@ -46,6 +46,7 @@ impl Reader {
 
     fn expand(&mut self, pieces: &Word, is_quoted: bool, world: &mut World) -> Within<String> {
         self.budget.descend()?;
+        self.budget.spend_steps(pieces.len() / 4)?;
         let mut text = String::new();
         for piece in pieces {
             let split =
@@ -53,7 +54,9 @@ impl Reader {
             let value = match piece {
                 Piece::Text(plain) => plain.clone(),
                 Piece::Quoted(inner) => self.expand(inner, true, world)?,
-                Piece::Variable { name, fallback: None } => split(lookup(name, world).unwrap_or(UNKNOWN.to_owned())),
+                Piece::Variable { name, fallback: None } => {
+                    split(self.value_of(name, world)?.unwrap_or(UNKNOWN.to_owned()))
+                }
                 Piece::Variable { name, fallback: Some(fallback) } => split(self.with_fallback(name, fallback, world)?),
                 Piece::Output(statement) => split(self.output_of(statement, world)?),
             };
@@ -66,8 +69,16 @@ impl Reader {
         Ok(text)
     }
 
-    fn with_fallback(&mut self, name: &str, fallback: &Fallback, world: &mut World) -> Within<String> {
+    /// None if it is not set.
+    fn value_of(&mut self, name: &str, world: &World) -> Within<Option<String>> {
         let value = lookup(name, world);
+        self.budget.spend_bytes(name.len())?;
+        self.budget.spend_steps(value.as_ref().map_or(0, String::len) / 64)?;
+        Ok(value)
+    }
+
+    fn with_fallback(&mut self, name: &str, fallback: &Fallback, world: &mut World) -> Within<String> {
+        let value = self.value_of(name, world)?;
         let is_set = value.as_ref().is_some_and(|value| !value.is_empty() || !fallback.operator.starts_with(':'));
         let value = value.unwrap_or_else(|| unset_value(world).to_owned());
         Ok(match (fallback.operator.trim_start_matches(':'), is_set) {
@@ -101,9 +112,15 @@ impl Reader {
     }
 }
 
-/// None if it is not set.
+/// Empty quotes are a field, but for `"$@"` with no arguments.
+fn is_a_field(piece: &Piece, world: &World) -> bool {
+    let Piece::Quoted(inner) = piece else { return false };
+    let is_all_arguments = |piece: &Piece| matches!(piece, Piece::Variable { name, .. } if name == "@");
+    !(world.shell.arguments.words().is_empty() && inner.iter().any(is_all_arguments))
+}
+
 fn lookup(name: &str, world: &World) -> Option<String> {
-    let arguments = &world.shell.arguments;
+    let arguments = world.shell.arguments.words();
     match (name, name.parse::<usize>()) {
         ("@", _) => Some(arguments.join(&BREAK.to_string())),
         ("*", _) => Some(arguments.join(" ")),

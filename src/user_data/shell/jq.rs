@@ -25,7 +25,7 @@ pub fn run(arguments: &[String], world: &mut World, reader: &mut Reader) -> With
     while let Some(word) = words.next() {
         if word == "--arg" || word == "--argjson" {
             let (name, value) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-            let is_json = word == "--argjson" && serde_json::from_str::<Value>(value).is_ok();
+            let is_json = word == "--argjson" && text::json(value, &mut reader.budget)?.is_some();
             variables
                 .insert(format!("${name}"), if is_json { value.to_owned() } else { Value::from(value).to_string() });
         } else if !word.starts_with('-') {
@@ -34,6 +34,7 @@ pub fn run(arguments: &[String], world: &mut World, reader: &mut Reader) -> With
     }
     let Some((filter, files)) = operands.split_first() else { return Ok(UNKNOWN.to_owned()) };
     reader.budget.spend_steps(filter.len())?;
+    reader.budget.spend_on_parsing(filter)?;
     let mut inputs = Vec::new();
     for file in files.chunks(1).chain(files.is_empty().then_some(files)) {
         let contents = reader.read_all(file, world)?;
@@ -41,7 +42,10 @@ pub fn run(arguments: &[String], world: &mut World, reader: &mut Reader) -> With
     }
     let tokens: Vec<&str> =
         TOKEN.iter().flat_map(|token| token.find_iter(filter)).map(|token| token.as_str()).collect();
-    reader.budget.spend_bytes(tokens.iter().filter_map(|token| variables.get(*token)).map(String::len).sum())?;
+    for value in tokens.iter().filter_map(|token| variables.get(*token)) {
+        reader.budget.spend_bytes(value.len())?;
+        reader.budget.spend_on_parsing(value)?;
+    }
 
     let is_an_edit =
         |stage: &[&str]| stage.iter().any(|token| ["=", "|=", "+=", "*=", "+", "*", "del"].contains(token));
@@ -65,7 +69,9 @@ pub fn run(arguments: &[String], world: &mut World, reader: &mut Reader) -> With
             return Ok(UNKNOWN.to_owned());
         }
     };
-    Ok(format!("{document:#}\n"))
+    let printed = format!("{document:#}\n");
+    reader.budget.spend_on_reading(&printed)?;
+    Ok(printed)
 }
 
 /// None if it has more than we follow.

@@ -15,6 +15,7 @@ mod syntax;
 mod tools;
 mod world;
 
+pub use self::builtins::Call;
 use self::world::World;
 use super::{Reader, budget::Within, host::Host};
 

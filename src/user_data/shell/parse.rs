@@ -4,12 +4,24 @@ use std::ops::ControlFlow;
 
 use tree_sitter::{Node, ParseOptions, ParseState, Parser};
 
-use super::syntax::{Assignment, Statement, Word, literal};
-use crate::user_data::{
-    budget::{Budget, Spent, Within},
-    text::UNKNOWN,
+use super::{
+    parse_redirects::pipe,
+    syntax::{Assignment, Function, Statement, Word, literal},
+};
+use crate::{
+    fleet::fingerprint,
+    user_data::{
+        budget::{Budget, Limit, Within},
+        text::UNKNOWN,
+    },
 };
 
+/// To make a parser, for however short a script.
+const STEPS_TO_START: usize = 32;
+/// tree-sitter's `MAX_ITERATOR_COUNT`, which a few nested pipelines reach.
+const GROUPINGS_AT_ONCE: usize = 64;
+/// To the grammar it is part of a word and of no name, as any character beyond ASCII is.
+const ASCII_DELETE: u8 = 0x7f;
 /// The parser reports once in 100 of its operations.
 const STEPS_PER_REPORT: usize = 100;
 
@@ -19,10 +31,14 @@ pub struct Source<'a> {
 }
 
 pub fn parse(script: &str, budget: &mut Budget) -> Within<Statement> {
-    budget.spend_on_reading(script)?;
+    budget.spend_steps(STEPS_TO_START + steps_for_ambiguity(script))?;
     let text: String = script.split_inclusive('\n').map(without_break_in_a_word).chain(["\n"]).collect();
+    // tree-sitter-bash hands code points to C's `isdigit`, which reads out of bounds past 255. Offsets stay the same.
+    let ascii: Vec<u8> = text.bytes().map(|byte| byte.min(ASCII_DELETE)).collect();
     let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).map_err(|_| Spent)?;
+    if parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_err() {
+        return Ok(Statement::Unreadable(text));
+    }
     // Its lexer can go over a bad script many times between two reports, so what it reads is paid for too.
     let (shared, is_cut_short) = (std::cell::RefCell::new(&mut *budget), std::cell::Cell::new(false));
     let pay = |steps: usize| {
@@ -32,12 +48,21 @@ pub fn parse(script: &str, budget: &mut Budget) -> Within<Statement> {
     let mut report =
         |_: &ParseState| if pay(STEPS_PER_REPORT) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
     let mut read = |offset: usize, _| {
-        let rest = text.as_bytes().get(offset..).filter(|_| pay(1)).unwrap_or_default();
+        let rest = ascii.get(offset..).filter(|_| pay(1)).unwrap_or_default();
         rest.get(..256).unwrap_or(rest)
     };
     let tree = parser.parse_with_options(&mut read, None, Some(ParseOptions::new().progress_callback(&mut report)));
-    let tree = tree.filter(|_| !is_cut_short.get()).ok_or(Spent)?;
+    let tree = tree.filter(|_| !is_cut_short.get()).ok_or(Limit::Steps)?;
     Source { text: &text, budget }.statement(tree.root_node())
+}
+
+/// Pipes and backquotes can be grouped in several ways. The parser copies its stack for each, and reports no progress.
+fn steps_for_ambiguity(script: &str) -> usize {
+    let pipes = script.matches('|').count() - 2 * script.matches(" ||").count();
+    let forks = pipes + 4 * script.matches('`').count();
+    let groupings = if forks > 0 { forks + GROUPINGS_AT_ONCE } else { 0 };
+    let tokens = script.split_whitespace().count() + script.bytes().filter(u8::is_ascii_punctuation).count();
+    groupings.saturating_mul(tokens) / 16
 }
 
 /// The parser takes every `\` at a line's end for a space. To the shell it is nothing.
@@ -92,12 +117,8 @@ impl<'a> Source<'a> {
             ("variable_assignment", _) => self.command(&[node])?,
             ("command" | "variable_assignments", _) => self.command(&inside)?,
             ("declaration_command" | "unset_command", _) => self.declaration(node)?,
-            ("pipeline", _) => {
-                Statement::Pipeline(inside.iter().map(|part| self.statement(*part)).collect::<Within<_>>()?)
-            }
-            ("list", [first, second]) => {
-                chain(self.statement(*first)?, has_token(node, "&&"), self.statement(*second)?)
-            }
+            _ if first_of_series(node).is_some() => self.series(node)?,
+            ("pipeline", [only]) => Statement::Pipeline(vec![self.statement(*only)?]),
             ("negated_command", [only]) => Statement::Not(self.statement(*only)?.into()),
             ("redirected_statement", _) => self.redirected(node)?,
             ("test_command", [expression]) => self.test(*expression)?,
@@ -113,10 +134,37 @@ impl<'a> Source<'a> {
                 Statement::While { condition: Statement::Computed.into(), body: self.statement(*body)?.into() }
             }
             ("function_definition", [name, body, ..]) => {
-                Statement::Function { name: self.text_of(*name).to_owned(), body: self.statement(*body)?.into() }
+                self.budget.spend_on_copying(self.text_of(*body))?;
+                let function = Function { fingerprint: fingerprint(self.text_of(*body)), body: self.statement(*body)? };
+                Statement::Function { name: self.text_of(*name).to_owned(), function: function.into() }
             }
             _ => Statement::Unreadable(self.text_of(node).to_owned()),
         })
+    }
+
+    /// The tree nests `a && b | c >d && e` one level deeper for each command, so this goes down its left side in a loop.
+    fn series(&mut self, node: Node<'_>) -> Within<Statement> {
+        let (mut innermost, mut levels) = (node, Vec::new());
+        while let Some(first) = first_of_series(innermost) {
+            self.budget.spend_steps(1)?;
+            levels.push(std::mem::replace(&mut innermost, first));
+        }
+        let mut statement = self.statement(innermost)?;
+        for level in levels.into_iter().rev() {
+            let rest = named_children(level).split_off(1);
+            if level.kind() == "redirected_statement" {
+                statement = self.redirect_all(statement, &rest)?;
+                continue;
+            }
+            for next in rest {
+                let next = self.statement(next)?;
+                statement = match level.kind() {
+                    "list" => chain(statement, has_token(level, "&&"), next),
+                    _ => pipe(statement, next),
+                };
+            }
+        }
+        Ok(statement)
     }
 
     fn command(&mut self, parts: &[Node<'_>]) -> Within<Statement> {
@@ -169,26 +217,20 @@ impl<'a> Source<'a> {
     fn branches(&mut self, node: Node<'_>) -> Within<Statement> {
         let is_alternative = |part: &Node<'_>| matches!(part.kind(), "elif_clause" | "else_clause");
         let (alternatives, own): (Vec<Node<'_>>, Vec<Node<'_>>) = children(node).into_iter().partition(is_alternative);
-        let mut otherwise = Statement::nothing();
-        // Each `elif` nests in the one before.
-        for _ in &alternatives {
-            self.budget.descend()?;
+        let (mut arms, mut otherwise) = (vec![self.branch(&own)?], Statement::nothing());
+        for alternative in alternatives {
+            match alternative.kind() {
+                "else_clause" => otherwise = self.statement(alternative)?,
+                _ => arms.push(self.branch(&children(alternative))?),
+            }
         }
-        for alternative in alternatives.into_iter().rev() {
-            self.budget.ascend();
-            otherwise = match alternative.kind() {
-                "else_clause" => self.statement(alternative)?,
-                _ => self.branch(&children(alternative), otherwise)?,
-            };
-        }
-        self.branch(&own, otherwise)
+        Ok(Statement::If { arms, otherwise: otherwise.into() })
     }
 
-    fn branch(&mut self, parts: &[Node<'_>], otherwise: Statement) -> Within<Statement> {
+    /// The condition and the body.
+    fn branch(&mut self, parts: &[Node<'_>]) -> Within<(Statement, Statement)> {
         let mut halves = parts.splitn(2, |part| part.kind() == "then");
-        let condition = self.sequence(halves.next().unwrap_or_default())?.into();
-        let then = self.sequence(halves.next().unwrap_or_default())?.into();
-        Ok(Statement::If { condition, then, otherwise: otherwise.into() })
+        Ok((self.sequence(halves.next().unwrap_or_default())?, self.sequence(halves.next().unwrap_or_default())?))
     }
 
     fn case(&mut self, value: Node<'_>, items: &[Node<'_>]) -> Within<Statement> {
@@ -233,6 +275,26 @@ fn test_of<const N: usize>(operands: [Word; N]) -> Statement {
     Statement::command([literal("test")].into_iter().chain(operands).collect())
 }
 
+/// What a list or a pipeline begins with, or the list or pipeline that a redirect stands around.
+fn first_of_series(node: Node<'_>) -> Option<Node<'_>> {
+    let first_of_several = |node| match named_children(node)[..] {
+        [first, _] if node.kind() == "list" => Some(first),
+        [first, _, ..] if node.kind() == "pipeline" => Some(first),
+        _ => None,
+    };
+    match node.kind() {
+        "redirected_statement" => {
+            named_children(node).first().copied().filter(|body| first_of_several(*body).is_some())
+        }
+        _ => first_of_several(node),
+    }
+}
+
 pub fn chain(first: Statement, if_succeeded: bool, second: Statement) -> Statement {
-    Statement::Chain { first: first.into(), if_succeeded, second: second.into() }
+    let (first, mut rest) = match first {
+        Statement::Chain { first, rest } => (first, rest),
+        single => (single.into(), Vec::new()),
+    };
+    rest.push((if_succeeded, second));
+    Statement::Chain { first, rest }
 }

@@ -28,7 +28,7 @@ impl Source<'_> {
         match node.kind() {
             "heredoc_redirect" => self.here_document(body, node),
             "herestring_redirect" => {
-                let text = [self.words(&named_children(node))?.concat(), literal("\n")].concat();
+                let text = self.joined(&named_children(node))?.into_iter().chain(literal("\n")).collect();
                 Ok(attach(body, Some(Redirect::FromText(text)), Vec::new()))
             }
             _ => {
@@ -49,7 +49,7 @@ impl Source<'_> {
         let mut statement = self.redirect_all(fed, &fields(node, "redirect"))?;
         if let Some(pipeline) = named_children(node).into_iter().find(|part| part.kind() == "pipeline") {
             let receiver = self.sequence(&named_children(pipeline))?;
-            statement = change_last(statement, |sender| Statement::Pipeline(vec![sender, receiver]));
+            statement = pipe(statement, receiver);
         }
         match node.child_by_field_name("right") {
             Some(right) => Ok(chain(statement, has_token(node, "&&"), self.statement(right)?)),
@@ -75,12 +75,33 @@ fn attach(statement: Statement, redirect: Option<Redirect>, more_words: Vec<Word
     })
 }
 
+/// A pipe binds more tightly than `&&` and `||`.
+pub fn pipe(sender: Statement, receiver: Statement) -> Statement {
+    match sender {
+        Statement::Chain { first, mut rest } => {
+            let last = rest.pop().map(|(if_succeeded, last)| (if_succeeded, pipe(last, receiver)));
+            rest.extend(last);
+            Statement::Chain { first, rest }
+        }
+        Statement::Pipeline(mut parts) => {
+            parts.push(receiver);
+            Statement::Pipeline(parts)
+        }
+        single => Statement::Pipeline(vec![single, receiver]),
+    }
+}
+
 fn change_last(statement: Statement, change: impl FnOnce(Statement) -> Statement) -> Statement {
     match statement {
-        Statement::Chain { first, if_succeeded, second } => chain(*first, if_succeeded, change_last(*second, change)),
+        Statement::Chain { first, mut rest } => {
+            let last = rest.pop().map(|(if_succeeded, last)| (if_succeeded, change_last(last, change)));
+            rest.extend(last);
+            Statement::Chain { first, rest }
+        }
         Statement::Pipeline(mut parts) => {
             let last = parts.pop().map(|last| change_last(last, change));
-            Statement::Pipeline(parts.into_iter().chain(last).collect())
+            parts.extend(last);
+            Statement::Pipeline(parts)
         }
         last => change(last),
     }

@@ -17,6 +17,11 @@ impl Source<'_> {
         nodes.iter().map(|node| self.word(*node)).collect()
     }
 
+    /// The nodes as one word.
+    pub fn joined(&mut self, nodes: &[Node<'_>]) -> Within<Word> {
+        Ok(self.words(nodes)?.into_iter().flatten().collect())
+    }
+
     pub fn quoted(&mut self, node: Node<'_>) -> Within<Word> {
         Ok(vec![Piece::Quoted(self.word(node)?)])
     }
@@ -32,7 +37,7 @@ impl Source<'_> {
         let text = self.text_of(node);
         let between = |open: &str| text.trim_start().strip_prefix(open).and_then(|rest| rest.strip_suffix('\''));
         Ok(match node.kind() {
-            "command_name" | "concatenation" | "translated_string" => self.words(&children(node))?.concat(),
+            "command_name" | "concatenation" | "translated_string" => self.joined(&children(node))?,
             "raw_string" => vec![Piece::Quoted(literal(between("'").unwrap_or(UNKNOWN)))],
             "ansi_c_string" => vec![Piece::Quoted(literal(&unescape_c(between("$'").unwrap_or(UNKNOWN))))],
             "string" => {
@@ -75,7 +80,7 @@ impl Source<'_> {
             _ if !variable.is_named() => return Ok(literal(UNKNOWN)),
             None | Some(("?" | ":?", _)) => joins.then(|| Fallback { operator: "*".to_owned(), word: Vec::new() }),
             Some((operator @ ("-" | ":-" | "=" | ":=" | "+" | ":+"), word)) => {
-                Some(Fallback { operator: operator.to_owned(), word: self.words(word)?.concat() })
+                Some(Fallback { operator: operator.to_owned(), word: self.joined(word)? })
             }
             Some(_) => return Ok(literal(UNKNOWN)),
         };
@@ -101,6 +106,7 @@ impl Source<'_> {
             self.text.get(..node.start_byte()).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1)
         };
         let range = line_of(body).max(start.end_byte() + 1)..line_of(end);
+        self.budget.spend_on_copying(self.text_of(redirect))?;
         let mut word = if self.text_of(start).contains(['\'', '"', '\\']) {
             literal(self.text.get(range).unwrap_or_default())
         } else {

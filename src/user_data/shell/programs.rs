@@ -13,6 +13,7 @@ const KUBELET_SERVICES: [&str; 6] = ["kubelet", "kubelet-eks", "k3s", "k3s-agent
 impl Reader {
     pub(super) fn start_program(&mut self, path: &str, arguments: &[String], world: World) -> Worlds {
         self.budget.descend()?;
+        self.budget.spend_steps(arguments.len() / 4)?;
         let worlds = self.by_name(path, arguments, world);
         self.budget.ascend();
         worlds
@@ -28,6 +29,7 @@ impl Reader {
             "systemctl" | "service" | "snap" => return self.start_services(arguments, world),
             bootstrap_sh::FINISH => bootstrap_sh::finish(&mut world.host, arguments, self)?,
             "nodeadm" if arguments.iter().any(|word| word == "init") => {
+                self.budget.spend_on_words(arguments)?;
                 let in_full = |word: &String| {
                     word.split_once("file://")
                         .map_or(word.clone(), |(flag, path)| format!("{flag}file://{}", world.path(path)))
@@ -86,6 +88,8 @@ impl Reader {
 
     /// `sudo -E A=1 command`, and its like.
     fn wrapped(&mut self, arguments: &[String], world: World) -> Worlds {
+        world.pay(&mut self.budget)?;
+        self.budget.spend_on_words(arguments)?;
         let is_own = |word: &&String| {
             word.starts_with(|c: char| c == '-' || c.is_ascii_digit()) || word.contains('=') || *word == "root"
         };
@@ -139,7 +143,7 @@ impl Reader {
     }
 
     fn start_service(&mut self, name: &str, mut world: World) -> Worlds {
-        self.budget.spend_steps(world.weight())?;
+        world.pay(&mut self.budget)?;
         if KUBELET_SERVICES.contains(&name) && world.host.kubelet.is_some() {
             return Ok(vec![world]);
         }

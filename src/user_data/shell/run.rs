@@ -19,6 +19,7 @@ pub type Worlds = Within<Vec<World>>;
 impl Reader {
     /// A script in another language is not followed.
     pub(super) fn run_text(&mut self, script: &str, worlds: Vec<World>) -> Worlds {
+        self.budget.spend_on_reading(script)?;
         let interpreter = script.trim_start().lines().next().and_then(|first| first.strip_prefix("#!"));
         if interpreter.is_some_and(|line| !line.split_whitespace().any(|word| word.ends_with("sh"))) {
             self.mentions.note(script);
@@ -29,11 +30,12 @@ impl Reader {
     }
 
     pub(super) fn run(&mut self, statement: &Statement, world: World) -> Worlds {
-        self.budget.spend_steps(world.weight())?;
+        world.pay(&mut self.budget)?;
         self.budget.descend()?;
-        let worlds = self.by_kind(statement, world);
+        let worlds = self.by_kind(statement, world)?;
         self.budget.ascend();
-        worlds.map(fewest)
+        worlds.iter().skip(1).try_for_each(|world| world.pay(&mut self.budget))?;
+        Ok(fewest(worlds))
     }
 
     /// What `step` does to the shell's own state ends with it.
@@ -51,7 +53,12 @@ impl Reader {
     pub(super) fn go_on(&mut self, worlds: Vec<World>, mut step: impl FnMut(&mut Self, World) -> Worlds) -> Worlds {
         let mut after = Vec::new();
         for world in worlds {
-            after.extend(if world.flow == Flow::Next { step(self, world)? } else { vec![world] });
+            if world.flow == Flow::Next {
+                after.extend(step(self, world)?);
+            } else {
+                world.pay(&mut self.budget)?;
+                after.push(world);
+            }
         }
         Ok(fewest(after))
     }
@@ -72,11 +79,13 @@ impl Reader {
             Statement::Command { assignments, words } => self.command(assignments, words, world),
             Statement::Pipeline(parts) => self.pipeline(parts, world),
             Statement::Redirected { body, redirect } => self.redirected(body, redirect, world),
-            Statement::Chain { first, if_succeeded: true, second } => self.either(first, [Some(second), None], world),
-            Statement::Chain { first, second, .. } => self.either(first, [None, Some(second)], world),
-            Statement::If { condition, then, otherwise } => {
-                self.either(condition, [Some(then), Some(otherwise)], world)
+            Statement::Chain { first, rest } => {
+                rest.iter().try_fold(self.run(first, world)?, |worlds, (if_succeeded, next)| {
+                    let (taken, passed) = self.divide(worlds, *if_succeeded)?;
+                    Ok(fewest(self.run_on_all(next, taken)?.into_iter().chain(passed).collect()))
+                })
             }
+            Statement::If { arms, otherwise } => self.branches(arms, otherwise, world),
             Statement::Not(inner) => {
                 let ends = self.run(inner, world)?;
                 self.go_on(ends, |_, end| {
@@ -88,10 +97,13 @@ impl Reader {
             Statement::For { variable, values, body } => self.for_loop(variable, values, body, world),
             // What holds after no round and after one is taken to hold after any number.
             Statement::While { condition, body } => {
-                Ok(after_loop(self.either(condition, [Some(body), None], world)?))
+                let tested = self.run(condition, world)?;
+                let (taken, passed) = self.divide(tested, true)?;
+                Ok(after_loop(self.run_on_all(body, taken)?.into_iter().chain(passed).collect()))
             }
-            Statement::Function { name, body } => {
-                world.shell.functions.insert(name.as_str().into(), Rc::clone(body));
+            Statement::Function { name, function } => {
+                self.budget.spend_bytes(name.len())?;
+                world.shell.functions.insert(name.as_str().into(), Rc::clone(function));
                 Ok(world.ending(Some(true)))
             }
             Statement::Computed => Ok(world.ending(None)),
@@ -103,19 +115,44 @@ impl Reader {
         }
     }
 
-    /// `ways` are for success and for failure.
-    fn either(&mut self, condition: &Statement, ways: [Option<&Statement>; 2], world: World) -> Worlds {
-        let tested = self.run(condition, world)?;
-        self.go_on(tested, |reader, world| {
-            let mut after = Vec::new();
-            for (succeeded, way) in [true, false].into_iter().zip(ways) {
-                if world.succeeded != Some(!succeeded) {
-                    let decided = World { succeeded: Some(succeeded), ..world.clone() };
-                    after.extend(if let Some(way) = way { reader.run(way, decided)? } else { vec![decided] });
+    /// The worlds whose last command may have ended as `succeeded` says, and those where it may not have.
+    fn divide(&mut self, worlds: Vec<World>, succeeded: bool) -> Within<(Vec<World>, Vec<World>)> {
+        let (mut taken, mut passed) = (Vec::new(), Vec::new());
+        for world in worlds {
+            world.pay(&mut self.budget)?;
+            match world.succeeded {
+                _ if world.flow != Flow::Next => passed.push(world),
+                Some(known) if known == succeeded => taken.push(world),
+                Some(_) => passed.push(world),
+                None => {
+                    taken.push(World { succeeded: Some(succeeded), ..world.clone() });
+                    passed.push(World { succeeded: Some(!succeeded), ..world });
                 }
             }
-            Ok(after)
-        })
+        }
+        Ok((taken, passed))
+    }
+
+    fn branches(&mut self, arms: &[(Statement, Statement)], otherwise: &Statement, world: World) -> Worlds {
+        let (mut undecided, mut after) = (vec![world], Vec::new());
+        for (condition, body) in arms {
+            let tested = self.run_on_all(condition, undecided)?;
+            let (taken, passed) = self.divide(tested, true)?;
+            let ends = self.run_on_all(body, taken)?;
+            (undecided, after) = (passed, self.gather(after, ends)?);
+        }
+        after.extend(self.run_on_all(otherwise, undecided)?);
+        Ok(after)
+    }
+
+    /// Adds the ends of one more branch.
+    fn gather(&mut self, mut after: Vec<World>, ends: Vec<World>) -> Worlds {
+        if ends.is_empty() {
+            return Ok(after);
+        }
+        after.iter().try_for_each(|world| world.pay(&mut self.budget))?;
+        after.extend(ends);
+        Ok(fewest(after))
     }
 
     fn case(&mut self, value: &Word, arms: &[(Vec<Word>, Statement)], mut world: World) -> Worlds {
@@ -123,16 +160,19 @@ impl Reader {
         for (patterns, body) in arms {
             let mut outcomes = Vec::new();
             for pattern in patterns {
+                self.budget.spend_on_copying(&value)?;
                 outcomes.push(matches_pattern(&value, &self.string(pattern, &mut world)?));
             }
             if outcomes.iter().any(|outcome| *outcome != Some(false)) {
-                after = fewest([after, self.run(body, world.clone())?].concat());
+                let ends = self.run(body, world.clone())?;
+                after = self.gather(after, ends)?;
             }
             if outcomes.contains(&Some(true)) {
                 return Ok(after);
             }
         }
-        Ok([after, world.ending(Some(true))].concat())
+        after.extend(world.ending(Some(true)));
+        Ok(after)
     }
 
     fn for_loop(&mut self, variable: &str, values: &[Word], body: &Statement, mut world: World) -> Worlds {
@@ -143,6 +183,7 @@ impl Reader {
             let is_certain = is_known(&value) && !value.contains('*');
             worlds = self.go_on(worlds, |reader, mut world| {
                 let skipped = (!is_certain).then(|| world.clone());
+                reader.budget.spend_bytes(variable.len())?;
                 world.shell.set(variable, if is_certain { &value } else { UNKNOWN });
                 let mut ends = reader.run(body, world)?;
                 ends.iter_mut().filter(|end| end.flow == Flow::Continue).for_each(|end| end.flow = Flow::Next);
@@ -211,6 +252,7 @@ impl Reader {
         }
         let mut ends = self.call(&fields, world)?;
         for end in &mut ends {
+            self.budget.spend_steps(saved.len())?;
             for (value, was_private, name) in saved.iter().rev().cloned() {
                 if was_private {
                     end.shell.exported.remove(&name);

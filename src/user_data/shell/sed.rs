@@ -10,6 +10,9 @@ use crate::user_data::{
 };
 
 const MAX_PATTERN_BYTES: usize = 512;
+/// Each pattern holds tables that grow with its groups. sed can name nine.
+const MAX_GROUPS: usize = 9;
+const MAX_EDITS: usize = 64;
 
 struct Edit {
     address: Address,
@@ -50,7 +53,7 @@ pub fn run(arguments: &[String], world: &mut World, reader: &mut Reader) -> With
         scripts.push(files.remove(0));
     }
     let script = scripts.join("\n");
-    reader.budget.spend_steps(script.len())?;
+    pay_for_compiling(&script, &mut reader.budget)?;
     let edits = parse(&script, letters.contains(['E', 'r'])).filter(|_| !letters.contains(['n', 'z']));
 
     if !letters.contains('i') {
@@ -60,6 +63,7 @@ pub fn run(arguments: &[String], world: &mut World, reader: &mut Reader) -> With
             .map_or(Ok(UNKNOWN.to_owned()), |edits| apply(&edits, &text, &mut reader.budget));
     }
     for file in files {
+        reader.budget.spend_on_reading(&script)?;
         let before = world.read(file);
         let after = edits
             .as_ref()
@@ -77,6 +81,8 @@ pub fn run(arguments: &[String], world: &mut World, reader: &mut Reader) -> With
 
 /// As `grep -n` prints them.
 pub fn numbered_matches(pattern: &str, text: &str, budget: &mut Budget) -> Within<String> {
+    pay_for_compiling(pattern, budget)?;
+    budget.spend_on_splitting(text)?;
     let Some(pattern) = compile(pattern, false) else { return Ok(String::new()) };
     pay_for_search(&pattern, text, budget)?;
     let found = text.lines().zip(1..).filter(|(line, _)| pattern.is_match(line));
@@ -86,7 +92,7 @@ pub fn numbered_matches(pattern: &str, text: &str, budget: &mut Budget) -> Withi
 /// None if it has more than we follow.
 fn parse(script: &str, is_extended: bool) -> Option<Vec<Edit>> {
     let (mut edits, mut rest) = (Vec::new(), script);
-    loop {
+    while edits.len() <= MAX_EDITS {
         rest = rest.trim_start_matches([';', '\n', ' ', '\t']);
         if rest.is_empty() {
             return Some(edits);
@@ -102,6 +108,7 @@ fn parse(script: &str, is_extended: bool) -> Option<Vec<Edit>> {
         };
         edits.push(Edit { address, action });
     }
+    None
 }
 
 fn take_character(rest: &mut &str) -> Option<char> {
@@ -200,7 +207,9 @@ fn compile(pattern: &str, is_extended: bool) -> Option<Regex> {
         }
     }
     let is_usable = !pattern.is_empty() && pattern.len() <= MAX_PATTERN_BYTES;
-    RegexBuilder::new(&translated).size_limit(MAX_PATTERN_BYTES * 32).nest_limit(8).build().ok().filter(|_| is_usable)
+    let compiled =
+        is_usable.then(|| RegexBuilder::new(&translated).size_limit(MAX_PATTERN_BYTES * 32).nest_limit(8).build());
+    compiled?.ok().filter(|regex| regex.captures_len() <= 1 + MAX_GROUPS)
 }
 
 /// `&` and `\1` become `${0}` and `${1}`.
@@ -218,6 +227,7 @@ fn for_regex(replacement: &str) -> String {
 }
 
 fn apply(edits: &[Edit], text: &str, budget: &mut Budget) -> Within<String> {
+    budget.spend_on_splitting(text)?;
     let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
     for Edit { address, action } in edits {
         let count = lines.len();
@@ -238,6 +248,7 @@ fn apply(edits: &[Edit], text: &str, budget: &mut Budget) -> Within<String> {
                 }
                 Action::Become(these) => {
                     budget.spend_bytes(these.iter().flatten().map(String::len).sum())?;
+                    budget.spend_on_copying(&line)?;
                     lines.extend(these.iter().map(|text| text.clone().unwrap_or_else(|| line.clone())));
                 }
             }
@@ -258,6 +269,11 @@ fn substitute(line: &str, pattern: &Regex, replacement: &str, is_global: bool, b
         done = whole.end;
     }
     Ok(changed + line.get(done..).unwrap_or_default())
+}
+
+/// A count in braces makes a short pattern long.
+fn pay_for_compiling(script: &str, budget: &mut Budget) -> Within<()> {
+    budget.spend_steps(script.len() + 64 * script.matches('{').count())
 }
 
 fn pay_for_search(pattern: &Regex, line: &str, budget: &mut Budget) -> Within<()> {

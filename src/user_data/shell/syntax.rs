@@ -16,16 +16,15 @@ pub enum Statement {
         body: Box<Self>,
         redirect: Redirect,
     },
-    /// `&&` runs the second if the first succeeded, and `||` if it did not.
+    /// Each of `rest` runs if what came before succeeded (`&&`, true), or if it did not (`||`, false).
     Chain {
         first: Box<Self>,
-        if_succeeded: bool,
-        second: Box<Self>,
+        rest: Vec<(bool, Self)>,
     },
     Not(Box<Self>),
     If {
-        condition: Box<Self>,
-        then: Box<Self>,
+        /// The condition and body of the `if`, and of each `elif`.
+        arms: Vec<(Self, Self)>,
         otherwise: Box<Self>,
     },
     Case {
@@ -43,12 +42,25 @@ pub enum Statement {
     },
     Function {
         name: String,
-        body: Rc<Self>,
+        function: Rc<Function>,
     },
     /// Its outcome is the node's to know.
     Computed,
     /// The parser made no sense of this text.
     Unreadable(String),
+}
+
+#[derive(Debug, Eq)]
+pub struct Function {
+    /// Of its text, so that two are quick to compare.
+    pub fingerprint: String,
+    pub body: Statement,
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -63,9 +63,7 @@ impl Reader {
         if appends {
             return world.host.append(&path, text, &mut self.budget);
         }
-        self.budget.spend_bytes(text.len())?;
-        world.host.write(&path, text);
-        Ok(())
+        world.host.write(&path, text, &mut self.budget)
     }
 
     /// The files one after another, or with none the input.
@@ -165,7 +163,7 @@ impl Reader {
         let exported = world.shell.exported.iter().filter_map(|name| world.shell.variables.get(name));
         let given = format!("{name} {}\n{}", arguments.join(" "), world.input.as_deref().unwrap_or_default());
         for text in exported.map(|value| &**value).chain([given.as_str()]) {
-            self.budget.spend_steps(text.len() / 256)?;
+            self.budget.spend_on_copying(text)?;
             self.mentions.note(text);
         }
         self.print(UNKNOWN, &mut world)?;

@@ -5,8 +5,9 @@ use std::{
     rc::Rc,
 };
 
-use super::syntax::Statement;
+use super::syntax::Function;
 use crate::user_data::{
+    budget::{Budget, Limit, MAX_NAMES, Within},
     formats::bootstrap_sh,
     host::{self, Host, Texts},
     text::UNKNOWN,
@@ -34,11 +35,38 @@ pub struct Shell {
     pub exported: BTreeSet<Rc<str>>,
     /// What the running function's `local` variables hide.
     pub hidden: BTreeMap<Rc<str>, Option<Rc<str>>>,
-    pub functions: BTreeMap<Rc<str>, Rc<Statement>>,
-    pub arguments: Rc<[String]>,
+    pub functions: BTreeMap<Rc<str>, Rc<Function>>,
+    pub arguments: Arguments,
     pub directory: Rc<str>,
     /// Code that we cannot see has run, and may have set any variable.
     pub has_unknown_variables: bool,
+}
+
+/// `$1` and so on. Copies share the words, so that `shift` and a comparison take the same time for any number.
+#[derive(Clone, Default)]
+pub struct Arguments {
+    all: Rc<[String]>,
+    shifted: usize,
+}
+
+impl Arguments {
+    pub fn of(words: &[String]) -> Self {
+        Self { all: words.into(), shifted: 0 }
+    }
+
+    pub fn words(&self) -> &[String] {
+        self.all.get(self.shifted..).unwrap_or_default()
+    }
+
+    pub fn shift(&mut self, count: usize) {
+        self.shifted = self.shifted.saturating_add(count);
+    }
+}
+
+impl PartialEq for Arguments {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.words(), other.words()) || self.words() == other.words()
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,17 +93,23 @@ impl World {
         vec![self]
     }
 
-    /// What it costs to copy or compare, in steps.
-    pub fn weight(&self) -> usize {
+    /// Pays for copying and comparing it.
+    pub fn pay(&self, budget: &mut Budget) -> Within<()> {
         let Shell { variables, exported, hidden, functions, .. } = &self.shell;
-        let rest =
-            (exported.len() + hidden.len() + functions.len()) / 32 + self.output.as_ref().map_or(0, String::len) / 8192;
-        1 + host::weight(self.host.files()) + host::weight(variables) + rest
+        let names = exported.iter().chain(hidden.keys()).chain(variables.keys()).chain(functions.keys());
+        if self.host.files().len() + variables.len().max(exported.len()) + hidden.len() + functions.len() > MAX_NAMES {
+            return Err(Limit::Names);
+        }
+        let values = variables.values().chain(hidden.values().flatten()).chain(&self.input);
+        let value_bytes = values.map(|value| value.len()).sum();
+        budget.spend_steps(1 + self.host.weight() + host::weight(names.map(|name| name.len()).chain([value_bytes])))?;
+        budget.spend_on_copying(self.output.as_deref().unwrap_or_default())
     }
 
     pub fn path(&self, name: &str) -> String {
-        let whole = if name.starts_with('/') { name.to_owned() } else { format!("{}/{name}", self.shell.directory) };
-        whole.split('/').filter(|part| !["", "."].contains(part)).flat_map(|part| ["/", part]).collect()
+        let directory = if name.starts_with('/') { "" } else { &self.shell.directory };
+        let parts = name.split('/').filter(|part| !["", "."].contains(part)).flat_map(|part| ["/", part]);
+        [directory].into_iter().chain(parts).collect()
     }
 
     /// None for a file that we do not know.
@@ -95,7 +129,7 @@ impl World {
         self.shell.functions.retain(|name, body| other.shell.functions.get(name) == Some(body));
         self.shell.has_unknown_variables |= other.shell.has_unknown_variables;
         if self.shell.arguments != other.shell.arguments {
-            self.shell.arguments = [UNKNOWN.to_owned()].into();
+            self.shell.arguments = Arguments::of(&[UNKNOWN.to_owned()]);
         }
         if self.output != other.output {
             self.output = Some(UNKNOWN.to_owned());
@@ -122,7 +156,7 @@ impl Shell {
         variables.retain(|name, _| self.exported.contains(name));
         Self {
             variables,
-            arguments: arguments.into(),
+            arguments: Arguments::of(arguments),
             hidden: BTreeMap::new(),
             functions: BTreeMap::new(),
             has_unknown_variables: false,

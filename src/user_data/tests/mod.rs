@@ -1,4 +1,5 @@
 mod formats;
+mod limits;
 mod properties;
 mod scripts;
 mod unpacking;
@@ -7,6 +8,7 @@ use std::io::Write;
 
 use base64::Engine;
 
+use super::Limit;
 use crate::fleet::{
     bootstrap::{Amounts, Bootstrap},
     hardware::Family,
@@ -17,7 +19,11 @@ fn base64(bytes: impl AsRef<[u8]>) -> String {
 }
 
 fn read(text: impl AsRef<[u8]>) -> Bootstrap {
-    super::read(&base64(text))
+    super::read(&base64(text)).unwrap()
+}
+
+fn refusal(text: impl AsRef<[u8]>) -> Option<Limit> {
+    super::read(&base64(text)).err()
 }
 
 fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {

@@ -6,8 +6,9 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-use super::{SCRIPT, base64, gzip, mime, read};
+use super::{SCRIPT, base64, gzip, mime};
 use crate::{
+    fleet::bootstrap::Bootstrap,
     inventory::static_types,
     template::{syntax, taint::Taint},
 };
@@ -54,6 +55,11 @@ const SPLINTERS: [&str; 28] = [
     "-",
     "!",
 ];
+
+/// A refusal states nothing.
+fn read(text: impl AsRef<[u8]>) -> Bootstrap {
+    crate::user_data::read(&base64(text)).unwrap_or_default()
+}
 
 fn config() -> Config {
     let from_environment = |name: &str| std::env::var(name).ok().map(|number| number.parse::<u32>().unwrap());

@@ -1,5 +1,8 @@
-use super::{MULTIPART, SCRIPT, base64, expected, gzip, mime, read, told};
-use crate::fleet::{bootstrap::Bootstrap, hardware::Family};
+use super::{MULTIPART, SCRIPT, base64, expected, gzip, mime, read, refusal, told};
+use crate::{
+    fleet::{bootstrap::Bootstrap, hardware::Family},
+    user_data::Limit,
+};
 
 /// Only a YAML parser finds this limit, so it shows that the part was cut out cleanly.
 const NODE_CONFIG: &str = "kind: NodeConfig\nspec:\n  kubelet:\n    config:\n      maxPods: 58\n";
@@ -38,7 +41,7 @@ fn nodeadm_takes_base64_and_gzip_around_the_document_and_around_its_part() {
 
 #[test]
 fn what_is_not_user_data_states_nothing() {
-    assert_eq!(super::super::read("not base64!"), Bootstrap::default());
+    assert_eq!(super::super::read("not base64!"), Ok(Bootstrap::default()));
     assert_eq!(read([0x1f, 0x8b, 0xff, 0xfe]), Bootstrap::default());
     assert_eq!(read(""), Bootstrap::default());
 }
@@ -93,7 +96,7 @@ fn nested_documents_are_read_up_to_the_limit_and_refused_past_it() {
     assert_eq!(read(nested(3, NODE_CONFIG)).max_pods, Some(58));
     assert_eq!(read(nested(16, SCRIPT)), expected(Family::Al2));
     for depth in [17, 254, 10_000] {
-        assert_eq!(told(nested(depth, SCRIPT)), "?Everything", "{depth}");
+        assert_eq!(refusal(nested(depth, SCRIPT)), Some(Limit::Boundaries), "{depth}");
     }
 }
 
@@ -103,21 +106,22 @@ fn one_budget_covers_all_parts() {
     assert_eq!(told(gzip(mime(&[(NODEADM, part.as_str()), (NODEADM, NODE_CONFIG)]))), "pods(58)");
     let bomb = gzip(mime(&[(NODEADM, part.as_str()); 300]));
     assert!(bomb.len() < 16 << 10);
-    assert_eq!(told(bomb), "?Everything");
+    assert_eq!(refusal(bomb), Some(Limit::Steps));
+    assert_eq!(refusal(gzip(mime(&[(NODEADM, part.as_str()); 2]))), Some(Limit::Bytes));
 }
 
 #[test]
 fn a_script_that_never_ends_or_keeps_growing_is_refused() {
-    for script in [
-        "f() { f; }; f".to_owned(),
-        "echo 'source /a' >/a; source /a".to_owned(),
-        format!("A=x\n{}", "A=$A$A\n".repeat(64)),
-        format!("echo x >/a\n{}", "cat /a /a >>/a\n".repeat(64)),
-        format!("{}true{}", "for a in 1 2 3 4; do ".repeat(16), "; done".repeat(16)),
-        format!("{}true{}", "$(".repeat(5_000), ")".repeat(5_000)),
-        format!("true{}", " >/a".repeat(5_000)),
+    for (script, limit) in [
+        ("f() { f; }; f".to_owned(), Limit::Depth),
+        ("echo 'source /a' >/a; source /a".to_owned(), Limit::Depth),
+        (format!("A=x\n{}", "A=$A$A\n".repeat(64)), Limit::Bytes),
+        (format!("echo x >/a\n{}", "cat /a /a >>/a\n".repeat(64)), Limit::Bytes),
+        (format!("{}true{}", "for a in 1 2 3 4; do ".repeat(16), "; done".repeat(16)), Limit::Steps),
+        (format!("{}true{}", "$(".repeat(5_000), ")".repeat(5_000)), Limit::Depth),
+        (format!("true{}", " >/a".repeat(5_000)), Limit::Depth),
     ] {
-        assert_eq!(told(&script), "?Everything", "{script:.60}");
+        assert_eq!(refusal(&script), Some(limit), "{script:.60}");
     }
 }
 

@@ -14,23 +14,25 @@ use asg_provider::testkit::{
 
 use super::{Form, element, list, optional, text, user_data};
 
-pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String> {
+pub async fn answer(sim: &Sim, action: &str, form: &Form, scripts: &BTreeMap<String, String>) -> CloudResult<String> {
     let result = match action {
         "DescribeLaunchTemplateVersions" if form.get("ResolveAlias") == Some("true") => {
             let id = form.get("LaunchTemplateId").unwrap();
             let spec = sim.catalog().launch_specs.iter().find(|entry| entry.spec.id == id).unwrap().spec.clone();
             let resolved = LaunchSpec { image: Some(sim.resolve_image(&spec).await?), ..spec };
-            list("launchTemplateVersionSet", "item", [&resolved], launch_version)
+            list("launchTemplateVersionSet", "item", [&resolved], |spec| launch_version(spec, scripts))
         }
         "DescribeLaunchTemplateVersions"
             if form.get("LaunchTemplateId").or(form.get("LaunchTemplateName")).is_none() =>
         {
-            all_templates(sim, form).await?
+            all_templates(sim, form, scripts).await?
         }
         "DescribeLaunchTemplateVersions" => {
             let template = form.get("LaunchTemplateId").or(form.get("LaunchTemplateName")).unwrap().to_owned();
             let source = LaunchSource::Template { template, version: form.list("LaunchTemplateVersion").concat() };
-            list("launchTemplateVersionSet", "item", [&sim.launch_spec(&source).await?], launch_version)
+            list("launchTemplateVersionSet", "item", [&sim.launch_spec(&source).await?], |spec| {
+                launch_version(spec, scripts)
+            })
         }
         "DescribeInstanceTypes" => {
             let names = form.list("InstanceType");
@@ -76,7 +78,7 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
 }
 
 /// One page of the account's latest or default versions.
-async fn all_templates(sim: &Sim, form: &Form) -> CloudResult<String> {
+async fn all_templates(sim: &Sim, form: &Form, scripts: &BTreeMap<String, String>) -> CloudResult<String> {
     let listed = form.list("LaunchTemplateVersion").concat();
     let [first, most] = ["NextToken", "MaxResults"].map(|key| form.get(key).map_or(0, |text| text.parse().unwrap()));
     assert!(listed.starts_with('$') && (1..=200).contains(&most));
@@ -85,16 +87,16 @@ async fn all_templates(sim: &Sim, form: &Form) -> CloudResult<String> {
     let page = sim.launch_specs(&sources[first..sources.len().min(first + most)]).await?;
     let versions = list("launchTemplateVersionSet", "item", page, |(source, spec)| {
         let LaunchSource::Template { template, .. } = source else { unreachable!() };
-        text("launchTemplateName", template) + &launch_version(&spec)
+        text("launchTemplateName", template) + &launch_version(&spec, scripts)
     });
     Ok(versions + &optional("nextToken", Some(first + most).filter(|next| *next < sources.len())))
 }
 
-fn launch_version(spec: &LaunchSpec) -> String {
+fn launch_version(spec: &LaunchSpec, scripts: &BTreeMap<String, String>) -> String {
     let data = [
         optional("instanceType", spec.instance_type.as_ref()),
         optional("imageId", spec.image.as_ref()),
-        text("userData", user_data(spec)),
+        text("userData", scripts.get(&spec.id).cloned().unwrap_or_else(|| user_data(spec))),
         volumes("blockDeviceMappingSet", &spec.volumes),
     ];
     text("launchTemplateId", &spec.id)

@@ -34,6 +34,10 @@ pub struct Knobs {
     pub fail_later_pages: bool,
     /// A lost reply is a cut connection, not a 500.
     pub cut_connections: bool,
+    /// Every call is denied, with this message.
+    pub denial: Option<String>,
+    /// In base64 and by launch template id, in place of a script that states the spec's labels.
+    pub user_data: Arc<BTreeMap<String, String>>,
     /// Requests by action, the refused ones too.
     pub requests: BTreeMap<String, u64>,
     /// The access key that signed the latest request.
@@ -120,11 +124,14 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
         )
     };
     tokio::time::sleep(delay).await;
-    let sim = &shared.sim;
+    let (sim, scripts) = (&shared.sim, Arc::clone(&shared.knobs.lock().user_data));
+    if let Some(message) = shared.knobs.lock().denial.clone() {
+        return refuse(protocol, &CloudError::new(ErrorKind::Denied, Operation::DescribeGroups, message));
+    }
     let result = match (refusal, protocol) {
         (Some(kind), _) => Err(CloudError::new(kind, Operation::DescribeGroups, "refused by the mock")),
         (None, Protocol::Query) => autoscaling::answer(sim, action, &form).await,
-        (None, Protocol::Ec2) => ec2::answer(sim, action, &form).await,
+        (None, Protocol::Ec2) => ec2::answer(sim, action, &form, &scripts).await,
         (None, Protocol::Json) if action == "GetProducts" => json::products(sim, &body).await,
         (None, Protocol::Json) if action == "ListManagedResources" => json::managed_resources(sim).await,
         (None, Protocol::Json) => json::nodegroup(sim, uri.path()).await,
@@ -181,8 +188,7 @@ fn list<T>(name: &str, item: &str, items: impl IntoIterator<Item = T>, render: i
 }
 
 fn user_data(spec: &asg_provider::testkit::fleet::hardware::LaunchSpec) -> String {
-    use base64::Engine;
     let labels: Vec<String> = spec.bootstrap.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let script = format!("#!/bin/sh\nTOKEN={USER_DATA_SECRET}\nkubelet --node-labels={}\n", labels.join(","));
-    base64::engine::general_purpose::STANDARD.encode(script)
+    super::user_data::encoded(&script)
 }
