@@ -6,7 +6,8 @@ use aws_sdk_autoscaling::{
     config::http::HttpResponse,
     error::{ProvideErrorMetadata, SdkError},
 };
-use tokio::time::timeout;
+use tokio::{runtime::Handle, time::timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::errors;
 use crate::{
@@ -82,6 +83,24 @@ impl Caller {
             }
         }
         Err(CloudError::new(ErrorKind::Unknown, operation, format!("the listing did not end within {MAX_PAGES} pages")))
+    }
+}
+
+/// Sends, and parses the answer, on another thread: a page of launch specs can hold megabytes of user data.
+pub async fn on_another_thread<T: Send + 'static>(send: impl Future<Output = T> + Send + 'static) -> T {
+    let (runtime, abandoned, send) = (Handle::current(), CancellationToken::new(), Box::pin(send));
+    let _abandon_if_dropped = abandoned.clone().drop_guard();
+    let until_abandoned = async move {
+        tokio::select! {
+            biased;
+            () = abandoned.cancelled() => None,
+            answer = send => Some(answer),
+        }
+    };
+    match tokio::task::spawn_blocking(move || runtime.block_on(until_abandoned)).await {
+        Ok(Some(answer)) => answer,
+        // The runtime is shutting down.
+        _ => std::future::pending().await,
     }
 }
 

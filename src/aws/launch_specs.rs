@@ -5,7 +5,12 @@ use std::collections::HashSet;
 use aws_sdk_autoscaling::types::LaunchConfiguration;
 use aws_sdk_ec2::types::LaunchTemplateVersion;
 
-use super::{Aws, call::Page, describe::found, ec2_types, groups};
+use super::{
+    Aws,
+    call::{Page, on_another_thread},
+    describe::found,
+    ec2_types, groups,
+};
 use crate::fleet::{
     cloud::{CloudResult, Urgency::Load},
     group::LaunchSource,
@@ -84,7 +89,7 @@ impl Aws {
     /// Goes through the `listed` version of each of the account's templates, and moves what it finds to `found`.
     async fn list_templates(&self, listed: &str, wanted: &mut HashSet<&LaunchSource>, found: &mut Specs) {
         let request = self.ec2.describe_launch_template_versions().versions(listed).max_results(TEMPLATES_PER_PAGE);
-        let send = |token| request.clone().set_next_token(token).send();
+        let send = |token| on_another_thread(request.clone().set_next_token(token).send());
         let listing = self.caller.list(Operation::DescribeLaunchTemplates, Load, send, |page| {
             for version in page.launch_template_versions() {
                 for source in names_of(version, listed).into_iter().filter(|source| wanted.remove(source)) {
@@ -106,7 +111,8 @@ impl Aws {
         for names in sources.iter().filter_map(name_of).collect::<Vec<_>>().chunks(CONFIGURATIONS_PER_CALL) {
             let request =
                 self.autoscaling.describe_launch_configurations().set_launch_configuration_names(Some(names.to_vec()));
-            let answer = self.caller.read(Operation::DescribeLaunchConfigurations, Load, || request.clone().send());
+            let send = || on_another_thread(request.clone().send());
+            let answer = self.caller.read(Operation::DescribeLaunchConfigurations, Load, send);
             specs.extend(answer.await?.launch_configurations().iter().map(|from| self.spec_of_configuration(from)));
         }
         Ok(specs)
