@@ -9,6 +9,7 @@ mod contention;
 mod floor;
 mod servers;
 mod soak;
+mod user_data;
 mod waits;
 
 use clap::{Parser, Subcommand};
@@ -62,6 +63,8 @@ enum Mode {
     Templates,
     /// How soon a failed launch shows while 100 groups are short
     Failures,
+    /// An increase and /healthz, while launch templates with and without large user data are loaded and renewed
+    UserData,
     /// Serve the answers of the service at ORIGINAL from memory
     #[command(hide = true)]
     Floor { original: String, listen: String },
@@ -111,6 +114,7 @@ async fn main() {
         Mode::Soak { minutes, clients } => soak::run(args.workload(), *minutes, *clients).await,
         Mode::Templates => waits::templates().await,
         Mode::Failures => waits::failures().await,
+        Mode::UserData => user_data::run(args.groups).await,
         Mode::Floor { original, listen } => floor::serve(original.clone(), listen).await,
         Mode::Aws => {
             let aws = AwsMock::start(multiply_fleet(args.scale()), None).await;

@@ -50,7 +50,7 @@ impl Subject {
     }
 }
 
-async fn mock(fleet: &Fixture) -> AwsMock {
+pub async fn mock(fleet: &Fixture) -> AwsMock {
     BACKGROUND.spawn(AwsMock::start(fleet.clone(), None)).await.unwrap()
 }
 
