@@ -140,3 +140,12 @@ fn work_on_a_large_value_is_paid_for_each_time() {
         assert_eq!(refusal(text), Some(Limit::Steps), "{repeated}");
     }
 }
+
+#[test]
+fn a_directory_that_keeps_growing_becomes_unknown() {
+    let written_below = |depth: usize| {
+        let (descents, directory) = ("cd aaaaaaaaa\n".repeat(depth), "/aaaaaaaaa".repeat(depth));
+        told(format!("#!/bin/sh\n{descents}echo 'maxPods: 5' >c\nkubelet --config={directory}/c"))
+    };
+    assert_eq!([20, 1_000].map(written_below), ["pods(5)", "?MaxPods"]);
+}
