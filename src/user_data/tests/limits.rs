@@ -142,6 +142,12 @@ fn work_on_a_large_value_is_paid_for_each_time() {
 }
 
 #[test]
+fn text_that_the_lexer_goes_over_again_and_again_is_paid_for() {
+    let line = format!("{}a|\0\0\0!/bin/sh\n", "\0".repeat(105));
+    assert_eq!(refusal(format!("#!/bin/sh\n{}", line.repeat(137))), Some(Limit::Steps));
+}
+
+#[test]
 fn a_directory_that_keeps_growing_becomes_unknown() {
     let written_below = |depth: usize| {
         let (descents, directory) = ("cd aaaaaaaaa\n".repeat(depth), "/aaaaaaaaa".repeat(depth));
