@@ -2,7 +2,7 @@
 
 use super::{
     fleet_args::QueryArgs,
-    output::{Progress, table},
+    output::{Progress, Text, table},
     server::ServerArgs,
 };
 use crate::console::{
@@ -39,9 +39,9 @@ pub async fn run(Args { remote, query }: Args) -> anyhow::Result<()> {
             Some(table(header, rows.iter().map(cells))),
             (!shortages.is_empty()).then(|| table(["SHORTAGE", "LEFT", "AWS SAID"], shortages)),
             (!write_offs.is_empty()).then(|| table(["WRITTEN OFF", "NODES"], write_offs)),
-            Some(format!("total cost: {}", total_cost(&rows))),
+            Some(Text::line(&format!("total cost: {}", total_cost(&rows)))),
         ];
-        sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+        Text::sections(sections.into_iter().flatten())
     })
 }
 

@@ -31,12 +31,14 @@ mod split_groups;
 mod splits_through_the_sdk;
 mod starting_nodes;
 mod throttling;
+mod user_data;
 mod whole_templates;
 mod write_offs;
 mod zone_launches;
 
 // The real binary, over loopback.
 mod commands;
+mod escaping;
 mod on_call;
 mod operations;
 mod reloading;
