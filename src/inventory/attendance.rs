@@ -15,6 +15,8 @@ use tokio::{
 const FIRST_CALL_WITHIN: Duration = Duration::from_mins(1);
 /// Whatever the scan interval, all that a loop sets off is over by then.
 const ACTIVE_FOR: Duration = Duration::from_hours(1);
+/// An autoscaler exits when it loses the lead. If a new one calls after this long, another may have led in between.
+const SHORTEST_HAND_OVER: Duration = Duration::from_secs(15);
 /// Longer than any usual scan interval.
 const LEADS_FOR: Duration = Duration::from_mins(1);
 
@@ -49,7 +51,8 @@ impl Attendance {
     /// The autoscaler has begun a loop, or asked for a write. Returns when it began to use us.
     pub fn note_call(&self) -> Instant {
         let (mut term, now) = (self.term.lock(), Instant::now());
-        let ongoing = term.filter(|term| now < term.last_call + ACTIVE_FOR);
+        let longest_silence = if self.is_starting_up() { SHORTEST_HAND_OVER } else { ACTIVE_FOR };
+        let ongoing = term.filter(|term| now < term.last_call + longest_silence);
         let first_call = ongoing.map_or(now, |term| term.first_call);
         *term = Some(Term { first_call, last_call: now });
         drop(term);
@@ -65,8 +68,8 @@ impl Attendance {
     }
 
     pub fn note_refresh(&self) {
-        self.is_starting_up.store(false, Ordering::Relaxed);
         self.note_call();
+        self.is_starting_up.store(false, Ordering::Relaxed);
     }
 
     pub fn is_starting_up(&self) -> bool {

@@ -30,7 +30,7 @@ pub enum Cause {
 pub struct Endings {
     /// For the members that go in the edit under way. Any other has failed a health check.
     explained: Vec<(InstanceId, Cause)>,
-    /// The members that have failed one since AWS last launched. It says that its next launches replace them.
+    /// The members that have failed one and have no successor yet. AWS says that its next launches replace them.
     pub(super) gaps: usize,
     list: VecDeque<(Instant, InstanceId, Cause)>,
 }

@@ -259,7 +259,9 @@ impl SimGroup {
     pub(super) fn begin_launches(&mut self, tick: &mut Tick<'_>) {
         let mut lacking = self.lacking();
         self.back_off.follow(self.now.group.desired, lacking == 0 && self.attempts.is_empty(), tick.conditions);
-        let mut gaps = std::mem::take(&mut self.endings.gaps);
+        if lacking == 0 && self.attempts.is_empty() {
+            self.endings.gaps = 0;
+        }
         for _ in 0..MAX_LAUNCHES_PER_STEP {
             let is_failing = self.attempts.iter().any(|attempt| attempt.failure.is_some());
             // Where nothing can launch, AWS makes one try at a time.
@@ -272,9 +274,9 @@ impl SimGroup {
                 self.note(tick.at, Fact::LaunchDecided(instance.clone()));
             }
             lacking = lacking.saturating_sub(self.weight(&instance).into());
-            let cause = if gaps > 0 { LaunchCause::Repair } else { LaunchCause::ScaleOut };
+            let cause = if self.endings.gaps > 0 { LaunchCause::Repair } else { LaunchCause::ScaleOut };
+            self.endings.gaps = self.endings.gaps.saturating_sub(failure.is_none().into());
             self.attempts.push(Attempt { cause, ..Attempt::new(instance, failure, tick) });
-            gaps = gaps.saturating_sub(1);
         }
         self.avoids_failing_zones = false;
         self.show_launches(tick);

@@ -85,7 +85,7 @@ async fn a_call_that_hangs_for_one_group_hides_no_failure_of_another() {
 
 #[tokio::test(start_paused = true)]
 async fn after_a_restart_a_failure_that_the_autoscaler_has_seen_is_written_off_and_ids_are_new() {
-    for (age, condemned, written_off) in [(10, 1, 0), (30, 0, 1), (3_500, 0, 1), (3_700, 0, 0)] {
+    for (age, condemned, written_off) in [(10, 1, 0), (30, 0, 1), (100, 0, 1), (130, 0, 0)] {
         let before = Harness::of([group("web", 1, 0)]).await;
         fail_a_launch(&before, NO_CAPACITY);
         before.pass(age).await;
@@ -180,7 +180,7 @@ async fn three_zones_asked_for_six() -> Harness {
 }
 
 /// AWS's next try, and the seconds that it takes us to see it.
-async fn aws_tries(service: &Harness, zone: &str, failure: Option<&str>) {
+pub async fn aws_tries(service: &Harness, zone: &str, failure: Option<&str>) {
     sleep(seconds(1)).await;
     let started = service.sim.world().clock_at(tokio::time::Instant::now());
     service.sim.world().disturb("web", |found| {

@@ -6,6 +6,7 @@ use asg_provider::testkit::{
     fleet::{
         cloud::ErrorKind,
         group::{Group, Lifecycle},
+        launch::{Launch, Outcome},
     },
     inventory::Settings,
     sim::{
@@ -20,7 +21,7 @@ use tokio::time::sleep;
 
 use crate::{
     harness::{Harness, logged, seconds, settings},
-    support::fleet::{group, instance_id, provider_id},
+    support::fleet::{NO_CAPACITY, group, instance_id, provider_id},
 };
 
 /// AWS scales in 20 s after a group has a surplus.
@@ -186,6 +187,44 @@ async fn a_standby_makes_room_when_it_takes_over() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_process_that_leads_again_makes_room_for_the_one_in_between() {
+    let first = four_running().await;
+    let mut second = Harness::unsynced(&first.sim).synced().await;
+    second.pass(20 * 60).await;
+    overwrite_and_die(&mut second).await;
+    sleep(seconds(15)).await;
+    first.inventory.attendance.note_newcomer();
+    assert_eq!(outcome(&first).await, (9, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_starts_beside_the_leader_does_not_cut_its_increase() {
+    let leader = four_running().await;
+    let _standby = Harness::unsynced(&leader.sim);
+    leader.pass(20).await;
+    lag(&leader, &[DESCRIBE_GROUPS], 10);
+    leader.sim.world().conditions.late = seconds(10);
+    leader.increase("web", 1).await.unwrap();
+    leader.pass(11).await;
+    leader.increase("web", 8).await.unwrap();
+    assert_eq!((outcome(&leader).await, leader.calls(SET_DESIRED)), ((13, 0), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_that_succeeds_late_is_not_taken_for_a_launch_before_a_terminate() {
+    let service =
+        Harness::paced(Conditions { back_off: seconds(60), ..patient() }, [Group { max: 20, ..group("web", 4, 4) }])
+            .await;
+    service.sim.world().disturb("web", |group| group.failure = Some(NO_CAPACITY.into()));
+    fails_its_health_check(&service, 0);
+    service.pass(200).await;
+    service.sim.world().disturb("web", |group| group.failure = None);
+    service.pass(300).await;
+    overwrite_a_raise(&service).await;
+    assert_eq!(outcome(&service).await, (9, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_dry_run_makes_no_room() {
     let mut killed = four_running().await;
     overwrite_and_die(&mut killed).await;
@@ -243,6 +282,23 @@ async fn the_next_process_does_not_undo_a_lowering_below_old_members() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_launch_that_never_lands_does_not_ratchet_the_size() {
+    let service = four_running().await;
+    service.increase("web", 1).await.unwrap();
+    service.pass(20).await;
+    service.sim.world().announce("web", |found, clock| {
+        let stuck =
+            Launch { id: "stuck".into(), instance: None, outcome: Outcome::UnderWay, ..found.now.launches[0].clone() };
+        found.now.launches.push(Launch { started: clock, ..stuck });
+    });
+    service.delete("web", &[provider_id("web", 0)]).await.unwrap();
+    service.increase("web", 1).await.unwrap();
+    service.pass(30).await;
+    let desired = service.in_aws("web").desired;
+    assert_eq!((outcome(&service).await, service.counted("made_room") <= 1), ((desired, 0), true));
+}
+
+#[tokio::test(start_paused = true)]
 async fn without_the_activities_any_newcomer_is_given_room() {
     let service = four_running().await;
     service.sim.faults().always(DESCRIBE_ACTIVITIES, Fault::Fail(ErrorKind::Denied));
@@ -277,10 +333,25 @@ async fn two_hundred_groups_that_are_written_to_at_once_are_guarded_inside_the_r
     assert!(join_all(deletes).await.iter().all(Result::is_ok));
 
     service.pass(12).await;
-    let before = [DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES].map(|operation| service.calls(operation));
+    let before = service.calls(DESCRIBE_GROUPS);
     service.pass(20).await;
-    let reads = service.calls(DESCRIBE_GROUPS) - before[0];
+    let reads = service.calls(DESCRIBE_GROUPS) - before;
     assert!((20..=23).contains(&reads), "{reads} reads are not one a second for all groups, and the listing");
-    assert_eq!(service.calls(DESCRIBE_ACTIVITIES), before[1], "no group has a surplus to explain");
     assert_eq!((outcome(&service).await, service.counted("not_confirmed")), ((9, 0), 0));
+    assert!(service.calls(DESCRIBE_ACTIVITIES) <= 200 + 15, "one for each write, and more only for the surplus");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_that_deletes_keep_alive_never_comes_to_undo_a_lowering() {
+    let mut web = Group { max: 20, ..group("web", 12, 12) };
+    web.instances.iter_mut().for_each(|member| member.protected = true);
+    let service = Harness::paced(patient(), [web]).await;
+    service.increase("web", 1).await.unwrap();
+    service.pass(15).await;
+    set_by_another(&service, 2);
+    for number in 0..6 {
+        service.pass(40).await;
+        service.delete("web", &[provider_id("web", number)]).await.unwrap();
+    }
+    assert_eq!((outcome(&service).await.0, service.counted("made_room")), (2, 0));
 }

@@ -206,7 +206,7 @@ async fn a_failures_age_is_taken_by_awss_own_clock() {
     let mut fleet = fixture([group("web", 1, 0)]);
     fleet.launch_failures.insert("web".into(), NO_CAPACITY.into());
     // The failure is from before the clock is set forward, and so that much older by it.
-    for (skew_minutes, age_minutes, failed, written_off) in [(-60, 0, 1, 0), (60, 5, 1, 1), (60, 70, 0, 0)] {
+    for (skew_minutes, age_minutes, failed, written_off) in [(-60, 0, 1, 0), (60, 1, 1, 1), (60, 5, 0, 0)] {
         let aws = AwsMock::start(fleet.clone(), None).await;
         let minutes = jiff::SignedDuration::from_mins;
         aws.sim.world().disturb("web", |group| group.now.launches.clear());

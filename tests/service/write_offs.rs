@@ -7,8 +7,9 @@ use asg_provider::testkit::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    failover::aws_tries,
     harness::{Harness, logged, seconds},
-    support::fleet::{NO_CAPACITY, group, provider_id},
+    support::fleet::{NO_CAPACITY, group, in_three_zones, provider_id},
 };
 
 const NO_IMAGE: &str = "The image id '[ami-1]' does not exist. Launching EC2 instance failed.";
@@ -242,4 +243,50 @@ async fn only_the_process_that_an_autoscaler_uses_ends_a_write_off() {
     assert_eq!(sizes(&standby).await, (9, 6, 3));
     standby.pass(60).await;
     assert_eq!(sizes(&standby).await, (6, 6, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_several_zones_a_retry_has_failed_only_when_it_has_in_each() {
+    let service = Harness::settled([in_three_zones("web", [1, 1, 1])]).await;
+    service.increase("web", 1).await.unwrap();
+    for zone in ["a", "b", "c"] {
+        aws_tries(&service, zone, Some(NO_CAPACITY)).await;
+    }
+    service.delete("web", &service.placeholders("web").await).await.unwrap();
+    service.pass(11 * 60).await;
+    for (zone, desired) in [("a", 4), ("b", 4), ("c", 3)] {
+        aws_tries(&service, zone, Some(NO_CAPACITY)).await;
+        service.pass(10).await;
+        assert_eq!(service.in_aws("web").desired, desired, "{zone}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn even_at_its_limit_a_write_off_does_not_end_just_after_a_raise() {
+    let service = Harness::settled([group("web", 2, 2)]).await;
+    service.increase("web", 3).await.unwrap();
+    service.decrease("web", -3).await.unwrap();
+    service.pass(27 * 60 + 50).await;
+    service.delete("web", &[provider_id("web", 0)]).await.unwrap();
+    service.pass(65).await;
+    service.increase("web", 1).await.unwrap();
+    service.pass(30).await;
+    assert_eq!(sizes(&service).await, (5, 2, 3));
+    service.pass(30).await;
+    assert_eq!(sizes(&service).await, (2, 2, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_does_not_write_a_new_increase_off_for_an_old_shortage() {
+    let before = Harness::settled([group("web", 0, 0)]).await;
+    before.increase("web", 1).await.unwrap();
+    aws_tries(&before, "a", Some(NO_CAPACITY)).await;
+    before.delete("web", &before.placeholders("web").await).await.unwrap();
+    before.pass(40 * 60).await;
+    before.increase("web", 3).await.unwrap();
+    let service = before.restarted().await;
+    service.pass(20).await;
+    assert_eq!(sizes(&service).await, (3, 3, 0));
+    aws_tries(&service, "a", Some(NO_CAPACITY)).await;
+    assert_eq!(service.errors("web").await.len(), 3);
 }

@@ -15,7 +15,10 @@ use crate::fleet::{
     cloud::MAX_LAG,
     decision::{Decision, GuardFailure},
     plan::units,
-    state::{GroupState, usage::Usage},
+    state::{
+        GroupState,
+        usage::{LATELY, Usage},
+    },
     write::{Reason, Rpc, Write},
 };
 
@@ -36,17 +39,35 @@ pub struct Guard {
     /// When we took over, if the last process's writes are guarded too.
     took_over: Option<Instant>,
     /// Terminates that may have counted an instance down twice, with no activity to show it.
-    unchecked: u32,
+    unchecked: Recent,
     /// What has been given back for such terminates, on top of a size that someone else lowered.
-    repaid: u32,
+    repaid: Recent,
     /// After a lowering or a launch in one zone, the launches are read before any surplus shows.
     pub expects_launches: bool,
     /// Whether it has made a write of its own to guard.
     pub has_written: bool,
+    /// Only for its first raise after a request's write. AWS fills any room that is made for a launch which never
+    /// lands, so counting that launch again would ratchet the size. And another process's size may be newer than our read.
+    may_count_launches: bool,
     rpc: Rpc,
     /// Why its next write is made.
     reason: Reason,
     not_before: Instant,
+}
+
+/// Units, each counted for a while. A group that is written to each minute has one guard for good.
+#[derive(Debug, Default)]
+struct Recent(Vec<(u32, Instant)>);
+
+impl Recent {
+    fn units(&self, now: Instant) -> u32 {
+        self.0.iter().filter(|(_, at)| now < *at + LATELY).fold(0, |sum, (units, _)| sum.saturating_add(*units))
+    }
+
+    fn add(&mut self, units: u32, now: Instant) {
+        self.0.retain(|(_, at)| now < *at + LATELY);
+        self.0.push((units, now));
+    }
 }
 
 impl Guard {
@@ -55,10 +76,11 @@ impl Guard {
             until: now + GUARD_FOR,
             has_set_the_size: false,
             took_over: None,
-            unchecked: 0,
-            repaid: 0,
+            unchecked: Recent::default(),
+            repaid: Recent::default(),
             expects_launches: false,
             has_written: false,
+            may_count_launches: false,
             rpc,
             reason: Reason::MakeRoom,
             not_before: now,
@@ -76,12 +98,13 @@ impl Guard {
         let write = &order.write;
         let mut guard = earlier.unwrap_or_else(|| Self::new(write.rpc, now));
         (guard.until, guard.rpc, guard.has_written) = (now + GUARD_FOR, write.rpc, true);
+        guard.may_count_launches = write.reason != Reason::MakeRoom;
         guard.expects_launches |= write.reason == Reason::GivenBack || write.zone.is_some();
         if !write.is_resize() && (order.is_early || !sees_activities) {
-            guard.unchecked += write.from - write.to;
+            guard.unchecked.add(write.from - write.to, now);
         }
         if write.is_resize() && !write.reason.makes_room() {
-            (guard.has_set_the_size, guard.repaid) = (true, 0);
+            (guard.has_set_the_size, guard.repaid) = (true, Recent::default());
         }
         if write.zone.is_some() {
             guard.reason = Reason::CoverLaunch;
@@ -90,8 +113,8 @@ impl Guard {
     }
 
     /// A resize of ours has happened. If it `repays` a double count, the size is still someone else's.
-    pub fn note_resized(&mut self, repays: u32) {
-        self.repaid += repays;
+    pub fn note_resized(&mut self, repays: u32, now: Instant) {
+        self.repaid.add(repays, now);
         self.reason = Reason::MakeRoom;
     }
 
@@ -120,13 +143,16 @@ impl Guard {
     pub fn is_overruled(&self, state: &GroupState, sees_activities: bool, now: Instant) -> bool {
         let ledger = state.ledger();
         let is_inherited = |at: Instant| self.took_over.is_some_and(|then| at < then + INHERITED_WRITES_SHOW_WITHIN);
-        let has_seen_it = ledger.lowered_by_others().is_some_and(|at| now < at + GUARD_FOR * 2 && !is_inherited(at));
+        let still_holds = |at: Instant| self.has_set_the_size || now < at + LATELY;
+        let has_seen_it = ledger.lowered_by_others().is_some_and(|at| still_holds(at) && !is_inherited(at));
         // It may also be from before we looked. But no write of ours goes below the members that it can see.
         let is_below_old_members = || {
             let usage = state.usage(now);
             usage.has_a_victim(usage.established.saturating_sub(ledger.at_least()))
         };
-        self.repaid > 0 || has_seen_it || (!self.has_set_the_size && sees_activities && is_below_old_members())
+        self.repaid.units(now) > 0
+            || has_seen_it
+            || (!self.has_set_the_size && sees_activities && is_below_old_members())
     }
 
     /// None if there is room, or the surplus is not ours.
@@ -136,12 +162,13 @@ impl Guard {
             return None;
         }
         let usage = state.usage(now);
-        let needed = surely_needed(usage, state.knows_its_launches(now), sees_activities).min(group.max);
+        let counts_launches = self.may_count_launches && state.knows_its_launches(now);
+        let needed = surely_needed(usage, counts_launches, sees_activities).min(group.max);
         let is_short = usage.has_a_victim(needed.saturating_sub(ledger.at_least()));
         if !self.is_overruled(state, sees_activities, now) {
             return (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(group.max));
         }
-        let owed = usage.counted_twice.max(self.unchecked).saturating_sub(self.repaid);
+        let owed = usage.counted_twice.max(self.unchecked.units(now)).saturating_sub(self.repaid.units(now));
         let to = needed.min(ledger.at_least().saturating_add(owed));
         // While their lowering may be an old read, a write below the size that we hold could be a cut.
         (is_short && to > ledger.at_least() && to >= ledger.desired()).then_some(to)
@@ -157,8 +184,8 @@ pub fn has_surplus(state: &GroupState) -> bool {
 
 /// Room for an instance that is not there makes AWS launch one. A newcomer may be AWS's own replacement, so it waits
 /// until a read of the launches has had time to say.
-fn surely_needed(usage: Usage, knows_launches: bool, sees_activities: bool) -> u32 {
-    let outdated = if knows_launches { usage.perhaps_members } else { usage.launching };
+fn surely_needed(usage: Usage, counts_launches: bool, sees_activities: bool) -> u32 {
+    let unproven = if counts_launches { usage.perhaps_members } else { usage.launching + usage.unlisted };
     let unexplained = if sees_activities { usage.unexplained } else { 0 };
-    usage.needed().saturating_sub(outdated + unexplained + usage.perhaps_gone)
+    usage.needed().saturating_sub(unproven + unexplained + usage.perhaps_gone)
 }

@@ -229,7 +229,7 @@ impl Machine {
                 for Settled { change, happened, .. } in &settled {
                     step.decide(Decision::Settled { instance: change.instance().cloned(), happened: *happened });
                 }
-                self.follow(&settled, 0);
+                self.follow(&settled, 0, step.now);
             }
             Sighting::Successor(group) => {
                 let seed = self.state.unused_token();
@@ -295,7 +295,7 @@ impl Machine {
             (Err(error), _) => self.queue.write_failed(order, error, step.now),
             (Ok(_), _) => {}
         }
-        self.follow(&settled, repays);
+        self.follow(&settled, repays, step.now);
     }
 
     fn guard_after(&mut self, order: &Order, now: Instant) {
@@ -306,14 +306,14 @@ impl Machine {
         !self.reads.are_launches_denied(now)
     }
 
-    fn follow(&mut self, settled: &[Settled], repays: u32) {
+    fn follow(&mut self, settled: &[Settled], repays: u32, now: Instant) {
         for each in settled {
             self.queue.note_settled(each, &mut self.offers);
             if let Some(guard) = &mut self.guard
                 && each.happened
                 && each.change.instance().is_none()
             {
-                guard.note_resized(repays);
+                guard.note_resized(repays, now);
             }
         }
     }

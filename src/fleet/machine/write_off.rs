@@ -18,7 +18,7 @@ const DUE_AFTER: Duration = Duration::from_mins(10);
 const OVERDUE_AFTER: Duration = Duration::from_mins(26);
 /// From then, nor for a retry to fail.
 const LAST_CALL_AFTER: Duration = Duration::from_mins(28);
-/// From then, nor for the group to be quiet.
+/// From then, nor for the group to be quiet, unless it has just been raised.
 const LONGEST: Duration = Duration::from_mins(29);
 /// Longer than it takes a failure to show, a read to have it, and our write to follow.
 const LONG_BACK_OFF: SignedDuration = SignedDuration::from_mins(1);
@@ -71,5 +71,6 @@ pub fn is_the_moment(state: &GroupState, now: Instant) -> bool {
     let fresh_retry = state.last_retry().filter(|retry| now < retry.failed + JUST_FAILED_WITHIN);
     let is_backing_off = fresh_retry.is_some_and(|retry| retry.back_off >= LONG_BACK_OFF);
     let is_safest = (is_due(state, now) && is_backing_off) || (age >= OVERDUE_AFTER && fresh_retry.is_some());
-    age >= LONGEST || (is_quiet && (is_safest || age >= LAST_CALL_AFTER || plan::is_safe_to_lower(state, now)))
+    let is_forced = age >= LONGEST && !state.has_just_been_raised(now);
+    is_forced || (is_quiet && (is_safest || age >= LAST_CALL_AFTER || plan::is_safe_to_lower(state, now)))
 }

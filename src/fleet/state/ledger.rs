@@ -115,6 +115,11 @@ impl Entry {
     fn is_resize(&self) -> bool {
         self.change.instance().is_none()
     }
+
+    /// Whether it terminates an instance that `read` may be from before.
+    fn is_too_new_for(&self, read: &Group) -> bool {
+        matches!(&self.change, Change::Terminate { instance, is_newcomer: true, .. } if read.instance(instance).is_none())
+    }
 }
 
 impl Ledger {
@@ -306,8 +311,10 @@ impl Ledger {
     fn judge_size(&mut self, read: &Group, began: Instant, now: Instant) {
         self.disputed = None;
         if !self.may_be_an_older_size(read) && !(self.after_pending()..=self.desired).contains(&read.desired) {
-            let shown_early =
-                self.weight_of(|entry, instance| entry.is_pending() && read.live_instance(instance).is_none());
+            // A terminate in doubt is left out: it counts only once a read shows the size to have fallen by it.
+            let shown_early = self.weight_of(|entry, instance| {
+                entry.stage == Stage::Sent && read.live_instance(instance).is_none() && !entry.is_too_new_for(read)
+            });
             let theirs = read.desired.saturating_add(shown_early).saturating_sub(self.weight_not_shown(read));
             let is_news = self.ours != Some(theirs) && self.lowered_by_others.is_none_or(|(size, _)| size != theirs);
             if theirs < self.desired && is_news {
@@ -335,10 +342,8 @@ impl Ledger {
 
     /// Whether the size in `read` is one that the group had before writes of ours that the read may lack.
     fn may_be_an_older_size(&self, read: &Group) -> bool {
-        let is_too_new = |entry: &Entry, instance: &InstanceId| {
-            matches!(entry.change, Change::Terminate { is_newcomer: true, .. }) && read.instance(instance).is_none()
-        };
-        let not_shown = self.weight_not_shown(read).saturating_add(self.weight_of(is_too_new));
+        let too_new = self.weight_of(|entry, _| entry.is_too_new_for(read));
+        let not_shown = self.weight_not_shown(read).saturating_add(too_new);
         let before_resizes = self.entries.iter().filter_map(|entry| match entry.change {
             Change::Resize { from, .. } if !entry.is_pending() => Some(from),
             _ => None,
@@ -443,6 +448,15 @@ mod tests {
         scene.read(60, &read);
         scene.0.answer(WriteId(1), |_| Answer::Accepted, scene.1);
         assert_eq!(scene.0.desired(), 8);
+    }
+
+    #[test]
+    fn a_terminate_in_doubt_adds_nothing_to_anothers_size() {
+        for is_newcomer in [false, true] {
+            let mut scene = Scene::at(6);
+            scene.write(60, Change::Terminate { instance: id(5), weight: 1, is_newcomer }, Answer::Lost);
+            assert_eq!(scene.read(61, &group(9, 3)), 9);
+        }
     }
 
     #[test]

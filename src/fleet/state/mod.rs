@@ -56,6 +56,7 @@ pub struct GroupState {
     zone_placeholders: ZonePlaceholders,
     /// The size that we believe, and since when.
     resized: (u32, Instant),
+    raised: Option<Instant>,
     read_began: Instant,
     /// A shortfall that we find next began after this.
     whole_at: Instant,
@@ -67,6 +68,7 @@ impl GroupState {
             first_look: now,
             ledger: Ledger::new(group.desired, now),
             resized: (group.desired, now),
+            raised: None,
             group: Arc::new(group),
             bounds,
             limit: Limit::default(),

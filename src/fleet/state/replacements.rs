@@ -18,6 +18,7 @@ use crate::fleet::launch::{LaunchCause, TerminationCause};
 const CROSSES_WITHIN: SignedDuration = SignedDuration::from_secs(2);
 /// A replacement that follows a termination this closely fills its place.
 const REFILLS_WITHIN: SignedDuration = SignedDuration::from_mins(2);
+const RETRIES_WITHIN: SignedDuration = SignedDuration::from_mins(30);
 /// A refresh can wait long for a new instance to warm up, but an unpaired launch must not count for good.
 const AWAITED_FOR: Duration = Duration::from_hours(1);
 
@@ -34,19 +35,30 @@ enum Activity<'a> {
     Termination(&'a LoggedTermination),
 }
 
+/// The places that AWS has terminated first, and may yet launch for.
+#[derive(Default)]
+struct Gaps {
+    open: Vec<Gap>,
+    /// Failed launches. Enough of them push their termination off the page of activities that we read.
+    failed: Vec<(Timestamp, LaunchCause)>,
+}
+
+struct Gap {
+    since: Timestamp,
+    /// A launch that is no repair has been taken to fill it.
+    seems_filled: bool,
+}
+
 impl<'a> Replacements<'a> {
     pub fn in_log(log: &'a LaunchLog, now: Instant) -> Self {
-        let (mut found, mut terminated) = (Self::default(), HashSet::new());
-        // When each began, and whether a launch that was ahead has been taken to fill it.
-        let mut gaps: Vec<(Timestamp, bool)> = Vec::new();
+        let (mut found, mut terminated, mut gaps) = (Self::default(), HashSet::new(), Gaps::default());
         for (at, activity) in in_order(log, now) {
-            gaps.retain(|(since, _)| at.duration_since(*since) <= REFILLS_WITHIN);
             match activity {
+                Activity::Launch(entry) if entry.launch.failure().is_some() => {
+                    gaps.failed.push((at, entry.launch.cause))
+                }
                 Activity::Launch(entry) => {
-                    // A repair shows that the launch which was ahead is not for that gap.
-                    let fills =
-                        |(_, is_filled): &mut (_, bool)| !*is_filled || entry.launch.cause == LaunchCause::Repair;
-                    if gaps.extract_if(.., fills).next().is_none() && entry.launch.cause != LaunchCause::ScaleOut {
+                    if !gaps.fill(at, entry.launch.cause) && entry.launch.cause != LaunchCause::ScaleOut {
                         found.ahead.push_back(entry);
                     }
                 }
@@ -55,7 +67,9 @@ impl<'a> Replacements<'a> {
                     let was_replaced = !is_repeated && found.ahead.pop_front().is_some();
                     match entry.termination.cause {
                         TerminationCause::Decrement if is_repeated || was_replaced => found.counted_twice.push(entry),
-                        TerminationCause::Other if !is_repeated => gaps.push((at, was_replaced)),
+                        TerminationCause::Other if !is_repeated => {
+                            gaps.open.push(Gap { since: at, seems_filled: was_replaced })
+                        }
                         _ => {}
                     }
                 }
@@ -65,8 +79,26 @@ impl<'a> Replacements<'a> {
     }
 }
 
+impl Gaps {
+    /// Returns whether a launch at that time may fill one.
+    fn fill(&mut self, at: Timestamp, cause: LaunchCause) -> bool {
+        let age = |gap: &Gap| at.duration_since(gap.since);
+        let fills_one = if cause == LaunchCause::Repair {
+            // It can come long after its termination, and shows that no other launch was for that gap.
+            self.open.extract_if(.., |gap| age(gap) <= RETRIES_WITHIN).next().is_some()
+        } else {
+            let gap = self.open.iter_mut().find(|gap| !gap.seems_filled && age(gap) <= REFILLS_WITHIN);
+            gap.map(|gap| gap.seems_filled = true).is_some()
+        };
+        let is_a_retry = |(failed, its_cause): &(Timestamp, LaunchCause)| {
+            *its_cause == cause && at.duration_since(*failed) <= RETRIES_WITHIN
+        };
+        fills_one || self.failed.iter().any(is_a_retry)
+    }
+}
+
 fn in_order(log: &LaunchLog, now: Instant) -> Vec<(Timestamp, Activity<'_>)> {
-    let launches = log.entries().filter(|entry| entry.launch.failure().is_none() && now < entry.appeared + AWAITED_FOR);
+    let launches = log.entries().filter(|entry| now < entry.appeared + AWAITED_FOR);
     let terminations = log.terminations().map(|entry| {
         let (decided, cause) = (entry.termination.decided, entry.termination.cause);
         let at = if cause == TerminationCause::Decrement {

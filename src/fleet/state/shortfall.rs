@@ -24,10 +24,11 @@ const SHORTFALL_IS_OLD_AFTER: Duration = Duration::from_mins(1);
 const DELETED_WITHIN: Duration = Duration::from_secs(20);
 /// Longer than a write-off lasts, and than AWS waits between two tries.
 const REBUILD_FROM: Duration = Duration::from_hours(1);
+const FIRST_BACK_OFF_WITHIN: Duration = Duration::from_mins(2);
 /// A gap counts as this old at most when it is written off, which leaves some minutes to find a safe moment in.
 const OLDEST_AT_FIRST: Duration = Duration::from_mins(25);
 
-/// AWS's latest try to fill the write-off, which failed.
+/// AWS's latest try to fill the write-off, which has failed in every zone.
 #[derive(Clone, Copy, Debug)]
 pub struct Retry {
     pub failed: Instant,
@@ -51,6 +52,11 @@ impl GroupState {
     /// When the size that we believe last changed, or we first looked.
     pub fn resized_at(&self) -> Instant {
         self.resized.1
+    }
+
+    /// Whether the launches for the last raise may be still to show.
+    pub fn has_just_been_raised(&self, now: Instant) -> bool {
+        self.raised.is_some_and(|at| now < at + TIME_TO_ACT)
     }
 
     /// Makes the placeholders `ids` the first to go.
@@ -112,14 +118,16 @@ impl GroupState {
     }
 
     pub fn last_retry(&self) -> Option<Retry> {
-        let since = self.write_off()?.failing_since;
-        let tries = || self.launches.entries().filter(|entry| entry.noticed > since);
-        let last = tries().max_by_key(|entry| entry.launch.decided).filter(|last| last.launch.failure().is_some())?;
-        let ago = |entry: &Logged| last.launch.decided.duration_since(entry.launch.decided);
+        let mut failures = verdict::standing(&self.launches, self.write_off()?.failing_since);
+        failures.sort_by_key(|entry| entry.launch.decided);
+        let wait = |earlier: &Logged, later: &Logged| later.launch.decided.duration_since(earlier.launch.decided);
         // AWS goes through the zones one after the other, and only then waits.
-        let one_round = if self.group.zones.len() > 1 { SignedDuration::try_from(TIME_TO_ACT).ok()? } else { ONE_TRY };
-        let back_off = tries().map(ago).filter(|ago| *ago > one_round).min()?;
-        Some(Retry { failed: last.noticed, back_off })
+        let has_zones = self.group.zones.len() > 1;
+        let within_a_round = if has_zones { SignedDuration::try_from(TIME_TO_ACT).ok()? } else { ONE_TRY };
+        let mut rounds = failures.chunk_by(|earlier, later| wait(earlier, later) <= within_a_round).rev();
+        let (round, round_before) = (rounds.next()?, rounds.next()?);
+        let retry = Retry { failed: round.last()?.noticed, back_off: wait(round_before.last()?, round.first()?) };
+        Some(retry).filter(|_| !has_zones || verdict::has_nowhere_left(round, None, &self.group))
     }
 
     pub(super) fn settle_write_off(&mut self, settled: &[Settled], now: Instant) {
@@ -134,6 +142,9 @@ impl GroupState {
         let (missing, is_raised) = (sizing.missing_nodes(), desired > self.resized.0);
         if desired != self.resized.0 {
             self.resized = (desired, now);
+        }
+        if is_raised {
+            self.raised = Some(now);
         }
         let is_full = missing == 0 && self.group.live().all(|member| member.state == Lifecycle::Running);
         if let Some(write_off) = &mut self.write_off {
@@ -176,11 +187,16 @@ impl GroupState {
             return;
         }
         let since = before(self.first_look, REBUILD_FROM);
-        let first = verdict::standing(&self.launches, since).into_iter().map(|entry| entry.noticed).min();
+        let mut failures: Vec<Instant> =
+            verdict::standing(&self.launches, since).iter().map(|each| each.noticed).collect();
+        failures.sort_unstable();
+        let Some((first, last)) = latest_run(&failures) else { return };
+        // If AWS would have tried again by now, the shortfall may be a new one, and AWS just starting on it.
+        let is_the_same = follows(first, last, self.first_look) || now >= self.first_look + TIME_TO_ACT;
         let is_final = verdict::failure_since(&self.launches, &self.group, since, self.first_look, now).is_some();
-        if let Some(first) = first.filter(|first| is_final && *first + DELETED_WITHIN <= self.first_look) {
+        if is_the_same && is_final && first + DELETED_WITHIN <= self.first_look {
             let nodes = self.placeholders.take(&ids, self.idle_placeholders()).len() as u32;
-            self.add_to_write_off(nodes, first, since, now);
+            self.add_to_write_off(nodes, first, before(first, DELETED_WITHIN), now);
         }
     }
 
@@ -188,4 +204,15 @@ impl GroupState {
         let since = began.max(before(now, OLDEST_AT_FIRST));
         self.write_off.get_or_insert_with(|| WriteOff::new(since, failing_since, now)).nodes += nodes;
     }
+}
+
+/// The first and the last of the failures at the end of `sorted` that can all be tries for one shortfall.
+fn latest_run(sorted: &[Instant]) -> Option<(Instant, Instant)> {
+    let extend = |(first, last), next: &Instant| (if follows(first, last, *next) { first } else { *next }, *next);
+    sorted.first().map(|first| sorted.iter().fold((*first, *first), extend))
+}
+
+/// Whether AWS, having tried from `first` to `last`, can still be backing off at `time`. Its waits double.
+fn follows(first: Instant, last: Instant, time: Instant) -> bool {
+    time <= last + (last - first) * 2 + FIRST_BACK_OFF_WITHIN
 }

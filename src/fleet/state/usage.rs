@@ -17,7 +17,7 @@ use crate::fleet::{
 };
 
 /// A write can only have raced with a launch or a termination that is this recent.
-const LATELY: Duration = Duration::from_mins(2);
+pub const LATELY: Duration = Duration::from_mins(2);
 
 /// All in capacity units.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,9 @@ pub struct Usage {
     pub replacements: u32,
     /// Members so new that no read of the launches has told why they came.
     pub unexplained: u32,
-    /// Members that the latest read lacked.
+    /// Members that we know only from the answer to our launch.
+    pub unlisted: u32,
+    /// Other members that the latest read lacked.
     pub perhaps_gone: u32,
     /// Launches that name no instance, and may be those of members that our first read had already.
     pub perhaps_members: u32,
@@ -85,6 +87,7 @@ impl Usage {
                     && !state.is_ours(id)
                     && !state.members.may_have_left(id)
             }),
+            unlisted: weight_of(&|id| state.is_unlisted(id)),
             perhaps_gone: weight_of(&|id| state.members.may_have_left(id)),
             perhaps_members: under_way.min(perhaps_members.count() as u32).saturating_mul(step),
             established: weight_of(&|id| !came_lately(id)),

@@ -43,7 +43,7 @@ fn last_good(log: &LaunchLog) -> Option<&Logged> {
     log.entries().filter(|entry| entry.launch.failure().is_none()).max_by_key(|entry| entry.launch.started)
 }
 
-fn has_nowhere_left(standing: &[&Logged], last_good: Option<&Logged>, group: &Group) -> bool {
+pub fn has_nowhere_left(standing: &[&Logged], last_good: Option<&Logged>, group: &Group) -> bool {
     if standing.iter().filter_map(|entry| entry.launch.failure()).any(|failure| failure.code.holds_in_every_zone()) {
         return true;
     }

@@ -8,7 +8,7 @@ use asg_provider::testkit::{
 };
 
 use super::{
-    history::{Aws, History, Kind, Rpc, Step},
+    history::{Aws, Event, History, Kind, Rpc, Step},
     no_violation, play,
 };
 use crate::harness::seconds;
@@ -98,4 +98,27 @@ fn a_new_process_sees_members_whose_launches_name_no_instance_yet() {
         Step::Inject(PROTECT, Fault::Fail(ErrorKind::Throttled)),
     ];
     holds_under_every_seed(&History { protects: true, ..weighted(13, 5, 10, steps) });
+}
+
+#[test]
+fn a_terminate_is_in_doubt_while_reads_of_anothers_raise_come_out_of_order() {
+    let steps = vec![
+        call(Rpc::Increase(1), 2, true),
+        Step::Inject(SET_DESIRED, Fault::LoseReply),
+        call(Rpc::Decrease(4), 2, true),
+        Step::Wait(millis(24_411)),
+        Step::Inject(TERMINATE, Fault::Fail(ErrorKind::Unknown)),
+        Step::Outside(Event::OtherWriter(9)),
+        Step::Inject(DESCRIBE_GROUPS, Fault::Empty),
+        call(Rpc::Delete { picks: vec![8, 2, 1], stray: true }, 2, true),
+        call(Rpc::Increase(3), 5, true),
+        call(delete([6, 9, 0]), 30, true),
+        Step::Inject(SET_DESIRED, Fault::DelayReply(millis(6_518))),
+        call(delete([2, 0]), 5, true),
+        Step::Wait(millis(3_897)),
+        call(Rpc::Increase(3), 2, true),
+    ];
+    let history = History { kind: Kind::ThreeZones, min: 1, ..weighted(0, 10, 0, steps) };
+    let aws = Aws { calls_a_second: Some(2), serves_batches: false, ..history.aws.clone() };
+    holds_under_every_seed(&History { aws, ..history });
 }

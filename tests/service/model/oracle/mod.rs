@@ -83,6 +83,8 @@ struct Oracle<'a> {
     loads: Vec<(Instant, Load)>,
     /// At most this many nodes have been written off.
     given_back: u32,
+    has_increased_since_a_give_back: bool,
+    last_failure: Option<Instant>,
     /// The units that the autoscaler and other writers have asked for, less what they gave back.
     wanted: u32,
     troubles: Troubles,
@@ -124,6 +126,8 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         may_have_counted_twice: None,
         loads: Vec::new(),
         given_back: 0,
+        has_increased_since_a_give_back: false,
+        last_failure: None,
         wanted: at_first.desired,
         purchases: Purchases::default(),
         launches: Vec::new(),
@@ -198,6 +202,8 @@ impl Oracle<'_> {
             Entry::Opened(number, call) => {
                 self.purchases.note_asked(call, self.smallest_weight());
                 self.note_given_back(call.gives_back);
+                let is_increasing = self.open.values().any(|(_, open)| open.adds > 0) || call.adds > 0;
+                self.has_increased_since_a_give_back |= is_increasing && self.given_back > 0;
                 self.open.insert(*number, (self.now, call.clone()));
             }
             Entry::Closed { call, succeeded } => match self.open.remove(call) {
@@ -282,7 +288,7 @@ impl Oracle<'_> {
             Fact::Replaced(id) => self.truth.remove(id, self.now),
             Fact::Listed(id) => self.truth.machines.get_mut(id).unwrap().listed = now,
             Fact::InService(id) => self.truth.machines.get_mut(id).unwrap().in_service = now,
-            Fact::LaunchFailed => {}
+            Fact::LaunchFailed => self.last_failure = now,
             Fact::LaunchedInZone { launch, instances, desired } => self.judge_launch(launch, instances, *desired),
             Fact::Resized(to) => self.judge_resize(*to),
             Fact::Terminated(id) => self.judge_decrement(id),

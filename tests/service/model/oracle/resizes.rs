@@ -7,7 +7,10 @@ use tokio::time::Instant;
 use super::{ALLOWED_LAG, Circumstances, GUARD, Oracle, READ_TO_WRITE};
 use crate::{
     harness::seconds,
-    model::truth::{Cause, Machine},
+    model::{
+        history::{Event, Step},
+        truth::{Cause, Machine},
+    },
 };
 
 /// How far back the service looks for a launch or a termination that a write may have crossed.
@@ -82,13 +85,28 @@ impl Oracle<'_> {
             self.judge_lowering(from, to, began);
             return Cause::LateLaunch(began);
         }
-        let may_end_a_write_off = from - to <= self.given_back * self.smallest_weight()
-            && self.last_resize.is_none_or(|at| at + GUARD < self.now);
+        let nodes = (from - to).div_ceil(self.smallest_weight());
         let what = if began.is_some() { "lowered by more than was asked" } else { "an increase lowered the group" };
-        self.require(may_end_a_write_off, what);
+        self.require(nodes <= self.given_back, what);
+        self.given_back = self.given_back.saturating_sub(nodes);
         self.judge_lowering(from, to, sent.at - READ_TO_WRITE);
-        self.count("last lowerings", 1);
-        Cause::LastLowering
+        self.cause_of_ending_a_write_off(sent.at - READ_TO_WRITE)
+    }
+
+    /// No write-off is older than the history, unless a new process has misdated it.
+    fn cause_of_ending_a_write_off(&mut self, read: Instant) -> Cause {
+        let minutes = if self.restart.is_some() { u64::MAX } else { (self.now - self.began).as_secs() / 60 };
+        let has_just_failed = self.within(self.last_failure, seconds(30) + self.lag());
+        let is_safest = has_just_failed && (minutes >= 10 || self.has_increased_since_a_give_back);
+        let is_quiet = self.last_resize.is_none_or(|at| at + GUARD < self.now);
+        if (is_quiet && (is_safest || minutes >= 28)) || minutes >= 29 {
+            self.count("last lowerings", 1);
+            return Cause::LastLowering;
+        }
+        let has_no_image = self.history.steps.iter().any(|step| matches!(step, Step::Outside(Event::ImageIsDeleted)));
+        let has_no_member = self.truth.units(|machine| machine.listed.is_some_and(|at| at + self.lag() < read)) == 0;
+        self.require(has_no_member || self.history.protects || has_no_image, "a write-off ended at an unsafe moment");
+        Cause::LateLaunch(read)
     }
 
     fn judge_lowering(&mut self, from: u32, to: u32, call_began: Instant) {
