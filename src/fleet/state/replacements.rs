@@ -55,7 +55,7 @@ impl<'a> Replacements<'a> {
         for (at, activity) in in_order(log, now) {
             match activity {
                 Activity::Launch(entry) if entry.launch.failure().is_some() => {
-                    gaps.failed.push((at, entry.launch.cause))
+                    gaps.failed.push((at, entry.launch.cause));
                 }
                 Activity::Launch(entry) => {
                     if !gaps.fill(at, entry.launch.cause) && entry.launch.cause != LaunchCause::ScaleOut {
@@ -68,7 +68,7 @@ impl<'a> Replacements<'a> {
                     match entry.termination.cause {
                         TerminationCause::Decrement if is_repeated || was_replaced => found.counted_twice.push(entry),
                         TerminationCause::Other if !is_repeated => {
-                            gaps.open.push(Gap { since: at, seems_filled: was_replaced })
+                            gaps.open.push(Gap { since: at, seems_filled: was_replaced });
                         }
                         _ => {}
                     }

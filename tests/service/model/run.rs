@@ -312,9 +312,9 @@ impl Run<'_> {
                 disturb(&|found| (found.failure, found.failing_zones) = (Some(NO_IMAGE.into()), Vec::new()));
             }
             Event::LaunchBeforeTerminating(pick, warm_up) => {
-                disturb(&|found| {
-                    running(pick).into_iter().for_each(|old| found.launch_before_terminating(&old.id, warm_up))
-                });
+                if let Some(old) = running(pick) {
+                    disturb(&|found| found.launch_before_terminating(&old.id, warm_up));
+                }
             }
             Event::ZoneLaunchTakes(time) => disturb(&|found| found.zone_launch_takes = Some(time)),
             Event::LaunchesFail(fail) => {
