@@ -125,7 +125,9 @@ impl Labeller {
     /// Any replica adds the label. Only the leading one corrects it, so that two never fight.
     fn balancing_set_to_give(&self, instance: Option<&str>, current: Option<&str>) -> Option<String> {
         let view = self.groups.group_of_instance(instance.filter(|_| self.labels_balancing_sets)?)?;
-        let wanted = &view.template().filter(|_| view.may_initialize)?.labels.get(balancing::LABEL)?.value;
+        // Half a template lacks the labels from user data, and so has another set.
+        let whole = view.template().filter(|_| view.may_initialize && !view.description.is_partial)?;
+        let wanted = &whole.labels.get(balancing::LABEL)?.value;
         current.is_none_or(|current| current != wanted && self.attendance.leads()).then(|| wanted.clone())
     }
 

@@ -118,11 +118,12 @@ impl Contents {
     }
 
     /// With none, the autoscaler grows a group by our template, which must then be whole.
-    fn has_a_node_to_copy(&self) -> bool {
-        match self.machine.offers().arrivals().nodes() {
-            Some(nodes) => nodes.values().any(|node| !node.is_starting && node.drainer.is_none()),
-            None => self.machine.state().group().live().any(|member| member.state == Lifecycle::Running),
-        }
+    fn has_a_node_to_copy(&self, view: &GroupView) -> bool {
+        let nodes = self.machine.offers().arrivals().nodes();
+        view.instances().any(|member| match nodes {
+            Some(nodes) => nodes.get(&member.id).is_some_and(|node| !node.is_starting && node.drainer.is_none()),
+            None => member.state == Lifecycle::Running,
+        })
     }
 
     fn id_of(&self, zone: &Part) -> Arc<str> {
@@ -170,8 +171,9 @@ impl Contents {
         view.shortage = shortages.closing(&view.group, &view.description.supply, &view.zone_names()).cloned();
 
         let Size { min, target, max } = offer.size;
-        let is_closed =
-            view.shortage.is_some() || view.is_shifted() || (view.description.is_partial && !self.has_a_node_to_copy());
+        let is_closed = view.shortage.is_some()
+            || view.is_shifted()
+            || (view.description.is_partial && !self.has_a_node_to_copy(&view));
         let max = if is_closed { max.min(target + offer.held) } else { max };
         let [min, max] = if view.limit.is_paused { [target; 2] } else { [min, max] };
         let [min, target, max] = [min, target, max].map(|nodes| nodes.saturating_sub(view.shielded.len() as u32));

@@ -12,7 +12,7 @@ use asg_provider::testkit::{
 
 use crate::{
     harness::Harness,
-    support::fleet::{fixture, group, launch_entry, mixed},
+    support::fleet::{fixture, group, in_three_zones, launch_entry, mixed, split},
 };
 
 const LAUNCH_TEMPLATES: &str = Operation::DescribeLaunchTemplates.action();
@@ -67,6 +67,16 @@ async fn a_group_that_empties_before_it_is_read_stops_growing_and_is_then_left_o
     assert_eq!(service.names().await, [""; 0]);
     heal(&service).await;
     assert_eq!((service.size("web").await, taints(&service).await), ((0, 0, 10), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zone_with_no_node_to_copy_does_not_grow_on_half_a_template() {
+    let mut fixture = tainted(0, 0);
+    fixture.groups = vec![split(mixed(in_three_zones("web", [1, 0, 0]), &[("m5.large", None)], 100))];
+    let service = failing(fixture, LAUNCH_TEMPLATES, ErrorKind::Throttled).await;
+    assert_eq!((service.size("web:us-east-1a").await, service.size("web:us-east-1b").await), ((0, 1, 10), (0, 0, 0)));
+    heal(&service).await;
+    assert_eq!(service.size("web:us-east-1b").await, (0, 0, 9));
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,11 @@
 use serde_json::{Value, json};
 
 use super::rig::{Rig, node, pass, provider_id, watching};
-use crate::template::balancing::{LABEL, Rules};
+use crate::{
+    fleet::{cloud::ErrorKind, operation::Operation},
+    sim::faults::Fault,
+    template::balancing::{LABEL, Rules},
+};
 
 async fn labelling() -> Rig {
     let mut rig = Rig::with(|settings| settings.templates.balancing = Some(Rules { ignored: Vec::new() })).await;
@@ -26,6 +30,19 @@ async fn a_member_gets_the_set_and_no_other_label_and_a_foreign_node_gets_nothin
     let rig = labelling().await;
     assert_eq!(rig.api.node("ours")["metadata"]["labels"], json!({LABEL: set_of_the_template(&rig)}));
     assert_eq!((set_of(&rig, "foreign"), rig.patches("patched")), (Value::Null, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_set_is_given_from_half_a_template() {
+    let mut rig = Rig::with_aws(|settings, aws| {
+        settings.templates.balancing = Some(Rules { ignored: Vec::new() });
+        aws.faults().always(Operation::DescribeLaunchTemplates.action(), Fault::Fail(ErrorKind::Throttled));
+    })
+    .await;
+    rig.api.add_node(node("ours", &provider_id(0), &[]));
+    rig.start(watching()).await;
+    pass(30).await;
+    assert_eq!((rig.web().description.is_partial, set_of(&rig, "ours")), (true, Value::Null));
 }
 
 #[tokio::test(start_paused = true)]

@@ -28,7 +28,7 @@ pub const ANNOTATION: &str = "asg-provider/labels";
 type ChangeGroup = Box<dyn Fn(&dyn Fn(&mut Group))>;
 
 /// A running inventory of the group `web`, with three members and the label `team=web`, and a way to change it.
-fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings)) -> (Inventory, ChangeGroup) {
+fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings, &Sim)) -> (Inventory, ChangeGroup) {
     let member = |number| json!({"id": instance(number), "zone": "us-east-1a", "instanceType": "m5.large"});
     let spec = |version| json!({"source": launch(version), "spec": {"revision": version, "instanceType": "m5.large"}});
     let web = json!({
@@ -39,7 +39,7 @@ fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings)) -> (Inventory,
     let fixture = json!({"version": 1, "region": "us-east-1", "groups": [web], "launchSpecs": [spec("1"), spec("2")]});
     let sim = Sim::new(Fixture::parse(&fixture.to_string()).unwrap(), None);
     let mut settings = inventory::Settings::new(Discovery { rules: vec![TagRule::default()], ..Discovery::default() });
-    adjust(&mut settings);
+    adjust(&mut settings, &sim);
     let inventory = Inventory::new(settings, Cloud::of(sim.clone()));
     let running = inventory.clone();
     tokio::spawn(async move { running.run().await });
@@ -106,6 +106,10 @@ impl Rig {
     }
 
     pub async fn with(adjust: impl FnOnce(&mut inventory::Settings)) -> Self {
+        Self::with_aws(|settings, _| adjust(settings)).await
+    }
+
+    pub async fn with_aws(adjust: impl FnOnce(&mut inventory::Settings, &Sim)) -> Self {
         // With one subscriber alive, tracing lets another test's thread switch a log line off for all.
         let spare = Dispatch::new(tracing_subscriber::registry());
         let log = Log::default();

@@ -16,7 +16,8 @@ const MAX_NESTED_KEY_PARTS: usize = 256;
 
 /// None if it is something else.
 pub fn read(toml: &str, budget: &mut Budget) -> Within<Option<Bootstrap>> {
-    if !toml.contains("settings") {
+    // JSON, such as Ignition, can have the word too.
+    if !toml.contains("settings") || toml.trim_start().starts_with('{') {
         return Ok(None);
     }
     budget.spend_on_splitting(toml)?;

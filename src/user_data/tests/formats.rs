@@ -160,6 +160,17 @@ fn the_units_of_an_ignition_config_are_read() {
 }
 
 #[test]
+fn an_ignition_config_is_not_held_to_tomls_limits() {
+    let contents = format!("# settings {}\nExecStart=/opt/kubelet --max-pods=5", ".".repeat(300));
+    let units =
+        serde_json::json!([{"contents": contents, "enabled": true, "name": "kubelet.service"}, {"name": "other"}]);
+    assert_eq!(
+        told(serde_json::json!({"ignition": {"version": "3.3.0"}, "systemd": {"units": units}}).to_string()),
+        "pods(5)"
+    );
+}
+
+#[test]
 fn a_patch_that_finds_its_line_with_grep_is_followed_and_one_that_we_cannot_follow_is_named() {
     let patch = r#"N=$(grep -n 'KUBELET_EXTRA_ARGS=$2' /etc/eks/bootstrap.sh | cut -f1 -d:)
 LINE='KUBELET_EXTRA_ARGS=$(echo $2 | sed -E "s/pods=[0-9]+/pods=30/")'
