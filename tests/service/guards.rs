@@ -110,6 +110,18 @@ async fn a_delete_that_crosses_a_launch_for_the_same_node_gets_its_room_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_double_count_from_before_someone_elses_lowering_is_not_made_good_on_top_of_it() {
+    let service = four_running().await;
+    lag(&service, &[DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES], 5);
+    launch_before_terminating(&service, 0);
+    service.pass(2).await;
+    service.delete("web", &[provider_id("web", 0)]).await.unwrap();
+    service.pass(30).await;
+    set_by_another(&service, 1);
+    assert_eq!((outcome(&service).await.0, service.counted("made_room")), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_increase_allows_for_every_launch_that_it_has_read() {
     let service = four_running().await;
     lag(&service, &[DESCRIBE_GROUPS], 5);

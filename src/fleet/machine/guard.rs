@@ -16,7 +16,7 @@ use crate::fleet::{
     decision::{Decision, GuardFailure},
     plan::units,
     state::{
-        GroupState,
+        GroupState, before,
         usage::{LATELY, Usage},
     },
     write::{Reason, Rpc, Write},
@@ -27,8 +27,8 @@ const GUARD_FOR: Duration = Duration::from_mins(1);
 /// A guard whose last read is older than this has missed what it was for.
 const LAST_READ_WITHIN: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-/// The last process's writes show in a read that begins this long after it has stopped: the lag, and two polls.
-const INHERITED_WRITES_SHOW_WITHIN: Duration = MAX_LAG.saturating_add(Duration::from_secs(5));
+/// Anyone's write shows in a guard's reads within this: the lag, and two polls.
+const WRITES_SHOW_WITHIN: Duration = MAX_LAG.saturating_add(Duration::from_secs(5));
 
 /// Sizes are in capacity units.
 #[derive(Debug)]
@@ -60,8 +60,8 @@ pub struct Guard {
 struct Recent(Vec<(u32, Instant)>);
 
 impl Recent {
-    fn units(&self, now: Instant) -> u32 {
-        self.0.iter().filter(|(_, at)| now < *at + LATELY).fold(0, |sum, (units, _)| sum.saturating_add(*units))
+    fn since(&self, since: Instant) -> u32 {
+        self.0.iter().filter(|(_, at)| *at >= since).fold(0, |sum, (units, _)| sum.saturating_add(*units))
     }
 
     fn add(&mut self, units: u32, now: Instant) {
@@ -142,17 +142,21 @@ impl Guard {
     /// Whether the size is one that someone else has lowered the group to.
     pub fn is_overruled(&self, state: &GroupState, sees_activities: bool, now: Instant) -> bool {
         let ledger = state.ledger();
-        let is_inherited = |at: Instant| self.took_over.is_some_and(|then| at < then + INHERITED_WRITES_SHOW_WITHIN);
         let still_holds = |at: Instant| self.has_set_the_size || now < at + LATELY;
-        let has_seen_it = ledger.lowered_by_others().is_some_and(|at| still_holds(at) && !is_inherited(at));
+        let has_seen_it = ledger.lowered_by_others().is_some_and(|at| still_holds(at) && !self.is_inherited(at));
         // It may also be from before we looked. But no write of ours goes below the members that it can see.
         let is_below_old_members = || {
             let usage = state.usage(now);
             usage.has_a_victim(usage.established.saturating_sub(ledger.at_least()))
         };
-        self.repaid.units(now) > 0
+        self.repaid.since(before(now, LATELY)) > 0
             || has_seen_it
             || (!self.has_set_the_size && sees_activities && is_below_old_members())
+    }
+
+    /// Whether a lowering that first showed at that time may be the last process's.
+    fn is_inherited(&self, seen: Instant) -> bool {
+        self.took_over.is_some_and(|then| seen < then + WRITES_SHOW_WITHIN)
     }
 
     /// None if there is room, or the surplus is not ours.
@@ -168,7 +172,12 @@ impl Guard {
         if !self.is_overruled(state, sees_activities, now) {
             return (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(group.max));
         }
-        let owed = usage.counted_twice.max(self.unchecked.units(now)).saturating_sub(self.repaid.units(now));
+        // Their lowering has replaced whatever a terminate before it took.
+        let lowered = ledger.lowered_by_others().filter(|at| !self.is_inherited(*at));
+        let lately = before(now, LATELY);
+        let since = lowered.map_or(lately, |at| before(at, WRITES_SHOW_WITHIN).max(lately));
+        let owed = state.counted_twice(since, now).max(self.unchecked.since(since));
+        let owed = owed.saturating_sub(self.repaid.since(since));
         let to = needed.min(ledger.at_least().saturating_add(owed));
         // While their lowering may be an old read, a write below the size that we hold could be a cut.
         (is_short && to > ledger.at_least() && to >= ledger.desired()).then_some(to)

@@ -16,11 +16,13 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+pub use self::launch_log::before;
 use self::{
-    launch_log::{LaunchLog, before},
+    launch_log::LaunchLog,
     ledger::{Answer, Change, Ledger, Settled},
     members::Members,
     placeholders::Placeholders,
+    replacements::Replacements,
     usage::Usage,
     write_off::{Taking, WriteOff},
     zone_placeholders::ZonePlaceholders,
@@ -169,6 +171,13 @@ impl GroupState {
 
     pub fn usage(&self, now: Instant) -> Usage {
         Usage::of(self, now)
+    }
+
+    /// The units that terminates after `since` have taken off the size for instances that were going anyway.
+    pub fn counted_twice(&self, since: Instant, now: Instant) -> u32 {
+        let terminates = Replacements::in_log(&self.launches, now).counted_twice;
+        let count = terminates.iter().filter(|entry| entry.appeared >= since).count() as u32;
+        count.saturating_mul(units(self.sizing().largest))
     }
 
     /// Whether the launches are being read now.

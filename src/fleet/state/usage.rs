@@ -38,8 +38,6 @@ pub struct Usage {
     pub perhaps_members: u32,
     /// Members that were not launched lately. No write of ours leaves too little room for these.
     pub established: u32,
-    /// What terminates have lately taken off the size for instances that were going anyway.
-    pub counted_twice: u32,
     /// The lightest member or launch.
     lightest: u32,
 }
@@ -61,14 +59,13 @@ impl Usage {
             launches.get(id).map(|entry| entry.appeared).or(state.arrival(id)).is_some_and(|at| now < at + LATELY)
         };
 
-        let Replacements { ahead, counted_twice } = Replacements::in_log(log, now);
+        let ahead = Replacements::in_log(log, now).ahead;
         // The group's reads can show a member's end before the activities do.
         let unlogged = departures(state, now).filter(|id| !terminating.contains(id)).count();
         let replacements = ahead.iter().skip(unlogged).map(|entry| {
             let member = entry.launch.instance.as_ref().and_then(|id| state.group.live_instance(id));
             member.map_or(step, |member| state.weight(member))
         });
-        let counted_twice = counted_twice.iter().filter(|entry| now < entry.appeared + LATELY).count() as u32;
         let under_way = state.under_way();
         let is_nameless =
             |entry: &&Logged| entry.launch.instance.is_none() && entry.launch.outcome == Outcome::UnderWay;
@@ -91,7 +88,6 @@ impl Usage {
             perhaps_gone: weight_of(&|id| state.members.may_have_left(id)),
             perhaps_members: under_way.min(perhaps_members.count() as u32).saturating_mul(step),
             established: weight_of(&|id| !came_lately(id)),
-            counted_twice: counted_twice.saturating_mul(units(sizing.largest)),
             lightest: weights.chain((under_way > 0).then_some(step)).min().unwrap_or(step),
         }
     }

@@ -284,6 +284,10 @@ impl Oracle<'_> {
             Fact::SuccessorDecided { old, new } => {
                 self.purchases.note_unasked(1);
                 self.truth.launch_successor(old, new);
+                // AWS's times are too coarse to tell that this came after the terminate.
+                if self.terminated.values().any(|at| self.now < *at + seconds(3)) {
+                    self.may_have_counted_twice = now;
+                }
             }
             Fact::Replaced(id) => self.truth.remove(id, self.now),
             Fact::Listed(id) => self.truth.machines.get_mut(id).unwrap().listed = now,
@@ -343,8 +347,11 @@ impl Oracle<'_> {
                 .terminates_sent
                 .iter()
                 .filter(|(other, at)| *other != id && self.within(Some(**at), READ_TO_WRITE));
-            let going: u32 = others.filter_map(|(other, _)| Some(self.truth.machines.get(other)?.weight)).sum();
-            let has_a_surplus = listed >= self.highest_size_still_held() + self.truth.lightest() + going;
+            let going: Vec<&InstanceId> = others.map(|(other, _)| other).collect();
+            let staying = self.truth.machines.iter().filter(|(other, _)| *other != id && !going.contains(other));
+            let lightest = staying.map(|(_, machine)| machine.weight).min().unwrap_or(1).max(self.truth.lightest());
+            let going: u32 = going.iter().filter_map(|other| Some(self.truth.machines.get(*other)?.weight)).sum();
+            let has_a_surplus = listed >= self.highest_size_still_held() + lightest + going;
             self.require(!has_a_surplus, "a delete lowered a group that had a surplus");
         }
         let went = self.truth.gone.get(id).map(|(_, at)| *at);

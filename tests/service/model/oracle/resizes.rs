@@ -27,7 +27,10 @@ impl Oracle<'_> {
         // An increase can get more than it asked for, to leave room for every launch.
         let asked = sent.open.iter().map(|(_, call)| call.adds).filter(|adds| *adds > 0).min().unwrap_or(0);
         self.purchases.note_unasked(to.saturating_sub(from).div_ceil(self.smallest_weight()).saturating_sub(asked));
-        if to > from && increase.is_none() {
+        // A lowering of ours that overwrites a deeper one of someone else's raises the group.
+        let is_a_lowering =
+            self.given_back > 0 && self.may_miss_the_other_writer() && to < self.highest_size_still_held();
+        if to > from && increase.is_none() && !is_a_lowering {
             self.judge_room(to, &sent);
         }
         let cause = (to < from).then(|| self.cause_of_lowering(from, to, &sent));
