@@ -25,7 +25,8 @@ def test_a_group_grows_and_loses_exactly_the_named_instance(aws, serve):
     for _ in range(2):
         provider.call("NodeGroupDeleteNodes", id="web", nodes=[{"providerID": victim}])
     assert (provider.target("web"), aws.desired("web"), aws.provider_ids("web")) == (2, 2, survivors)
-    assert provider.stop() == 0
+    # It guards its last write for as long as a pod may take to stop.
+    assert provider.stop(patience=30) == 0
 
 
 def test_templates_come_from_every_kind_of_launch_source(aws, serve):

@@ -91,10 +91,10 @@ class Process:
         self.child.kill()
         self.child.wait()
 
-    def stop(self) -> int:
+    def stop(self, patience: float = 10) -> int:
         self.child.terminate()
         try:
-            return self.child.wait(10)
+            return self.child.wait(patience)
         except subprocess.TimeoutExpired:
             self.kill()
             return -1
