@@ -110,11 +110,6 @@ impl Sizing {
         nodes(u64::from(units).div_ceil(self.step))
     }
 
-    /// The missing nodes that the minimum keeps us from giving back.
-    pub fn missing_below_min(&self) -> u32 {
-        nodes(self.min.min(self.desired).saturating_sub(self.live).div_ceil(self.step))
-    }
-
     /// The desired capacity at which `count` more nodes launch.
     pub fn desired_after_adding(&self, count: u32) -> u64 {
         self.first_addition() + u64::from(count.saturating_sub(1)) * self.step
