@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
+    double_counts::{Debts, DoubleCounts},
     messages::{Order, Step},
     sender::Plan,
 };
@@ -38,10 +39,7 @@ pub struct Guard {
     pub has_set_the_size: bool,
     /// When we took over, if the last process's writes are guarded too.
     took_over: Option<Instant>,
-    /// Terminates that may have counted an instance down twice, with no activity to show it.
-    unchecked: Recent,
-    /// What has been given back for such terminates, on top of a size that someone else lowered.
-    repaid: Recent,
+    double_counts: DoubleCounts,
     /// After a lowering or a launch in one zone, the launches are read before any surplus shows.
     pub expects_launches: bool,
     /// Whether it has made a write of its own to guard.
@@ -55,19 +53,10 @@ pub struct Guard {
     not_before: Instant,
 }
 
-/// Units, each counted for a while. A group that is written to each minute has one guard for good.
-#[derive(Debug, Default)]
-struct Recent(Vec<(u32, Instant)>);
-
-impl Recent {
-    fn since(&self, since: Instant) -> u32 {
-        self.0.iter().filter(|(_, at)| *at >= since).fold(0, |sum, (units, _)| sum.saturating_add(*units))
-    }
-
-    fn add(&mut self, units: u32, now: Instant) {
-        self.0.retain(|(_, at)| now < *at + LATELY);
-        self.0.push((units, now));
-    }
+/// A raise on top of a size that someone else has lowered, which stays theirs.
+pub struct Repayment {
+    units: u32,
+    debts: Debts,
 }
 
 impl Guard {
@@ -76,8 +65,7 @@ impl Guard {
             until: now + GUARD_FOR,
             has_set_the_size: false,
             took_over: None,
-            unchecked: Recent::default(),
-            repaid: Recent::default(),
+            double_counts: DoubleCounts::default(),
             expects_launches: false,
             has_written: false,
             may_count_launches: false,
@@ -101,10 +89,11 @@ impl Guard {
         guard.may_count_launches = write.reason != Reason::MakeRoom;
         guard.expects_launches |= write.reason == Reason::GivenBack || write.zone.is_some();
         if !write.is_resize() && (order.is_early || !sees_activities) {
-            guard.unchecked.add(write.from - write.to, now);
+            guard.double_counts.note_unchecked(write, now);
         }
         if write.is_resize() && !write.reason.makes_room() {
-            (guard.has_set_the_size, guard.repaid) = (true, Recent::default());
+            guard.has_set_the_size = true;
+            guard.double_counts.forget_repayments();
         }
         if write.zone.is_some() {
             guard.reason = Reason::CoverLaunch;
@@ -112,9 +101,24 @@ impl Guard {
         guard
     }
 
-    /// A resize of ours has happened. If it `repays` a double count, the size is still someone else's.
-    pub fn note_resized(&mut self, repays: u32, now: Instant) {
-        self.repaid.add(repays, now);
+    /// What the write gives back, if it happens. To be asked before the ledger takes its answer in.
+    pub fn repayment(
+        &self,
+        write: &Write,
+        state: &GroupState,
+        sees_activities: bool,
+        now: Instant,
+    ) -> Option<Repayment> {
+        let units = write.to.saturating_sub(state.ledger().at_least());
+        let repays = units > 0 && write.reason.makes_room() && self.is_overruled(state, sees_activities, now);
+        repays.then(|| Repayment { units, debts: self.debts(state, now) })
+    }
+
+    /// A resize of ours has happened.
+    pub fn note_resized(&mut self, repayment: Option<&Repayment>, now: Instant) {
+        if let Some(Repayment { units, debts }) = repayment {
+            self.double_counts.note_repaid(*units, debts, now);
+        }
         self.reason = Reason::MakeRoom;
     }
 
@@ -140,7 +144,7 @@ impl Guard {
     }
 
     /// Whether the size is one that someone else has lowered the group to.
-    pub fn is_overruled(&self, state: &GroupState, sees_activities: bool, now: Instant) -> bool {
+    fn is_overruled(&self, state: &GroupState, sees_activities: bool, now: Instant) -> bool {
         let ledger = state.ledger();
         let still_holds = |at: Instant| self.has_set_the_size || now < at + LATELY;
         let has_seen_it = ledger.lowered_by_others().is_some_and(|at| still_holds(at) && !self.is_inherited(at));
@@ -149,7 +153,7 @@ impl Guard {
             let usage = state.usage(now);
             usage.has_a_victim(usage.established.saturating_sub(ledger.at_least()))
         };
-        self.repaid.since(before(now, LATELY)) > 0
+        self.double_counts.has_repaid_lately(now)
             || has_seen_it
             || (!self.has_set_the_size && sees_activities && is_below_old_members())
     }
@@ -157,6 +161,14 @@ impl Guard {
     /// Whether a lowering that first showed at that time may be the last process's.
     fn is_inherited(&self, seen: Instant) -> bool {
         self.took_over.is_some_and(|then| seen < then + WRITES_SHOW_WITHIN)
+    }
+
+    fn debts(&self, state: &GroupState, now: Instant) -> Debts {
+        // Their lowering has replaced whatever a terminate before it took.
+        let lowered = state.ledger().lowered_by_others().filter(|at| !self.is_inherited(*at));
+        let lately = before(now, LATELY);
+        let since = lowered.map_or(lately, |at| before(at, WRITES_SHOW_WITHIN).max(lately));
+        self.double_counts.debts(state, since, now)
     }
 
     /// None if there is room, or the surplus is not ours.
@@ -172,12 +184,7 @@ impl Guard {
         if !self.is_overruled(state, sees_activities, now) {
             return (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(group.max));
         }
-        // Their lowering has replaced whatever a terminate before it took.
-        let lowered = ledger.lowered_by_others().filter(|at| !self.is_inherited(*at));
-        let lately = before(now, LATELY);
-        let since = lowered.map_or(lately, |at| before(at, WRITES_SHOW_WITHIN).max(lately));
-        let owed = state.counted_twice(since, now).max(self.unchecked.since(since));
-        let owed = owed.saturating_sub(self.repaid.since(since));
+        let owed = self.debts(state, now).iter().fold(0, |sum: u32, (_, units)| sum.saturating_add(*units));
         let to = needed.min(ledger.at_least().saturating_add(owed));
         // While their lowering may be an old read, a write below the size that we hold could be a cut.
         (is_short && to > ledger.at_least() && to >= ledger.desired()).then_some(to)

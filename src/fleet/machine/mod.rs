@@ -34,6 +34,7 @@
 //! ```
 
 mod batching;
+mod double_counts;
 mod guard;
 mod increase;
 mod job;
@@ -53,7 +54,7 @@ mod write_off;
 use tokio::time::Instant;
 
 use self::{
-    guard::Guard,
+    guard::{Guard, Repayment},
     job::Context,
     launcher::Launcher,
     messages::{Effect, Event, Order, Purpose, Step},
@@ -229,7 +230,7 @@ impl Machine {
                 for Settled { change, happened, .. } in &settled {
                     step.decide(Decision::Settled { instance: change.instance().cloned(), happened: *happened });
                 }
-                self.follow(&settled, 0, step.now);
+                self.follow(&settled, None, step.now);
             }
             Sighting::Successor(group) => {
                 let seed = self.state.unused_token();
@@ -282,9 +283,8 @@ impl Machine {
             return;
         }
         let sees_activities = self.sees_activities(step.now);
-        let is_overruled = |guard: &Guard| guard.is_overruled(&self.state, sees_activities, step.now);
-        let is_a_repayment = order.write.reason.makes_room() && self.guard.as_ref().is_some_and(is_overruled);
-        let repays = if is_a_repayment { order.write.to.saturating_sub(self.state.ledger().at_least()) } else { 0 };
+        let repayment =
+            self.guard.as_ref().and_then(|guard| guard.repayment(&order.write, &self.state, sees_activities, step.now));
         let settled = self.state.answer(order.id, |change| order.meaning_of(answer, change), step.now);
         let is_lost = answer.as_ref().is_err_and(|error| error.kind == ErrorKind::Unknown);
         if settled.iter().any(|each| each.happened) || self.state.ledger().is_pending(order.id) || is_lost {
@@ -295,7 +295,7 @@ impl Machine {
             (Err(error), _) => self.queue.write_failed(order, error, step.now),
             (Ok(_), _) => {}
         }
-        self.follow(&settled, repays, step.now);
+        self.follow(&settled, repayment.as_ref(), step.now);
     }
 
     fn guard_after(&mut self, order: &Order, now: Instant) {
@@ -306,14 +306,14 @@ impl Machine {
         !self.reads.are_launches_denied(now)
     }
 
-    fn follow(&mut self, settled: &[Settled], repays: u32, now: Instant) {
+    fn follow(&mut self, settled: &[Settled], repayment: Option<&Repayment>, now: Instant) {
         for each in settled {
             self.queue.note_settled(each, &mut self.offers);
             if let Some(guard) = &mut self.guard
                 && each.happened
                 && each.change.instance().is_none()
             {
-                guard.note_resized(repays, now);
+                guard.note_resized(repayment, now);
             }
         }
     }

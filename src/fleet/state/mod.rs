@@ -173,11 +173,12 @@ impl GroupState {
         Usage::of(self, now)
     }
 
-    /// The units that terminates after `since` have taken off the size for instances that were going anyway.
-    pub fn counted_twice(&self, since: Instant, now: Instant) -> u32 {
+    /// The units that terminates after `since` may have taken off the size for instances that were going anyway,
+    /// by the activity that each crossed.
+    pub fn counted_twice(&self, since: Instant, now: Instant) -> Vec<(Arc<str>, u32)> {
         let terminates = Replacements::in_log(&self.launches, now).counted_twice;
-        let count = terminates.iter().filter(|entry| entry.appeared >= since).count() as u32;
-        count.saturating_mul(units(self.sizing().largest))
+        let recent = terminates.into_iter().filter(|(_, entry)| entry.appeared >= since);
+        recent.map(|(crossed, _)| (crossed.clone(), units(self.sizing().largest))).collect()
     }
 
     /// Whether the launches are being read now.

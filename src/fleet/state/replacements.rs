@@ -5,6 +5,7 @@
 
 use std::{
     collections::{HashSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -26,8 +27,9 @@ const AWAITED_FOR: Duration = Duration::from_hours(1);
 pub struct Replacements<'a> {
     /// AWS has launched these before it terminates, and has yet to terminate. The oldest first.
     pub ahead: VecDeque<&'a Logged>,
-    /// Terminates that lowered the group for an instance which AWS was terminating or replacing already.
-    pub counted_twice: Vec<&'a LoggedTermination>,
+    /// Terminates that lowered the group for an instance which AWS was terminating or replacing already, each
+    /// after the id of that replacement's launch or, with none, its own.
+    pub counted_twice: Vec<(&'a Arc<str>, &'a LoggedTermination)>,
 }
 
 enum Activity<'a> {
@@ -64,9 +66,13 @@ impl<'a> Replacements<'a> {
                 }
                 Activity::Termination(entry) => {
                     let is_repeated = !terminated.insert(&entry.termination.instance);
-                    let was_replaced = !is_repeated && found.ahead.pop_front().is_some();
+                    let replacement = if is_repeated { None } else { found.ahead.pop_front() };
+                    let was_replaced = replacement.is_some();
                     match entry.termination.cause {
-                        TerminationCause::Decrement if is_repeated || was_replaced => found.counted_twice.push(entry),
+                        TerminationCause::Decrement if is_repeated || was_replaced => {
+                            let crossed = replacement.map_or(&entry.termination.id, |launch| &launch.launch.id);
+                            found.counted_twice.push((crossed, entry));
+                        }
                         TerminationCause::Other if !is_repeated => {
                             gaps.open.push(Gap { since: at, seems_filled: was_replaced });
                         }

@@ -55,7 +55,7 @@ fn weighted(running: u32, lag: u64, late: u64, steps: Vec<Step>) -> History {
 }
 
 fn holds_under_every_seed(history: &History) {
-    for seed in 0..SEEDS {
+    for seed in (1..SEEDS).chain([history.seed]) {
         if let Err(violation) = no_violation(play(&History { seed, ..history.clone() }, None)) {
             panic!("{violation}");
         }
@@ -121,4 +121,47 @@ fn a_terminate_is_in_doubt_while_reads_of_anothers_raise_come_out_of_order() {
     let history = History { kind: Kind::ThreeZones, min: 1, ..weighted(0, 10, 0, steps) };
     let aws = Aws { calls_a_second: Some(2), serves_batches: false, ..history.aws.clone() };
     holds_under_every_seed(&History { aws, ..history });
+}
+
+#[test]
+fn a_double_count_follows_one_that_was_made_good_and_then_disproved() {
+    let steps = vec![
+        call(delete([6, 7]), 2, false),
+        call(delete([8, 11, 11]), 30, true),
+        Step::Wait(millis(310)),
+        call(delete([6]), 30, true),
+        call(delete(0..14), 5, false),
+        Step::Outside(Event::LaunchBeforeTerminating(2, Duration::ZERO)),
+        call(Rpc::Decrease(2), 5, true),
+        call(delete([9]), 5, false),
+        Step::Wait(millis(2_670)),
+        call(delete([7, 11]), 5, true),
+        Step::Outside(Event::OtherWriter(7)),
+        call(Rpc::DeletePlaceholders, 30, false),
+        Step::Outside(Event::LaunchesFail(false)),
+        Step::Outside(Event::LaunchBeforeTerminating(3, seconds(10))),
+        call(delete([2, 4]), 30, false),
+    ];
+    let plain = History { kind: Kind::Plain, min: 1, missing: 0, ..weighted(13, 2, 20, steps) };
+    let aws = Aws {
+        back_off: seconds(10),
+        skew_seconds: -51,
+        calls_a_second: Some(3),
+        serves_batches: false,
+        ..plain.aws.clone()
+    };
+    holds_under_every_seed(&History { seed: 4_050_125_348_525_234_115, aws, ..plain });
+}
+
+#[test]
+fn another_writer_raises_and_lowers_between_two_reads() {
+    let steps = vec![
+        Step::Wait(millis(7_541)),
+        Step::Outside(Event::OtherWriter(9)),
+        call(Rpc::DeletePlaceholders, 5, true),
+        Step::Outside(Event::OtherWriter(7)),
+    ];
+    let history = History { min: 0, missing: 0, ..weighted(2, 2, 10, steps) };
+    let aws = Aws { scale_in_after: seconds(15), skew_seconds: -13, serves_batches: false, ..history.aws.clone() };
+    holds_under_every_seed(&History { seed: 5_510_701_685_304_454_166, aws, ..history });
 }

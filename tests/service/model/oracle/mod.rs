@@ -72,6 +72,8 @@ struct Oracle<'a> {
     other_writer: Option<Instant>,
     /// While the size is the one that they lowered it to, but for our terminates.
     lowered_by_another: Option<Instant>,
+    /// When they last raised it, and from what.
+    raised_by_another: Option<(Instant, u32)>,
     last_write: Option<Instant>,
     last_resize: Option<Instant>,
     restart: Option<Instant>,
@@ -116,6 +118,7 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         terminated: BTreeMap::new(),
         guarded_since: began,
         lowered_by_another: None,
+        raised_by_another: None,
         last_resize: None,
         other_writer: None,
         last_write: None,
@@ -217,7 +220,11 @@ impl Oracle<'_> {
             }
             Entry::OtherWriter(desired) => {
                 self.other_writer = Some(self.now);
-                self.lowered_by_another = Some(self.now).filter(|_| *desired < self.truth.desired);
+                // Reads can miss a size that they have only just raised it to. Then all that shows is one raise.
+                let unread = self.raised_by_another.filter(|(at, _)| self.now < *at + self.lag() + READ_TO_WRITE);
+                let shown = unread.map_or(self.truth.desired, |(_, from)| from.min(self.truth.desired));
+                self.lowered_by_another = Some(self.now).filter(|_| *desired < shown);
+                self.raised_by_another = unread.or(Some((self.now, shown))).filter(|_| *desired > shown);
                 self.wanted = *desired;
                 self.purchases.note_unasked(desired.abs_diff(self.truth.desired));
                 self.truth.set_by_another(*desired);
