@@ -54,16 +54,18 @@ struct Gap {
 impl<'a> Replacements<'a> {
     pub fn in_log(log: &'a LaunchLog, now: Instant) -> Self {
         let (mut found, mut terminated, mut gaps) = (Self::default(), HashSet::new(), Gaps::default());
+        // These seem to fill a gap. But that gap may come from a wrong pairing, so a decrement can still cross them.
+        let mut perhaps_ahead: Vec<&Logged> = Vec::new();
         for (at, activity) in in_order(log, now) {
             match activity {
                 Activity::Launch(entry) if entry.launch.failure().is_some() => {
                     gaps.failed.push((at, entry.launch.cause));
                 }
-                Activity::Launch(entry) => {
-                    if !gaps.fill(at, entry.launch.cause) && entry.launch.cause != LaunchCause::ScaleOut {
-                        found.ahead.push_back(entry);
-                    }
-                }
+                Activity::Launch(entry) => match (gaps.fill(at, entry.launch.cause), entry.launch.cause) {
+                    (_, LaunchCause::ScaleOut) | (true, LaunchCause::Repair) => {}
+                    (true, _) => perhaps_ahead.push(entry),
+                    (false, _) => found.ahead.push_back(entry),
+                },
                 Activity::Termination(entry) => {
                     let is_repeated = !terminated.insert(&entry.termination.instance);
                     let replacement = if is_repeated { None } else { found.ahead.pop_front() };
@@ -72,6 +74,11 @@ impl<'a> Replacements<'a> {
                         TerminationCause::Decrement if is_repeated || was_replaced => {
                             let crossed = replacement.map_or(&entry.termination.id, |launch| &launch.launch.id);
                             found.counted_twice.push((crossed, entry));
+                        }
+                        TerminationCause::Decrement => {
+                            let crossed =
+                                perhaps_ahead.pop_if(|last| at.duration_since(last.launch.decided) <= REFILLS_WITHIN);
+                            found.counted_twice.extend(crossed.map(|launch| (&launch.launch.id, entry)));
                         }
                         TerminationCause::Other if !is_repeated => {
                             gaps.open.push(Gap { since: at, seems_filled: was_replaced });
