@@ -118,7 +118,7 @@ pub fn activity(from: &Activity) -> Option<activity::Activity> {
 }
 
 /// The instance that an activity in the answer to a terminate takes away.
-pub fn terminated_instance(from: &Activity) -> Option<&str> {
+fn terminated_instance(from: &Activity) -> Option<&str> {
     let has_failed = matches!(from.status_code(), Some(Status::Failed | Status::Cancelled));
     instance_in(from.description()?).filter(|_| !has_failed)
 }

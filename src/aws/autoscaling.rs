@@ -28,7 +28,6 @@ use crate::fleet::{
 };
 
 const INSTANCES_PER_PROTECTION: usize = 50;
-const NO_SUCH_INSTANCE: &str = "i-00000000000000000";
 
 impl Aws {
     async fn list_groups(
@@ -143,33 +142,13 @@ impl Writes for Aws {
         zone_launch::convert(&self.caller.write(Operation::LaunchInstances, request.send()).await?, zone)
     }
 
-    async fn terminate(&self, group: &str, instances: &[InstanceId], decrements: bool) -> CloudResult<Receipt> {
-        let request =
-            self.autoscaling.terminate_instance_in_auto_scaling_group().should_decrement_desired_capacity(decrements);
-        if let [only] = instances {
-            return Ok(receipt(&self.caller.write(Operation::Terminate, request.instance_id(&**only).send()).await?));
-        }
-        let request = request.auto_scaling_group_name(group).set_instance_ids(Some(strings(instances)));
-        let answer = self.caller.write(Operation::Terminate, request.send()).await?;
-        let confirmed: Vec<&str> = answer.activities().iter().filter_map(activities::terminated_instance).collect();
-        let unconfirmed = instances.iter().filter(|id| !confirmed.contains(&&***id)).cloned().collect();
-        Ok(Receipt { unconfirmed, ..receipt(&answer) })
-    }
-
-    /// Emulators answer the batch form with a server error, which for a real batch would leave every instance in doubt.
-    async fn serves_batches(&self, group: &str) -> CloudResult<bool> {
+    async fn terminate(&self, instance: &str, decrements: bool) -> CloudResult<Receipt> {
         let request = self
             .autoscaling
             .terminate_instance_in_auto_scaling_group()
-            .auto_scaling_group_name(group)
-            .instance_ids(NO_SUCH_INSTANCE)
-            .should_decrement_desired_capacity(false);
-        match self.caller.read(Operation::Terminate, Urgency::ForWrite, || request.clone().send()).await {
-            Ok(_) => Ok(true),
-            // Only an endpoint that has read the list can name what is in it.
-            Err(error) if error.is_about_the_request() => Ok(error.message.contains(NO_SUCH_INSTANCE)),
-            Err(error) => Err(error),
-        }
+            .instance_id(instance)
+            .should_decrement_desired_capacity(decrements);
+        Ok(receipt(&self.caller.write(Operation::Terminate, request.send()).await?))
     }
 
     async fn protect(&self, group: &str, instances: &[InstanceId], urgency: Urgency) -> CloudResult<Receipt> {
@@ -189,7 +168,7 @@ impl Writes for Aws {
 }
 
 fn receipt(answer: &impl RequestId) -> Receipt {
-    Receipt { request_id: answer.request_id().map(str::to_owned), unconfirmed: Vec::new() }
+    Receipt { request_id: answer.request_id().map(str::to_owned) }
 }
 
 fn strings(names: &[Arc<str>]) -> Vec<String> {

@@ -69,13 +69,4 @@ impl Departures for Aws {
             .lifecycle_action_result("CONTINUE");
         self.caller.read(Operation::CompleteHook, Urgency::Poll, || request.clone().send()).await.map(drop)
     }
-
-    async fn retire(&self, instance: &str) -> CloudResult<()> {
-        let request = self
-            .autoscaling
-            .terminate_instance_in_auto_scaling_group()
-            .instance_id(instance)
-            .should_decrement_desired_capacity(false);
-        self.caller.read(Operation::Terminate, Urgency::Poll, || request.clone().send()).await.map(drop)
-    }
 }

@@ -10,7 +10,7 @@ use crate::{
         decision::Decision,
         drain::step::Progress,
         finding::{Code, Finding, Severity},
-        write::Rpc,
+        write::Reason,
     },
     inventory::{Attendance, Findings, findings::Notice},
     journal::{Entry, Reader},
@@ -64,7 +64,7 @@ fn drafts_of(Entry { at, group, decision, .. }: &Entry) -> Vec<Draft> {
     let Some(group) = group.as_deref() else { return Vec::new() };
     match decision {
         Decision::Wrote { write, .. } => {
-            write.instances.iter().map(|id| about_termination(group, id, Some(write.rpc))).collect()
+            write.instance().iter().map(|id| about_termination(group, id, Some(write.reason))).collect()
         }
         Decision::Settled { instance: Some(id), happened: true } => vec![about_termination(group, id, None)],
         Decision::Drain(progress) => vec![about_drain(group, progress)],
@@ -84,9 +84,11 @@ fn about_drain(group: &str, Progress { instance, node, cause, step }: &Progress)
 }
 
 /// A write whose answer was lost no longer says what it was for.
-fn about_termination(group: &str, instance: &str, rpc: Option<Rpc>) -> Draft {
-    let purpose = match rpc {
-        Some(Rpc::Drain) => ", which was replaced and drained",
+fn about_termination(group: &str, instance: &str, reason: Option<Reason>) -> Draft {
+    let purpose = match reason {
+        Some(Reason::Replaced) => ", which was replaced and drained",
+        Some(Reason::Retired) => ", which was drained",
+        Some(Reason::NeverJoined) => ", a replacement that never took pods",
         Some(_) => " for the autoscaler",
         None => "",
     };
@@ -119,7 +121,7 @@ fn about_finding(group: String, finding: Finding, now: Timestamp) -> Option<Draf
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::write::{Reason, Write};
+    use crate::fleet::write::{Action, Rpc, Write};
 
     fn drafts_at(second: i64, group: Option<&str>, decision: Decision) -> Vec<Draft> {
         drafts_of(&Entry {
@@ -149,12 +151,12 @@ mod tests {
     }
 
     #[test]
-    fn a_termination_is_a_normal_event_for_each_instance() {
-        let instances = vec!["i-1".into(), "i-2".into()];
-        let write = Write { from: 2, to: 0, instances, zone: None, reason: Reason::NodeDeleted, rpc: Rpc::DeleteNodes };
+    fn a_termination_is_a_normal_event() {
+        let action = Action::Terminate("i-1".into());
+        let write = Write { from: 2, to: 1, action, reason: Reason::NodeDeleted, rpc: Rpc::DeleteNodes };
         let drafts = drafts_at(0, Some("web"), Decision::Wrote { write, request_id: None });
         let summaries: Vec<_> = drafts.iter().map(|draft| (draft.reason, &*draft.identity, draft.is_warning)).collect();
-        assert_eq!(summaries, [("InstanceTerminated", "i-1", false), ("InstanceTerminated", "i-2", false)]);
+        assert_eq!(summaries, [("InstanceTerminated", "i-1", false)]);
         assert_eq!(drafts[0].message, "terminated i-1 for the autoscaler");
 
         let settled =

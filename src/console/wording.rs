@@ -7,13 +7,13 @@ use crate::fleet::{
     decision::Decision,
     finding::Code,
     group::InstanceId,
-    write::{Reason, Write},
+    write::{Action, Reason, Write},
 };
 
 pub fn instances_in(decision: &Decision) -> &[InstanceId] {
     match decision {
         Decision::Wrote { write, .. } | Decision::WouldWrite(write) | Decision::NotConfirmed { write, .. } => {
-            &write.instances
+            write.instance().map_or(&[], std::slice::from_ref)
         }
         Decision::Launched { instances, .. } | Decision::Protected { instances, .. } => instances,
         Decision::Refused { about, .. } | Decision::Dropped { about, .. } => &about.instances,
@@ -73,17 +73,17 @@ pub fn of_decision(decision: &Decision) -> (&'static str, String) {
 
 fn kind_of(write: &Write) -> &'static str {
     match write.reason {
-        _ if !write.is_resize() => "termination",
+        _ if write.instance().is_some() => "termination",
         Reason::MoreNodes | Reason::Replacement => "increase",
         _ => "resize",
     }
 }
 
-fn of_write(Write { from, to, instances, zone, reason, .. }: &Write) -> String {
-    let action = match (instances.is_empty(), zone) {
-        (false, _) => "terminated, and ".to_owned(),
-        (true, Some(zone)) => format!("launched in {zone}, and "),
-        (true, None) => String::new(),
+fn of_write(Write { from, to, action, reason, .. }: &Write) -> String {
+    let action = match action {
+        Action::Terminate(_) | Action::Retire(_) => "terminated, and ".to_owned(),
+        Action::Launch(zone) => format!("launched in {zone}, and "),
+        Action::Resize => String::new(),
     };
     format!("{action}desired capacity {from} to {to}: {}", reason.text())
 }

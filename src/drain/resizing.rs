@@ -13,9 +13,8 @@ use crate::fleet::{
         step::Step,
         threat::{Cause, Threat},
     },
-    operation::Operation,
     plan::Refusal,
-    write::{Ask, Unmet},
+    write::{Ask, Reason, Unmet},
 };
 
 pub async fn replace(case: Arc<Case>, threat: Threat, took_over: Instant) -> Replacement {
@@ -41,7 +40,7 @@ pub async fn replace(case: Arc<Case>, threat: Threat, took_over: Instant) -> Rep
 pub async fn see_off(case: &Case, intent: Intent, situation: &Situation, took_over: Instant) -> bool {
     let mut ending = plan::ending(intent.replacement, situation);
     if ending == Ending::Remove {
-        let delete = Ask::Delete { instances: vec![case.instance.clone()], placeholders: [].into() };
+        let delete = Ask::Terminate { instance: case.instance.clone(), reason: Reason::Replaced };
         match ask(case, delete, intent.threat, took_over).await {
             // Someone has given the replacement back, or raised the minimum.
             Err(Unmet::Refused(Refusal::BelowMin { .. })) => ending = plan::ending(Replacement::Refused, situation),
@@ -51,19 +50,17 @@ pub async fn see_off(case: &Case, intent: Intent, situation: &Situation, took_ov
     } else if intent.replacement == Replacement::Bought {
         case.record(intent.threat.cause, Step::SpareLeft);
     }
-    ending != Ending::Retire || retire(case).await
+    ending != Ending::Retire || retire(case, took_over).await
 }
 
-async fn retire(case: &Case) -> bool {
-    let answer = case.room.hands.departures.retire(&case.instance).await;
-    if answer.as_ref().is_err_and(|error| error.kind == ErrorKind::NotFound) {
-        return true;
+async fn retire(case: &Case, took_over: Instant) -> bool {
+    let ask = Ask::Terminate { instance: case.instance.clone(), reason: Reason::Retired };
+    match case.room.hands.scaler.for_a_drain(&case.group, ask, took_over, Duration::MAX).await {
+        Ok(()) => case.record(case.cause(), Step::Retired),
+        Err(Unmet::NotTerminated { error, .. } | Unmet::Aws(error)) => return is_final(&error),
+        Err(_) => return false,
     }
-    case.room.health.note_aws(Operation::Terminate, &answer);
-    if answer.is_ok() {
-        case.record(case.cause(), Step::Retired);
-    }
-    answer.err().is_none_or(|error| is_final(&error))
+    true
 }
 
 fn is_final(error: &CloudError) -> bool {

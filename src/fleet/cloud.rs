@@ -88,8 +88,6 @@ pub enum Urgency {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Receipt {
     pub request_id: Option<String>,
-    /// Instances of a batch that the answer does not mention.
-    pub unconfirmed: Vec<InstanceId>,
 }
 
 /// Reads return all pages or an error, never a part.
@@ -112,10 +110,8 @@ pub trait Writes: Departures {
     async fn set_desired(&self, group: &str, desired: u32) -> CloudResult<Receipt>;
     /// The same token gives the same answer again, and launches nothing more. A shortage is no error.
     async fn launch(&self, group: &str, launch: &ZoneLaunch) -> CloudResult<ZoneLaunched>;
-    /// Terminates up to 100 instances. If it `decrements` the desired capacity, it is not idempotent.
-    async fn terminate(&self, group: &str, instances: &[InstanceId], decrements: bool) -> CloudResult<Receipt>;
-    /// Whether the endpoint takes several instances in one terminate. Changes nothing.
-    async fn serves_batches(&self, group: &str) -> CloudResult<bool>;
+    /// If it `decrements` the desired capacity, it is not idempotent.
+    async fn terminate(&self, instance: &str, decrements: bool) -> CloudResult<Receipt>;
     /// Turns scale-in protection on.
     async fn protect(&self, group: &str, instances: &[InstanceId], urgency: Urgency) -> CloudResult<Receipt>;
 }

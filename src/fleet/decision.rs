@@ -46,7 +46,7 @@ pub enum Decision {
         write: Write,
         error: CloudError,
     },
-    /// A read has shown what became of a write whose answer was lost. For a batch, of one `instance`.
+    /// A read has shown what became of a write whose answer was lost.
     Settled {
         instance: Option<InstanceId>,
         happened: bool,

@@ -60,6 +60,11 @@ pub enum Ask {
         instances: Vec<InstanceId>,
         placeholders: HashSet<Arc<str>>,
     },
+    /// Ends one member for a disruption. Only for [`Reason::Retired`] does the group keep its size.
+    Terminate {
+        instance: InstanceId,
+        reason: Reason,
+    },
 }
 
 /// Why a request was not carried out, or not all of it.
@@ -80,13 +85,21 @@ pub enum Unmet {
 pub struct Write {
     pub from: u32,
     pub to: u32,
-    /// The instances to terminate. With none, it is a resize.
-    pub instances: Vec<InstanceId>,
-    /// Where to launch the difference, for a resize that is a launch.
-    pub zone: Option<ZoneName>,
+    pub action: Action,
     pub reason: Reason,
     /// The call that led to it.
     pub rpc: Rpc,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Resize,
+    /// Launches the difference in that zone.
+    Launch(ZoneName),
+    /// Terminates the instance, and lowers the group by it.
+    Terminate(InstanceId),
+    /// Terminates the instance, and leaves the size alone. The group replaces it, unless it had a surplus.
+    Retire(InstanceId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +111,8 @@ pub enum Reason {
     CoverLaunch,
     Replacement,
     Replaced,
+    Retired,
+    NeverJoined,
 }
 
 impl Rpc {
@@ -115,16 +130,20 @@ impl Rpc {
 
 impl Write {
     pub fn resize(from: u32, to: u32, reason: Reason, rpc: Rpc) -> Self {
-        Self { from, to, instances: Vec::new(), zone: None, reason, rpc }
+        Self { from, to, action: Action::Resize, reason, rpc }
     }
 
-    pub fn is_resize(&self) -> bool {
-        self.instances.is_empty()
+    /// The one that it terminates.
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match &self.action {
+            Action::Terminate(instance) | Action::Retire(instance) => Some(instance),
+            Action::Resize | Action::Launch(_) => None,
+        }
     }
 
-    /// A terminate does not if the group has a surplus.
-    pub fn decrements(&self) -> bool {
-        self.to < self.from
+    /// The one that it launches in.
+    pub fn zone(&self) -> Option<&ZoneName> {
+        if let Action::Launch(zone) = &self.action { Some(zone) } else { None }
     }
 }
 
@@ -137,12 +156,14 @@ impl Reason {
     pub fn text(self) -> &'static str {
         match self {
             Self::MoreNodes => "the autoscaler asked for more nodes",
-            Self::GivenBack => "the autoscaler gave back nodes that had not launched",
+            Self::GivenBack => "nodes that had not launched were given back",
             Self::NodeDeleted => "the autoscaler deleted the node",
             Self::MakeRoom => "a write of ours left too little room for the group's members and launches",
             Self::CoverLaunch => "the desired capacity must cover what we launched",
             Self::Replacement => "AWS is going to take a node",
             Self::Replaced => "the node was replaced and drained",
+            Self::Retired => "the node was drained, and its group is to replace it",
+            Self::NeverJoined => "the replacement never took pods",
         }
     }
 }

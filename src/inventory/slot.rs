@@ -87,11 +87,11 @@ impl Contents {
                     return Vec::new();
                 }
                 Decision::NotConfirmed { write, error }
-                    if error.kind != ErrorKind::Unknown && write.instances.len() == 1 =>
+                    if error.kind != ErrorKind::Unknown =>
                 {
-                    self.witness.note_kept(&write.instances);
+                    self.witness.note_kept(write.instance());
                 }
-                Decision::Settled { instance, happened: false } => self.witness.note_kept(instance.as_slice()),
+                Decision::Settled { instance, happened: false } => self.witness.note_kept(instance.as_ref()),
                 _ => {}
             }
         }

@@ -35,15 +35,15 @@ impl Witness {
         }
         for effect in effects {
             if let Effect::Send(order) = effect {
-                self.sent_away.extend(order.write.instances.iter().cloned());
+                self.sent_away.extend(order.write.instance().cloned());
             }
         }
         seen
     }
 
     /// A terminate that AWS refused leaves the instance for others to take.
-    pub fn note_kept(&mut self, instances: &[InstanceId]) {
-        self.sent_away.retain(|id| !instances.contains(id));
+    pub fn note_kept(&mut self, instance: Option<&InstanceId>) {
+        self.sent_away.retain(|id| Some(id) != instance);
     }
 
     fn comings_and_goings(&mut self, before: &Group, after: &Group) -> Vec<Decision> {

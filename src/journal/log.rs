@@ -7,27 +7,28 @@ use crate::fleet::{
     decision::{Decision, Subject},
     drain::step::Progress,
     finding::{Finding, Severity},
+    group::InstanceId,
     write::Write,
 };
 
 pub fn write(Entry { group, decision, .. }: &Entry) {
     let group = group.as_deref();
     match decision {
-        Decision::Wrote { write, request_id } => wrote(group, write, request_id.as_deref(), "wrote"),
+        Decision::Wrote { write, request_id } => wrote(group, write, &[], request_id.as_deref(), "wrote"),
         Decision::Launched { write, instances, request_id } => {
-            wrote(group, &Write { instances: instances.clone(), ..write.clone() }, request_id.as_deref(), "launched");
+            wrote(group, write, instances, request_id.as_deref(), "launched");
         }
         Decision::Claimed { part, nodes } => {
             info!(group, zone = part.as_deref(), nodes, "an increase got nodes that were on their way already");
         }
         Decision::WrittenOff { rpc, nodes } => info!(group, rpc = rpc.name(), nodes, "wrote capacity off"),
         Decision::Reused(nodes) => info!(group, nodes, "an increase used capacity that was written off"),
-        Decision::WouldWrite(write) => wrote(group, write, None, "dry run: would write"),
+        Decision::WouldWrite(write) => wrote(group, write, &[], None, "dry run: would write"),
         Decision::NotConfirmed { write, error } => warn!(
             group,
-            zone = write.zone.as_deref(),
+            zone = write.zone().map(|zone| &**zone),
             rpc = write.rpc.name(),
-            instances = write.instances.join(","),
+            instances = write.instance().map_or("", |id| id),
             desired_before = write.from,
             desired_after = write.to,
             reason = error.to_string(),
@@ -88,12 +89,12 @@ pub fn write(Entry { group, decision, .. }: &Entry) {
     }
 }
 
-fn wrote(group: Option<&str>, write: &Write, request_id: Option<&str>, message: &str) {
+fn wrote(group: Option<&str>, write: &Write, launched: &[InstanceId], request_id: Option<&str>, message: &str) {
     info!(
         group,
-        zone = write.zone.as_deref(),
+        zone = write.zone().map(|zone| &**zone),
         rpc = write.rpc.name(),
-        instances = write.instances.join(","),
+        instances = write.instance().map_or_else(|| launched.join(","), ToString::to_string),
         desired_before = write.from,
         desired_after = write.to,
         reason = write.reason.text(),

@@ -16,7 +16,7 @@ use crate::{
         cloud::{AutoScaling, Urgency, Writes},
         group::{Group, GroupName},
         machine::messages::{Effect, Event, Purpose},
-        write::{Ask, Request, Rpc},
+        write::{Action, Ask, Request, Rpc},
     },
     inventory::{Attendance, Effects, Groups, Inventory, LiveSettings, Slot},
 };
@@ -104,11 +104,11 @@ impl Hands {
                 self.writes.turn().await;
                 Event::Turn
             }
-            Effect::ProbeBatches => Event::BatchesProbed(self.writes.serves_batches(group).await),
             Effect::Send(order) => {
-                let answer = match order.write.instances.as_slice() {
-                    [] => self.writes.set_desired(group, order.write.to).await,
-                    instances => self.writes.terminate(group, instances, order.write.decrements()).await,
+                let answer = match &order.write.action {
+                    Action::Resize | Action::Launch(_) => self.writes.set_desired(group, order.write.to).await,
+                    Action::Terminate(instance) => self.writes.terminate(instance, true).await,
+                    Action::Retire(instance) => self.writes.terminate(instance, false).await,
                 };
                 Event::Answered { order, answer }
             }

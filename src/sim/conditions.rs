@@ -23,10 +23,6 @@ pub struct Conditions {
     pub skew: SignedDuration,
     /// One for all services.
     pub bucket: Option<Bucket>,
-    /// If not, the batch form of a terminate gets a server error, as from LocalStack.
-    pub serves_batches: bool,
-    /// A batch goes on past an instance that fails, and succeeds. Otherwise it stops there, with that error.
-    pub batches_skip_failures: bool,
     /// Each launch is of any of the group's types, instead of its first.
     pub mixes_types: bool,
     pub launch_raises: Raise,
@@ -60,8 +56,6 @@ impl Default for Conditions {
             raise_ends_back_off: true,
             skew: SignedDuration::ZERO,
             bucket: None,
-            serves_batches: true,
-            batches_skip_failures: false,
             mixes_types: false,
             launch_raises: Raise::NotAtAll,
         }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Sim,
-    group::{Fact, SimGroup},
+    group::SimGroup,
 };
 use crate::fleet::{
     cloud::{CloudResult, ErrorKind},
@@ -140,18 +140,5 @@ impl Departures for Sim {
 
     async fn complete(&self, action: Action<'_>) -> CloudResult<()> {
         self.act_in_hook(Operation::CompleteHook, action, SimGroup::complete).await
-    }
-
-    async fn retire(&self, instance: &str) -> CloudResult<()> {
-        self.call(Operation::Terminate, |_| {
-            let mut world = self.world();
-            let name = world.group_of(instance).ok_or((ErrorKind::NotFound, "No managed instance found".to_owned()))?;
-            world.disturb(&name, |group| {
-                group.replace(instance);
-                group.note(Instant::now(), Fact::Retired(instance.into()));
-            });
-            Ok(())
-        })
-        .await
     }
 }

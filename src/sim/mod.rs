@@ -139,7 +139,7 @@ impl Sim {
         act: impl FnOnce(&mut World) -> Result<(), (ErrorKind, String)>,
     ) -> CloudResult<Receipt> {
         self.call(operation, |_| act(&mut self.world())).await?;
-        Ok(Receipt { request_id: Some(format!("simulated-{:08x}", fastrand::u32(..))), unconfirmed: Vec::new() })
+        Ok(Receipt { request_id: Some(format!("simulated-{:08x}", fastrand::u32(..))) })
     }
 
     fn read_groups(&self, names: &[GroupName], shown: Shown) -> Vec<Group> {
@@ -151,30 +151,6 @@ impl Sim {
             Some(group)
         };
         names.iter().filter_map(read).collect()
-    }
-
-    /// A terminate in its batch form, however many instances it names.
-    pub async fn terminate_batch(
-        &self,
-        group: &str,
-        instances: &[InstanceId],
-        decrements: bool,
-    ) -> CloudResult<Receipt> {
-        let mut unconfirmed = Vec::new();
-        let act = |world: &mut World| {
-            if !world.conditions.serves_batches {
-                return Err((ErrorKind::Unknown, "internal error".into()));
-            }
-            for id in instances {
-                match world.terminate(group, id, decrements) {
-                    Err(_) if world.conditions.batches_skip_failures => unconfirmed.push(id.clone()),
-                    outcome => outcome?,
-                }
-            }
-            Ok(())
-        };
-        let receipt = self.write(Operation::Terminate, act).await?;
-        Ok(Receipt { unconfirmed, ..receipt })
     }
 }
 
@@ -251,15 +227,8 @@ impl Writes for Sim {
         self.call(Operation::LaunchInstances, |_| self.world().launch(group, launch)).await
     }
 
-    async fn terminate(&self, group: &str, instances: &[InstanceId], decrements: bool) -> CloudResult<Receipt> {
-        match instances {
-            [only] => self.write(Operation::Terminate, |world| world.terminate(group, only, decrements)).await,
-            _ => self.terminate_batch(group, instances, decrements).await,
-        }
-    }
-
-    async fn serves_batches(&self, group: &str) -> CloudResult<bool> {
-        self.terminate_batch(group, &[], false).await.map(|_| true)
+    async fn terminate(&self, instance: &str, decrements: bool) -> CloudResult<Receipt> {
+        self.write(Operation::Terminate, |world| world.terminate(&instance.into(), decrements)).await
     }
 
     async fn protect(&self, group: &str, instances: &[InstanceId], _: Urgency) -> CloudResult<Receipt> {

@@ -211,14 +211,15 @@ impl World {
     }
 
     /// The group that lists the instance, if any does.
-    pub fn group_of(&self, id: &str) -> Option<GroupName> {
+    fn group_of(&self, id: &str) -> Option<GroupName> {
         self.groups.iter().find(|(_, group)| group.now.group.instance(id).is_some()).map(|(name, _)| name.clone())
     }
 
     /// Counts down again for an instance that is already terminating.
-    pub(super) fn terminate(&mut self, name: &str, id: &InstanceId, decrements: bool) -> Answer {
+    pub(super) fn terminate(&mut self, id: &InstanceId, decrements: bool) -> Answer {
         let missing = || (ErrorKind::NotFound, format!("No managed instance found for instance ID: {id}"));
-        let (group, now) = (self.current_mut(name).map_err(|_| missing())?, Instant::now());
+        let name = self.group_of(id).ok_or_else(missing)?;
+        let (group, now) = (self.current_mut(&name).map_err(|_| missing())?, Instant::now());
         let instance = group.now.group.instance(id).ok_or_else(missing)?;
         if instance.state == Lifecycle::Pending || group.busy.contains(id) {
             return Err((ErrorKind::Busy, "Scaling activity is in progress and blocks this action".into()));

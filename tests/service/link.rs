@@ -38,7 +38,7 @@ pub struct Link {
 pub enum Traffic {
     ResizeSent,
     LaunchSent(ZoneLaunch),
-    TerminateSent(Vec<InstanceId>),
+    TerminateSent(InstanceId),
     CallEnded { operation: Operation, took: Duration, failure: Option<ErrorKind> },
 }
 
@@ -114,16 +114,12 @@ impl Writes for Link {
         answer
     }
 
-    async fn terminate(&self, group: &str, instances: &[InstanceId], decrements: bool) -> CloudResult<Receipt> {
-        (self.observer)(Traffic::TerminateSent(instances.to_vec()));
-        match self.write(Operation::Terminate, self.sim.terminate(group, instances, decrements)).await {
-            Err(_) if self.retries_terminates => self.sim.terminate(group, instances, decrements).await,
+    async fn terminate(&self, instance: &str, decrements: bool) -> CloudResult<Receipt> {
+        (self.observer)(Traffic::TerminateSent(instance.into()));
+        match self.write(Operation::Terminate, self.sim.terminate(instance, decrements)).await {
+            Err(_) if self.retries_terminates => self.sim.terminate(instance, decrements).await,
             answer => answer,
         }
-    }
-
-    async fn serves_batches(&self, group: &str) -> CloudResult<bool> {
-        self.read(Operation::Terminate, Urgency::ForWrite, || self.sim.serves_batches(group)).await
     }
 
     async fn protect(&self, group: &str, instances: &[InstanceId], urgency: Urgency) -> CloudResult<Receipt> {
@@ -217,9 +213,5 @@ impl Departures for Link {
 
     async fn complete(&self, action: Action<'_>) -> CloudResult<()> {
         self.read(Operation::CompleteHook, Urgency::Poll, || self.sim.complete(action)).await
-    }
-
-    async fn retire(&self, instance: &str) -> CloudResult<()> {
-        self.read(Operation::Terminate, Urgency::Poll, || self.sim.retire(instance)).await
     }
 }

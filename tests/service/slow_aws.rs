@@ -67,23 +67,17 @@ async fn a_caller_that_hangs_up_early_gets_only_what_was_sent_already() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn scale_down_keeps_up_whether_or_not_batches_are_served() {
-    for serves_batches in [true, false] {
-        for (count, deadline, limit) in [(10, 5, 5), (10, 30, 5), (100, 15, 15), (100, 30, 15)] {
-            let conditions = Conditions { serves_batches, ..Conditions::with_latency(millis(400)) };
-            let service = Harness::under(conditions, [group("web", 100, 100)]).await;
-            let (reads, began) = (service.calls(DESCRIBE_GROUPS), Instant::now());
-            let results = delete_singly(&service.within(deadline), &first(count)).await;
-            assert_eq!(results, vec![Ok(()); count as usize], "{count} within {deadline}");
-            assert!(began.elapsed() < seconds(limit), "{count} took {:?}", began.elapsed());
-            println!("{count} within {deadline} s, batches served {serves_batches}: {:?}", began.elapsed());
-            assert_eq!(service.in_aws("web").desired, 100 - count);
-            let by_the_guard = began.elapsed().as_secs();
-            assert!(service.calls(DESCRIBE_GROUPS) - reads <= 5 + by_the_guard, "the requests share their reads");
-            if (serves_batches, count, deadline) == (true, 100, 30) {
-                assert!(service.calls(TERMINATE) <= 10, "{} calls", service.calls(TERMINATE));
-            }
-        }
+async fn scale_down_keeps_up() {
+    for (count, deadline, limit) in [(10, 5, 5), (10, 30, 5), (100, 15, 15), (100, 30, 15)] {
+        let service = Harness::under(Conditions::with_latency(millis(400)), [group("web", 100, 100)]).await;
+        let (reads, began) = (service.calls(DESCRIBE_GROUPS), Instant::now());
+        let results = delete_singly(&service.within(deadline), &first(count)).await;
+        assert_eq!(results, vec![Ok(()); count as usize], "{count} within {deadline}");
+        assert!(began.elapsed() < seconds(limit), "{count} took {:?}", began.elapsed());
+        println!("{count} within {deadline} s: {:?}", began.elapsed());
+        assert_eq!((service.in_aws("web").desired, service.calls(TERMINATE)), (100 - count, count.into()));
+        let by_the_guard = began.elapsed().as_secs();
+        assert!(service.calls(DESCRIBE_GROUPS) - reads <= 5 + by_the_guard, "the requests share their reads");
     }
 }
 
@@ -132,41 +126,13 @@ async fn each_busy_instance_is_one_line_for_each_request() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_batch_that_stops_halfway_counts_no_instance_down_twice() {
+async fn a_busy_instance_among_many_counts_no_other_down_twice() {
     let conditions = Conditions { lag: seconds(10), ..Conditions::with_latency(millis(300)) };
     let service = Harness::under(conditions, [group("web", 30, 30)]).await;
     service.sim.world().disturb("web", |group| group.busy.push(instance_id("web", 20).into()));
     let results = delete_singly(&service.within(30), &first(30)).await;
     let failed: Vec<usize> = (0..30).filter(|number| results[*number].is_err()).collect();
     assert_eq!((failed, service.effects().len(), service.in_aws("web").desired), (vec![20], 29, 1));
-    assert!(logged("write not confirmed")[0].contains(&instance_id("web", 21)), "it was a batch");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_batch_that_confirms_only_some_is_reported_in_two_parts_and_the_rest_go_singly() {
-    let conditions = Conditions { batches_skip_failures: true, ..Conditions::with_latency(millis(300)) };
-    let service = Harness::under(conditions, [group("web", 30, 30)]).await;
-    service.sim.world().disturb("web", |group| group.busy.push(instance_id("web", 20).into()));
-    let (caller, ids) = (service.within(30), first(30));
-    let (results, ()) = tokio::join!(delete_singly(&caller, &ids), async {
-        sleep(seconds(5)).await;
-        service.sim.world().disturb("web", |group| group.busy.clear());
-    });
-    assert_eq!((results, service.effects().len(), service.in_aws("web").desired), (vec![Ok(()); 30], 30, 0));
-    let (batch, rest) = (logged(&instance_id("web", 21)), logged("write not confirmed"));
-    assert!(batch[0].contains("desired_after=1 ") && !batch[0].contains(&instance_id("web", 20)), "{batch:?}");
-    let expected = format!("instances=\"{}\" desired_before=1 desired_after=0", instance_id("web", 20));
-    assert!(rest.len() == 1 && rest[0].contains(&expected) && rest[0].contains("request_id"), "{rest:?}");
-}
-
-#[tokio::test(start_paused = true)]
-async fn instances_that_have_only_just_launched_go_singly() {
-    let service = Harness::settled([group("web", 10, 0)]).await;
-    service.aws_steps("web", 3);
-    service.pass(3).await;
-    service.sim.world().conditions = Conditions::with_latency(millis(300));
-    service.delete("web", &service.ids("web").await).await.unwrap();
-    assert_eq!((service.calls(TERMINATE), service.in_aws("web").desired), (10, 0));
 }
 
 #[tokio::test(start_paused = true)]

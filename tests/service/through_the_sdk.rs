@@ -133,36 +133,15 @@ async fn after_a_lost_reply_the_sdk_sends_no_write_twice() {
 }
 
 #[tokio::test]
-async fn many_nodes_go_in_a_batch_where_that_is_served_and_singly_where_not() {
-    let scale_down = async |serves_batches| {
-        let aws = AwsMock::start(fixture([group("web", 30, 30)]), None).await;
-        aws.knobs().delay = Duration::from_millis(100);
-        aws.sim.world().conditions.serves_batches = serves_batches;
-        let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
-        let ids: Vec<String> = (0..30).map(|number| provider_id("web", number)).collect();
-        let request = wire::NodeGroupDeleteNodesRequest { id: "web".into(), nodes: nodes(&ids) };
-        service.client().await.node_group_delete_nodes(within(60, request)).await.unwrap();
-        assert_eq!((desired(&aws, "web"), aws.sim.world().log.len()), (0, 30));
-        assert!(!service.log().concat().contains("WARN"), "{:?}", service.log());
-        aws.requests("TerminateInstanceInAutoScalingGroup")
-    };
-    let (batched, single) = tokio::join!(scale_down(true), scale_down(false));
-    assert!(batched < 20 && single == 31, "{batched} and {single} calls, the probe among them");
-}
-
-#[tokio::test]
-async fn an_instance_whose_activity_failed_in_a_batch_does_not_count_as_terminated() {
+async fn many_nodes_go_with_one_call_each() {
     let aws = AwsMock::start(fixture([group("web", 30, 30)]), None).await;
     aws.knobs().delay = Duration::from_millis(100);
-    aws.sim.world().conditions.batches_skip_failures = true;
-    aws.sim.world().disturb("web", |group| group.busy.push(instance_id("web", 29).into()));
     let service = Served::start(&aws.url, &[DISCOVER]).await.ready().await;
     let ids: Vec<String> = (0..30).map(|number| provider_id("web", number)).collect();
     let request = wire::NodeGroupDeleteNodesRequest { id: "web".into(), nodes: nodes(&ids) };
-    let status = service.client().await.node_group_delete_nodes(within(60, request)).await.unwrap_err();
-    assert!(status.message().contains(&instance_id("web", 29)), "{status}");
-    assert_eq!(desired(&aws, "web"), 1);
-    assert!(service.log().concat().contains("does not confirm these instances"), "{:?}", service.log());
+    service.client().await.node_group_delete_nodes(within(60, request)).await.unwrap();
+    assert_eq!((desired(&aws, "web"), aws.requests("TerminateInstanceInAutoScalingGroup")), (0, 30));
+    assert!(!service.log().concat().contains("WARN"), "{:?}", service.log());
 }
 
 #[tokio::test]

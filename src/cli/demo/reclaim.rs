@@ -61,7 +61,7 @@ impl Reclaim {
                     Decision::Drain(progress) => (progress.step.to_string(), false),
                     Decision::Wrote { write, .. } => {
                         let line = format!("size {} -> {}: {}", write.from, write.to, write.reason.text());
-                        (line, write.instances.contains(&victim))
+                        (line, write.instance() == Some(&victim))
                     }
                     _ => continue,
                 };

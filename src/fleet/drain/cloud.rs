@@ -55,6 +55,4 @@ pub trait Departures: Send + Sync {
     async fn heartbeat(&self, action: Action<'_>) -> CloudResult<()>;
     /// With the result CONTINUE.
     async fn complete(&self, action: Action<'_>) -> CloudResult<()>;
-    /// Terminates the instance, and leaves its group to replace it.
-    async fn retire(&self, instance: &str) -> CloudResult<()>;
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::fleet::{
     state::{GroupState, usage::LATELY},
-    write::Write,
+    group::InstanceId,
 };
 
 /// Capacity units, by the activity or the instance that they are owed for. Each is settled by itself: one that later
@@ -24,12 +24,10 @@ pub struct DoubleCounts {
 }
 
 impl DoubleCounts {
-    pub fn note_unchecked(&mut self, terminate: &Write, now: Instant) {
+    pub fn note_unchecked(&mut self, instance: &InstanceId, units: u32, now: Instant) {
         // A group that is written to each minute has one guard for good.
         self.unchecked.retain(|(_, _, at)| now < *at + LATELY);
-        if let Some(first) = terminate.instances.first() {
-            self.unchecked.push((first.clone(), terminate.from - terminate.to, now));
-        }
+        self.unchecked.push((instance.clone(), units, now));
     }
 
     /// A raise by `units` has happened, for `debts`.

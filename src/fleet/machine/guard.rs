@@ -20,7 +20,7 @@ use crate::fleet::{
         GroupState, before,
         usage::{LATELY, Usage},
     },
-    write::{Reason, Rpc, Write},
+    write::{Action, Reason, Rpc, Write},
 };
 
 /// AWS can take 20 s to show a launch, and a read can be 10 s behind that. This is twice their sum.
@@ -87,15 +87,15 @@ impl Guard {
         let mut guard = earlier.unwrap_or_else(|| Self::new(write.rpc, now));
         (guard.until, guard.rpc, guard.has_written) = (now + GUARD_FOR, write.rpc, true);
         guard.may_count_launches = write.reason != Reason::MakeRoom;
-        guard.expects_launches |= write.reason == Reason::GivenBack || write.zone.is_some();
-        if !write.is_resize() && (order.is_early || !sees_activities) {
-            guard.double_counts.note_unchecked(write, now);
+        guard.expects_launches |= write.reason == Reason::GivenBack || write.zone().is_some();
+        if let Action::Terminate(instance) = &write.action && (order.is_early || !sees_activities) {
+            guard.double_counts.note_unchecked(instance, write.from - write.to, now);
         }
-        if write.is_resize() && !write.reason.makes_room() {
+        if write.instance().is_none() && !write.reason.makes_room() {
             guard.has_set_the_size = true;
             guard.double_counts.forget_repayments();
         }
-        if write.zone.is_some() {
+        if write.zone().is_some() {
             guard.reason = Reason::CoverLaunch;
         }
         guard

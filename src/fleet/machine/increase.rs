@@ -7,7 +7,7 @@ use crate::fleet::{
     offer::{Offers, Part},
     plan::{self, Raise, Refusal},
     state::GroupState,
-    write::{Reason, Rpc, Write},
+    write::{Action, Reason, Rpc, Write},
 };
 
 #[derive(Debug)]
@@ -73,9 +73,9 @@ impl Increase {
         } else {
             (Reason::MoreNodes, Rpc::IncreaseSize)
         };
-        if self.part.is_some() {
+        if let Some(zone) = &self.part {
             let (from, to) = plan::launch(state, to_buy.min(MOST_NODES), step.now)?;
-            return Ok(Some(Plan::of(Write { zone: self.part.clone(), ..Write::resize(from, to, reason, rpc) })));
+            return Ok(Some(Plan::of(Write { from, to, action: Action::Launch(zone.clone()), reason, rpc })));
         }
         let Raise { to, taking } = plan::increase(state, to_buy, step.now)?;
         if to.is_none() && !context.dry_run {

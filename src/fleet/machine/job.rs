@@ -14,7 +14,7 @@ use crate::fleet::{
     decision::{Decision, DropReason, Subject},
     group::{InstanceId, Lifecycle},
     state::{GroupState, ledger::Stage},
-    write::{Ask, CallId, Request, Rpc, Unmet, WriteId},
+    write::{Ask, CallId, Reason, Request, Rpc, Unmet, WriteId},
 };
 
 /// A read that was answered longer ago than this is made again.
@@ -81,6 +81,7 @@ pub enum Task {
 #[derive(Debug)]
 pub struct Target {
     pub instance: InstanceId,
+    pub reason: Reason,
     pub not_before: Instant,
     pub times_busy: u32,
 }
@@ -120,6 +121,7 @@ pub enum Next {
 impl Job {
     /// Waits for reads to show the last process's writes, if that leaves it time and it is going to write.
     pub fn new(Request { call, rpc, ask, send_by, took_over }: Request, dry_run: bool, now: Instant) -> Self {
+        let target = |instance, reason| Target { instance, reason, not_before: now, times_busy: 0 };
         let (task, instances) = match ask {
             Ask::Increase { nodes, part } => (Task::Increase(Increase::new(nodes, part)), 0),
             Ask::Replace { instance, part } => (Task::Increase(Increase::replacing(instance, part)), 0),
@@ -128,9 +130,11 @@ impl Job {
             Ask::Delete { mut instances, placeholders } => {
                 let mut seen = HashSet::new();
                 instances.retain(|id| seen.insert(id.clone()));
-                let target = |instance| Target { instance, not_before: now, times_busy: 0 };
-                let targets = instances.into_iter().map(target).collect();
+                let targets = instances.into_iter().map(|instance| target(instance, Reason::NodeDeleted)).collect();
                 (Task::Terminate { targets, placeholders }, seen.len() as u32)
+            }
+            Ask::Terminate { instance, reason } => {
+                (Task::Terminate { targets: vec![target(instance, reason)], placeholders: HashSet::new() }, 1)
             }
         };
         let time_needed = TIME_TO_WRITE + TIME_FOR_EACH_INSTANCE * instances;
@@ -304,16 +308,15 @@ impl Job {
         }
     }
 
-    /// If the call was a batch, its failure says nothing about any one instance.
-    pub fn terminate_failed(&mut self, instance: &InstanceId, error: &CloudError, was_batch: bool, now: Instant) {
+    pub fn terminate_failed(&mut self, instance: &InstanceId, error: &CloudError, now: Instant) {
         let Task::Terminate { targets, .. } = &mut self.task else { return };
         let Some(target) = targets.iter_mut().find(|target| target.instance == *instance) else { return };
-        let is_busy = error.kind == ErrorKind::Busy && !was_batch;
+        let is_busy = error.kind == ErrorKind::Busy;
         target.times_busy += u32::from(is_busy);
         target.not_before = now + if is_busy { BUSY_RETRY_AFTER } else { RETRY_AFTER };
 
         let unmet = Unmet::NotTerminated { instance: instance.clone(), error: error.clone() };
-        if was_batch || (error.is_passing() && target.times_busy < BUSY_TRIES) {
+        if error.is_passing() && target.times_busy < BUSY_TRIES {
             self.trouble = Some(unmet);
         } else {
             targets.retain(|target| target.instance != *instance);

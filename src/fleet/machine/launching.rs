@@ -28,7 +28,7 @@ impl Machine {
         let nodes = self.launcher.send(plan, zone, order, &mut self.state, step);
         self.queue.note_launching(plan.call, nodes);
         if plan.write.rpc == Rpc::IncreaseSize {
-            self.offers.expect(&plan.write.zone, nodes);
+            self.offers.expect(&Some(zone.clone()), nodes);
         }
     }
 
@@ -38,7 +38,7 @@ impl Machine {
             self.sender.launch_answered(order, &answer, step);
         }
         // Otherwise it went to an earlier group of this name.
-        let Some(zone) = order.write.zone.as_ref().filter(|_| self.state.ledger().is_sent(order.id)) else { return };
+        let Some(zone) = order.write.zone().filter(|_| self.state.ledger().is_sent(order.id)) else { return };
         // A denial after a launch that worked may pass, and is not worth new ids for every zone.
         if let Err(error) = &answer
             && error.kind == ErrorKind::Denied
@@ -52,7 +52,7 @@ impl Machine {
             Some(Landing::Over { call, failure: Some(failure) }) => {
                 let rest = self.queue.launch_fell_short(call);
                 self.state.add_zone_placeholders(zone, rest, Some(&failure), step.now);
-                self.offers.expect(&order.write.zone, rest);
+                self.offers.expect(&Some(zone.clone()), rest);
             }
             Some(Landing::Refused { call, nodes, error }) => {
                 // A caller that has been told yes can only be told no through its placeholders.

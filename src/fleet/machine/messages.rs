@@ -9,7 +9,7 @@ use crate::fleet::{
     launch::{Launches, Setback, ZoneLaunch, ZoneLaunched},
     node::Nodes,
     sizing::{KnownTypes, Limit},
-    state::ledger::{Answer, Change},
+    state::ledger::Answer,
     write::{CallId, Request, Unmet, Write, WriteId},
 };
 
@@ -35,8 +35,6 @@ pub enum Event {
     },
     /// The rate limit allows one write, now.
     Turn,
-    /// Whether AWS serves the batch form of a terminate.
-    BatchesProbed(CloudResult<bool>),
     Answered {
         order: Order,
         answer: CloudResult<Receipt>,
@@ -73,7 +71,6 @@ pub enum Effect {
     ReadGroup(Purpose),
     ReadLaunches(Purpose),
     AskForTurn,
-    ProbeBatches,
     Send(Order),
     Launch(Order, ZoneLaunch),
     Protect(Purpose, Vec<InstanceId>),
@@ -117,16 +114,9 @@ pub struct Step {
 }
 
 impl Order {
-    pub(super) fn meaning_of(&self, answer: &CloudResult<Receipt>, change: &Change) -> Answer {
-        let kind = match answer {
-            Ok(receipt) if change.instance().is_some_and(|id| receipt.unconfirmed.contains(id)) => return Answer::Lost,
-            Ok(_) => return Answer::Accepted,
-            Err(error) => error.kind,
-        };
-        match kind {
-            ErrorKind::Throttled | ErrorKind::Denied | ErrorKind::Credentials => Answer::Refused,
-            // AWS does not say that a batch is all or nothing.
-            _ if self.write.instances.len() > 1 => Answer::Lost,
+    pub(super) fn meaning_of(&self, answer: &CloudResult<Receipt>) -> Answer {
+        let Err(error) = answer else { return Answer::Accepted };
+        match error.kind {
             // Making room twice does no harm, and cannot wait for a doubt to end.
             ErrorKind::Unknown if self.write.reason.makes_room() => Answer::Repeatable,
             ErrorKind::Unknown => Answer::Lost,

@@ -33,7 +33,6 @@
 //! 66 s   Woke                                             the guard ends
 //! ```
 
-mod batching;
 mod double_counts;
 mod guard;
 mod increase;
@@ -183,7 +182,6 @@ impl Machine {
             }
             Event::LaunchesRead { purpose, answer, began } => self.take_in_launches(purpose, answer, began, step),
             Event::Turn => self.sender.grant_turn(),
-            Event::BatchesProbed(answer) => self.sender.probed(&answer, step.now),
             Event::Answered { order, answer } => self.take_in_answer(&order, &answer, step),
             Event::LaunchAnswered { order, answer } => self.take_in_launch(&order, answer, step),
             Event::Protected { purpose, instances, answer } => {
@@ -277,7 +275,7 @@ impl Machine {
     }
 
     fn take_in_answer(&mut self, order: &Order, answer: &CloudResult<Receipt>, step: &mut Step) {
-        self.sender.answered(order, answer, self.state.ledger(), step);
+        self.sender.answered(order, answer, step);
         if !self.state.ledger().is_sent(order.id) {
             // It went to an earlier group of this name.
             return;
@@ -285,7 +283,7 @@ impl Machine {
         let sees_activities = self.sees_activities(step.now);
         let repayment =
             self.guard.as_ref().and_then(|guard| guard.repayment(&order.write, &self.state, sees_activities, step.now));
-        let settled = self.state.answer(order.id, |change| order.meaning_of(answer, change), step.now);
+        let settled = self.state.answer(order.id, order.meaning_of(answer), step.now);
         let is_lost = answer.as_ref().is_err_and(|error| error.kind == ErrorKind::Unknown);
         if settled.iter().any(|each| each.happened) || self.state.ledger().is_pending(order.id) || is_lost {
             self.guard_after(order, step.now);
@@ -359,13 +357,11 @@ impl Machine {
             let wishes = self.queue.review(&mut self.state, &mut self.offers, context, step);
             let restore =
                 self.guard.as_ref().and_then(|guard| guard.restore(&self.state, !context.launches_are_denied, step));
-            // A batch that fails would keep a guard from making room, and a dry run must not probe for batches.
-            let may_batch = self.guard.as_ref().is_none_or(|guard| !guard.has_set_the_size) && !self.settings.dry_run;
             let plan = if self.launcher.is_flying() {
                 let restore = restore.filter(|_| !self.launcher.goes_before_making_room());
                 restore.or_else(|| self.launcher.resend(step)).filter(|_| self.state.ledger().is_quiet())
             } else {
-                self.sender.choose(restore, &wishes, may_batch, &self.state, step)
+                self.sender.choose(restore, &wishes, &self.state, step)
             };
             let Some(plan) = plan else {
                 self.sender.pass_turn();
@@ -376,7 +372,7 @@ impl Machine {
                 step.decide(Decision::WouldWrite(plan.write));
             } else if let Some(order) = self.sender.take_turn(&plan, step) {
                 self.state.send(order.id, &order.write, plan.taking, step.now);
-                if let Some(zone) = &plan.write.zone {
+                if let Some(zone) = plan.write.zone() {
                     self.send_launch(&plan, zone, order, step);
                 } else {
                     self.queue.note_sent(&plan, order.id, &mut self.state);

@@ -158,7 +158,7 @@ impl Queue {
     pub fn pretend(&mut self, plan: &Plan) {
         for job in &mut self.jobs {
             if let Task::Terminate { targets, .. } = &mut job.task {
-                targets.retain(|target| !plan.write.instances.contains(&target.instance));
+                targets.retain(|target| plan.write.instance() != Some(&target.instance));
             } else if plan.is_for(job.call) {
                 job.finish(None);
             }
@@ -166,13 +166,12 @@ impl Queue {
     }
 
     pub fn write_failed(&mut self, order: &Order, error: &CloudError, now: Instant) {
-        let instances = &order.write.instances;
         for job in &mut self.jobs {
             if job.resize == Resize::Pending(order.id) {
                 job.resize_failed(error, now);
             }
-            for instance in instances {
-                job.terminate_failed(instance, error, instances.len() > 1, now);
+            if let Some(instance) = order.write.instance() {
+                job.terminate_failed(instance, error, now);
             }
         }
     }

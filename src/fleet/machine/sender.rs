@@ -2,30 +2,29 @@
 //!
 //! The choice is made anew when the turn comes, so it covers whoever is still waiting then.
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
 
 use tokio::time::Instant;
 
 use super::{
-    batching::{Batching, LANES},
     messages::{Effect, Order, Step},
     wishes::Wishes,
 };
 use crate::fleet::{
-    cloud::{CloudError, CloudResult, ErrorKind, Receipt},
+    cloud::{CloudResult, ErrorKind, Receipt},
     decision::Decision,
     group::InstanceId,
     launch::ZoneLaunched,
-    operation::Operation,
     state::{
         GroupState,
-        ledger::{LOST_WRITE_LANDS_WITHIN, Ledger},
+        ledger::LOST_WRITE_LANDS_WITHIN,
         write_off::Taking,
     },
-    write::{CallId, Reason, Rpc, Write, WriteId},
+    write::{Action, CallId, Write, WriteId},
 };
 
-const PROBE_AGAIN_AFTER: Duration = Duration::from_secs(2);
+/// This many of a group's terminates may be out at once.
+const LANES: usize = 5;
 
 /// A write that could be sent now.
 #[derive(Clone, Debug)]
@@ -43,7 +42,6 @@ pub struct Plan {
 pub struct Sender {
     turn: Turn,
     sent: u64,
-    batching: Batching,
     /// The failure that was reported last, while it may be passing.
     trouble: Option<ErrorKind>,
     reported_busy: HashSet<InstanceId>,
@@ -76,7 +74,6 @@ impl Sender {
         &mut self,
         restore: Option<Plan>,
         wishes: &Wishes,
-        may_batch: bool,
         state: &GroupState,
         step: &mut Step,
     ) -> Option<Plan> {
@@ -94,20 +91,12 @@ impl Sender {
         }
         // A surplus is used up first, so that the size is never lowered while there is one.
         let surplus = wishes.terminates.iter().find(|candidate| candidate.weight == 0);
-        let batch =
-            if may_batch && surplus.is_none() { self.batching.gather(&wishes.terminates, state, step) } else { None };
-        let chosen = batch.or_else(|| Some(vec![surplus.or(wishes.terminates.first())?]))?;
-        let from = ledger.after_pending();
-        let rpc = chosen.first()?.rpc;
-        let write = Write {
-            from,
-            to: chosen.iter().fold(from, |size, candidate| size.saturating_sub(candidate.weight)),
-            instances: chosen.iter().map(|candidate| candidate.instance.clone()).collect(),
-            zone: None,
-            reason: if rpc == Rpc::Drain { Reason::Replaced } else { Reason::NodeDeleted },
-            rpc,
-        };
-        Some(Plan { is_early: chosen.iter().any(|candidate| candidate.is_early), ..Plan::of(write) })
+        let chosen = surplus.or(wishes.terminates.first())?;
+        let (from, instance) = (ledger.after_pending(), chosen.instance.clone());
+        let to = from.saturating_sub(chosen.weight);
+        let action = if to < from { Action::Terminate(instance) } else { Action::Retire(instance) };
+        let write = Write { from, to, action, reason: chosen.reason, rpc: chosen.rpc };
+        Some(Plan { is_early: chosen.is_early, ..Plan::of(write) })
     }
 
     /// The order for `plan` if it is our turn. Otherwise we get in line.
@@ -142,17 +131,12 @@ impl Sender {
         self.turn != Turn::NotAsked
     }
 
-    pub fn answered(&mut self, order: &Order, answer: &CloudResult<Receipt>, ledger: &Ledger, step: &mut Step) {
+    pub fn answered(&mut self, order: &Order, answer: &CloudResult<Receipt>, step: &mut Step) {
         let write = order.write.clone();
-        let has_failed = match answer {
-            Ok(Receipt { request_id, unconfirmed }) if unconfirmed.is_empty() => {
+        match answer {
+            Ok(Receipt { request_id }) => {
                 self.trouble = None;
                 step.decide(Decision::Wrote { write, request_id: request_id.clone() });
-                false
-            }
-            Ok(receipt) => {
-                report_in_two_parts(&write, receipt, ledger, step);
-                true
             }
             Err(error) => {
                 if error.kind == ErrorKind::Unknown && write.reason.makes_room() {
@@ -161,11 +145,7 @@ impl Sender {
                 if self.is_news(&write, error.kind) {
                     step.decide(Decision::NotConfirmed { write, error: error.clone() });
                 }
-                error.kind != ErrorKind::Throttled
             }
-        };
-        if has_failed && order.write.instances.len() > 1 {
-            self.batching = Batching::off(step.now);
         }
     }
 
@@ -187,20 +167,11 @@ impl Sender {
     /// A write that is tried again and again is one line, not one for each try.
     fn is_news(&mut self, write: &Write, failure: ErrorKind) -> bool {
         let is_new_kind = self.trouble.replace(failure) != Some(failure);
-        match (failure, write.instances.as_slice()) {
-            (ErrorKind::Busy, [instance]) => self.reported_busy.insert(instance.clone()),
-            (ErrorKind::Throttled | ErrorKind::Contended, _) | (ErrorKind::Busy, []) => is_new_kind,
+        match (failure, write.instance()) {
+            (ErrorKind::Busy, Some(instance)) => self.reported_busy.insert(instance.clone()),
+            (ErrorKind::Throttled | ErrorKind::Contended, _) | (ErrorKind::Busy, None) => is_new_kind,
             _ => is_new_kind || !write.reason.makes_room(),
         }
-    }
-
-    pub fn probed(&mut self, answer: &CloudResult<bool>, now: Instant) {
-        self.batching = match answer {
-            Ok(true) => Batching::Served,
-            // Batches help most when AWS throttles.
-            Err(error) if error.kind == ErrorKind::Throttled => Batching::OffUntil(now + PROBE_AGAIN_AFTER),
-            _ => Batching::off(now),
-        };
     }
 
     /// Whatever fails next is reported.
@@ -208,21 +179,4 @@ impl Sender {
         self.trouble = None;
         self.reported_busy.clear();
     }
-}
-
-/// For a batch whose answer confirms only some of its instances.
-fn report_in_two_parts(batch: &Write, Receipt { request_id, unconfirmed }: &Receipt, ledger: &Ledger, step: &mut Step) {
-    let confirmed: Vec<InstanceId> = batch.instances.iter().filter(|id| !unconfirmed.contains(id)).cloned().collect();
-    let changes = ledger.pending().filter(|(change, _)| change.instance().is_some_and(|id| confirmed.contains(id)));
-    let between = changes.fold(batch.from, |size, (change, _)| change.applied_to(size));
-    if !confirmed.is_empty() {
-        let write = Write { to: between, instances: confirmed, ..batch.clone() };
-        step.decide(Decision::Wrote { write, request_id: request_id.clone() });
-    }
-    let error =
-        CloudError::new(ErrorKind::Unknown, Operation::Terminate, "the answer does not confirm these instances");
-    step.decide(Decision::NotConfirmed {
-        write: Write { from: between, instances: unconfirmed.clone(), ..batch.clone() },
-        error: CloudError { request_id: request_id.clone(), ..error },
-    });
 }

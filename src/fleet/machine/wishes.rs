@@ -11,11 +11,11 @@ use super::{
     sender::Plan,
 };
 use crate::fleet::{
-    group::{Instance, InstanceId, Lifecycle},
+    group::{Instance, InstanceId},
     offer::Offers,
     plan::{self, Refusal},
     state::GroupState,
-    write::Rpc,
+    write::{Reason, Rpc},
 };
 
 /// What the requests wait for.
@@ -44,9 +44,7 @@ pub struct Candidate {
     pub rpc: Rpc,
     /// What its terminate takes off the desired capacity.
     pub weight: u32,
-    pub lifecycle: Lifecycle,
-    pub was_busy: bool,
-    pub send_by: Instant,
+    pub reason: Reason,
     pub is_early: bool,
 }
 
@@ -118,14 +116,14 @@ impl Wishes {
         let lowest_size = ledger.after_pending().saturating_sub(ledger.desired() - ledger.at_least());
         let mut surplus = self.surplus.unwrap_or(usage.all().saturating_sub(lowest_size));
         // To lower a group that has a surplus would keep that surplus, for AWS to pick another victim from.
-        let mut decrement = |member: &Instance| {
-            if usage.has_a_victim(surplus) {
+        let mut decrement = |target: &Target, member: &Instance| {
+            if usage.has_a_victim(surplus) || target.reason == Reason::Retired {
                 surplus = surplus.saturating_sub(state.weight(member));
                 return 0;
             }
             state.weight(member)
         };
-        let weights: Vec<u32> = members.iter().map(|(_, member)| decrement(member)).collect();
+        let weights: Vec<u32> = members.iter().map(|(target, member)| decrement(target, member)).collect();
         let weight: u64 = weights.iter().copied().map(u64::from).sum();
         let left = u64::from(ledger.after_pending()).saturating_sub(self.promised_weight + weight);
         if weight > 0 && left < context.min {
@@ -141,9 +139,7 @@ impl Wishes {
                     instance: member.id.clone(),
                     rpc: job.rpc,
                     weight,
-                    lifecycle: member.state,
-                    was_busy: target.times_busy > 0,
-                    send_by: job.send_by,
+                    reason: target.reason,
                     is_early: job.is_early(),
                 });
             }

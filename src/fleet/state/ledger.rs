@@ -17,7 +17,7 @@ use crate::fleet::{
 pub const LOST_WRITE_LANDS_WITHIN: Duration = Duration::from_secs(2);
 pub const DOUBT_LASTS: Duration = MAX_LAG.saturating_add(LOST_WRITE_LANDS_WITHIN);
 
-/// What a write does. A batch is one change for each instance.
+/// What a write does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Resize {
@@ -193,19 +193,18 @@ impl Ledger {
 
     /// How many calls wait for their answer.
     pub fn calls_in_flight(&self) -> usize {
-        let sent: Vec<&Entry> = self.entries.iter().filter(|entry| entry.stage == Stage::Sent).collect();
-        sent.chunk_by(|a, b| a.write == b.write).count()
+        self.entries.iter().filter(|entry| entry.stage == Stage::Sent).count()
     }
 
     pub fn send(&mut self, write: WriteId, change: Change) {
         self.entries.push(Entry { write, change, stage: Stage::Sent });
     }
 
-    pub fn answer(&mut self, write: WriteId, answer: impl Fn(&Change) -> Answer, now: Instant) -> Vec<Settled> {
+    pub fn answer(&mut self, write: WriteId, answer: Answer, now: Instant) -> Vec<Settled> {
         let (mut settled, mut repeatable) = (Vec::new(), None);
         for entry in self.entries.iter_mut().filter(|entry| entry.write == write) {
             let outcome = |happened| Settled { write, change: entry.change.clone(), happened };
-            match answer(&entry.change) {
+            match answer {
                 Answer::Accepted => settled.push(outcome(true)),
                 Answer::Refused => settled.push(outcome(false)),
                 Answer::Repeatable => repeatable = Some(outcome(true)),
@@ -385,7 +384,7 @@ mod tests {
 
         fn write(&mut self, second: u64, change: Change, answer: Answer) {
             self.0.send(WriteId(second), change);
-            self.0.answer(WriteId(second), |_| answer, self.1 + Duration::from_secs(second));
+            self.0.answer(WriteId(second), answer, self.1 + Duration::from_secs(second));
         }
 
         fn read(&mut self, second: u64, read: &Group) -> u32 {
@@ -446,7 +445,7 @@ mod tests {
         let mut read = group(8, 5);
         read.instances[0].state = Lifecycle::Terminating;
         scene.read(60, &read);
-        scene.0.answer(WriteId(1), |_| Answer::Accepted, scene.1);
+        scene.0.answer(WriteId(1), Answer::Accepted, scene.1);
         assert_eq!(scene.0.desired(), 8);
     }
 

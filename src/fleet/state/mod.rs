@@ -34,7 +34,7 @@ use super::{
     launch::{Failure, Launches, Setback},
     plan::units,
     sizing::{self, KnownTypes, Limit, Size, Sizing},
-    write::{Write, WriteId},
+    write::{Action, Write, WriteId},
 };
 
 /// How far back failures count for a shortfall that was there when we first looked.
@@ -260,21 +260,19 @@ impl GroupState {
     }
 
     pub fn send(&mut self, id: WriteId, write: &Write, taking: Option<Taking>, now: Instant) {
-        if write.is_resize() {
+        let Some(instance) = write.instance() else {
             self.write_off.iter_mut().for_each(|write_off| write_off.expect(taking));
-            self.ledger.send(id, Change::Resize { from: write.from, to: write.to });
             self.whole_at = now;
-        }
-        for instance in &write.instances {
-            let member = self.group.instance(instance).filter(|_| write.decrements());
-            let weight = member.map_or(0, |member| self.weight(member));
-            let is_newcomer = self.arrival(instance).is_some_and(|arrived| now < arrived + MAX_LAG);
-            self.ledger.send(id, Change::Terminate { instance: instance.clone(), weight, is_newcomer });
-        }
+            return self.ledger.send(id, Change::Resize { from: write.from, to: write.to });
+        };
+        let member = self.group.instance(instance).filter(|_| matches!(write.action, Action::Terminate(_)));
+        let weight = member.map_or(0, |member| self.weight(member));
+        let is_newcomer = self.arrival(instance).is_some_and(|arrived| now < arrived + MAX_LAG);
+        self.ledger.send(id, Change::Terminate { instance: instance.clone(), weight, is_newcomer });
     }
 
     /// Takes in AWS's answer to a write. Returns the changes that it leaves in no doubt.
-    pub fn answer(&mut self, id: WriteId, answer: impl Fn(&Change) -> Answer, now: Instant) -> Vec<Settled> {
+    pub fn answer(&mut self, id: WriteId, answer: Answer, now: Instant) -> Vec<Settled> {
         let settled = self.ledger.answer(id, answer, now);
         self.settle_write_off(&settled, now);
         self.take_size_from_ledger();

@@ -46,7 +46,6 @@ pub struct Aws {
     pub raise_ends_back_off: bool,
     pub skew_seconds: i64,
     pub calls_a_second: Option<u32>,
-    pub serves_batches: bool,
     pub denies_launches: bool,
 }
 
@@ -111,13 +110,12 @@ fn one_of(seconds: &'static [u64]) -> impl Strategy<Value = Duration> {
 fn aws() -> impl Strategy<Value = Aws> {
     let bucket = option::weighted(0.25, 2..6_u32);
     let times = (one_of(&[0, 2, 5, 10]), one_of(&[0, 3, 10, 20]), one_of(&[0, 15]), one_of(&[0, 10, 60]));
-    (times, weighted(0.8), -60..=60_i64, bucket, weighted(0.8), weighted(0.1)).prop_map(
+    (times, weighted(0.8), -60..=60_i64, bucket, weighted(0.1)).prop_map(
         |(
             (lag, late, scale_in_after, back_off),
             raise_ends_back_off,
             skew_seconds,
             calls_a_second,
-            serves_batches,
             denies_launches,
         )| Aws {
             lag,
@@ -127,7 +125,6 @@ fn aws() -> impl Strategy<Value = Aws> {
             raise_ends_back_off,
             skew_seconds,
             calls_a_second,
-            serves_batches,
             denies_launches,
         },
     )

@@ -36,7 +36,6 @@ fn weighted(running: u32, lag: u64, late: u64, steps: Vec<Step>) -> History {
         raise_ends_back_off: true,
         skew_seconds: -7,
         calls_a_second: None,
-        serves_batches: true,
         denies_launches: false,
     };
     History {
@@ -119,7 +118,7 @@ fn a_terminate_is_in_doubt_while_reads_of_anothers_raise_come_out_of_order() {
         call(Rpc::Increase(3), 2, true),
     ];
     let history = History { kind: Kind::ThreeZones, min: 1, ..weighted(0, 10, 0, steps) };
-    let aws = Aws { calls_a_second: Some(2), serves_batches: false, ..history.aws.clone() };
+    let aws = Aws { calls_a_second: Some(2), ..history.aws.clone() };
     holds_under_every_seed(&History { aws, ..history });
 }
 
@@ -147,7 +146,6 @@ fn a_double_count_follows_one_that_was_made_good_and_then_disproved() {
         back_off: seconds(10),
         skew_seconds: -51,
         calls_a_second: Some(3),
-        serves_batches: false,
         ..plain.aws.clone()
     };
     holds_under_every_seed(&History { seed: 4_050_125_348_525_234_115, aws, ..plain });
@@ -162,6 +160,6 @@ fn another_writer_raises_and_lowers_between_two_reads() {
         Step::Outside(Event::OtherWriter(7)),
     ];
     let history = History { min: 0, missing: 0, ..weighted(2, 2, 10, steps) };
-    let aws = Aws { scale_in_after: seconds(15), skew_seconds: -13, serves_batches: false, ..history.aws.clone() };
+    let aws = Aws { scale_in_after: seconds(15), skew_seconds: -13, ..history.aws.clone() };
     holds_under_every_seed(&History { seed: 5_510_701_685_304_454_166, aws, ..history });
 }

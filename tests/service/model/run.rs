@@ -181,8 +181,6 @@ impl Run<'_> {
             raise_ends_back_off: aws.raise_ends_back_off,
             skew: SignedDuration::from_secs(aws.skew_seconds),
             bucket: aws.calls_a_second.map(|rate| Bucket::new(rate.into(), (rate * 2).into())),
-            serves_batches: aws.serves_batches,
-            batches_skip_failures: fastrand::bool(),
             mixes_types: true,
             launch_raises: self.history.split.unwrap_or(Raise::NotAtAll),
         };

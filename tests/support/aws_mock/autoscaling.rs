@@ -30,7 +30,11 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
             sim.set_desired(group, form.get("DesiredCapacity").unwrap().parse().unwrap()).await?;
             String::new()
         }
-        "TerminateInstanceInAutoScalingGroup" => terminate(sim, group, form).await?,
+        "TerminateInstanceInAutoScalingGroup" => {
+            let decrements = form.get("ShouldDecrementDesiredCapacity") == Some("true");
+            sim.terminate(form.get("InstanceId").unwrap(), decrements).await?;
+            String::new()
+        }
         "LaunchInstances" => launch_instances(sim, group, form).await?,
         "SetInstanceProtection" => {
             sim.protect(group, &instance_ids(form), Load).await?;
@@ -62,20 +66,6 @@ async fn launch_instances(sim: &Sim, group: &str, form: &Form) -> CloudResult<St
         optional("InstanceType", instance_type) + &text("ErrorCode", code) + &text("ErrorMessage", message)
     });
     Ok(text("ClientToken", launch.token) + &instances + &errors)
-}
-
-async fn terminate(sim: &Sim, group: &str, form: &Form) -> CloudResult<String> {
-    let (batch, decrements) = (instance_ids(form), form.get("ShouldDecrementDesiredCapacity") == Some("true"));
-    let receipt = if let Some(id) = form.get("InstanceId") {
-        let group = sim.world().group_of(id).unwrap_or_default();
-        sim.terminate(&group, &[id.into()], decrements).await?
-    } else {
-        sim.terminate_batch(group, &batch, decrements).await?
-    };
-    Ok(list("Activities", "member", batch, |id| {
-        let status = if receipt.unconfirmed.contains(&id) { "Failed" } else { "InProgress" };
-        text("Description", format!("Terminating EC2 instance: {id}")) + &text("StatusCode", status)
-    }))
 }
 
 async fn groups(sim: &Sim, form: &Form) -> CloudResult<String> {

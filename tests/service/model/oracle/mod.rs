@@ -193,9 +193,9 @@ impl Oracle<'_> {
                 self.resize_sent = Some(Circumstances { at: self.now, open: self.open_calls(), is_guarded });
                 self.guarded_since = self.now;
             }
-            Entry::Wire(Traffic::TerminateSent(ids)) => {
-                self.require(ids.iter().all(|id| self.is_named(id)), "sent for nobody: a terminate");
-                self.terminates_sent.extend(ids.iter().map(|id| (id.clone(), self.now)));
+            Entry::Wire(Traffic::TerminateSent(id)) => {
+                self.require(self.is_named(id), "sent for nobody: a terminate");
+                self.terminates_sent.insert(id.clone(), self.now);
                 self.guarded_since = self.now;
                 if self.history.aws.denies_launches || self.is_hurried(&self.open_calls()) {
                     self.may_have_counted_twice = Some(self.now);
