@@ -86,9 +86,7 @@ impl Contents {
                     self.witness = Witness::default();
                     return Vec::new();
                 }
-                Decision::NotConfirmed { write, error }
-                    if error.kind != ErrorKind::Unknown =>
-                {
+                Decision::NotConfirmed { write, error } if error.kind != ErrorKind::Unknown => {
                     self.witness.note_kept(write.instance());
                 }
                 Decision::Settled { instance, happened: false } => self.witness.note_kept(instance.as_ref()),

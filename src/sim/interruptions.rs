@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Sim,
-    group::SimGroup,
-};
+use super::{Sim, group::SimGroup};
 use crate::fleet::{
     cloud::{CloudResult, ErrorKind},
     drain::{

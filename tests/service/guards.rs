@@ -367,3 +367,47 @@ async fn a_guard_that_deletes_keep_alive_never_comes_to_undo_a_lowering() {
     }
     assert_eq!((outcome(&service).await.0, service.counted("made_room")), (2, 0));
 }
+
+fn warm_up_for_an_hour(service: &Harness, number: u32) {
+    let old = instance_id("web", number).into();
+    service.sim.world().disturb("web", |group| group.launch_before_terminating(&old, seconds(3_600)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_that_aws_only_fills_again_is_not_made_without_end() {
+    let service = four_running().await;
+    warm_up_for_an_hour(&service, 0);
+    service.pass(10).await;
+    service.delete("web", &[provider_id("web", 3)]).await.unwrap();
+    service.pass(600).await;
+    assert_eq!(outcome(&service).await, (6, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_next_process_makes_room_also_while_a_refresh_waits_for_its_newcomers() {
+    let mut killed = four_running().await;
+    (0..2).for_each(|number| warm_up_for_an_hour(&killed, number));
+    killed.pass(180).await;
+    overwrite_and_die(&mut killed).await;
+    sleep(seconds(5)).await;
+    assert_eq!(outcome(&Harness::unsynced(&killed.sim)).await, (9, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_double_count_on_top_of_someone_elses_lowering_is_made_good_once_even_if_the_answer_is_lost() {
+    for fault in [None, Some(Fault::LoseReply)] {
+        let mut web = Group { max: 20, ..group("web", 8, 8) };
+        web.instances.iter_mut().for_each(|member| member.protected = true);
+        let service = Harness::paced(patient(), [web]).await;
+        service.increase("web", 2).await.unwrap();
+        service.pass(20).await;
+        lag(&service, &[DESCRIBE_GROUPS, DESCRIBE_ACTIVITIES], 5);
+        launch_before_terminating(&service, 0);
+        service.pass(2).await;
+        service.delete("web", &[provider_id("web", 0)]).await.unwrap();
+        lag(&service, &[DESCRIBE_GROUPS], 0);
+        set_by_another(&service, 3);
+        fault.into_iter().for_each(|fault| service.sim.faults().once(SET_DESIRED, fault));
+        assert_eq!(outcome(&service).await.0, 4, "{fault:?}");
+    }
+}

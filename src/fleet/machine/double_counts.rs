@@ -7,20 +7,30 @@ use std::{collections::HashMap, sync::Arc};
 use tokio::time::Instant;
 
 use crate::fleet::{
-    state::{GroupState, usage::LATELY},
     group::InstanceId,
+    plan::units,
+    state::{GroupState, usage::LATELY},
 };
 
 /// Capacity units, by the activity or the instance that they are owed for. Each is settled by itself: one that later
 /// reads disprove must not pay for the next.
 pub type Debts = Vec<(Arc<str>, u32)>;
 
+/// A raise on top of a size that someone else has lowered, which stays theirs.
+pub struct Repayment {
+    pub units: u32,
+    pub debts: Debts,
+    /// Their lowering has replaced whatever a terminate before this took.
+    pub since: Instant,
+}
+
 #[derive(Debug, Default)]
 pub struct DoubleCounts {
     /// Terminates for which no activity can show whether they counted twice.
-    unchecked: Vec<(Arc<str>, u32, Instant)>,
+    unchecked: Vec<(InstanceId, u32, Instant)>,
     repaid: HashMap<Arc<str>, (u32, Instant)>,
-    last_repaid: Option<Instant>,
+    /// When the last repayment was sent, and its `since`.
+    last_repayment: Option<(Instant, Instant)>,
 }
 
 impl DoubleCounts {
@@ -30,11 +40,15 @@ impl DoubleCounts {
         self.unchecked.push((instance.clone(), units, now));
     }
 
-    /// A raise by `units` has happened, for `debts`.
-    pub fn note_repaid(&mut self, mut units: u32, debts: &Debts, now: Instant) {
+    /// It has happened, or may have.
+    pub fn note_sent(&mut self, repayment: &Repayment, now: Instant) {
+        self.last_repayment = Some((now, repayment.since));
+    }
+
+    pub fn note_repaid(&mut self, repayment: &Repayment, now: Instant) {
         self.repaid.retain(|_, (_, at)| now < *at + LATELY);
-        self.last_repaid = Some(now);
-        for (id, owed) in debts {
+        let mut units = repayment.units;
+        for (id, owed) in &repayment.debts {
             let share = units.min(*owed);
             units -= share;
             self.repaid.insert(id.clone(), (self.repaid_for(id) + share, now));
@@ -43,20 +57,30 @@ impl DoubleCounts {
 
     pub fn forget_repayments(&mut self) {
         self.repaid.clear();
-        self.last_repaid = None;
+        self.last_repayment = None;
     }
 
     pub fn has_repaid_lately(&self, now: Instant) -> bool {
-        self.last_repaid.is_some_and(|at| now <= at + LATELY)
+        self.last_repayment.is_some_and(|(at, _)| now <= at + LATELY)
+    }
+
+    /// The ledger forgets their lowering with our first repayment.
+    pub fn repaying_since(&self) -> Option<Instant> {
+        self.last_repayment.map(|(_, since)| since)
     }
 
     /// What is still owed for the terminates after `since`.
     pub fn debts(&self, state: &GroupState, since: Instant, now: Instant) -> Debts {
-        let unchecked = self.unchecked.iter().filter(|(_, _, at)| *at >= since);
-        let mut debts = state.counted_twice(since, now);
-        debts.extend(unchecked.map(|(id, units, _)| (id.clone(), *units)));
-        for (id, units) in &mut debts {
-            *units = units.saturating_sub(self.repaid_for(id));
+        let (shown, weight) = (state.counted_twice(since, now), units(state.sizing().largest));
+        let mut debts = Debts::new();
+        for (activity, instance) in &shown {
+            debts
+                .push((activity.clone(), weight.saturating_sub(self.repaid_for(activity) + self.repaid_for(instance))));
+        }
+        for (instance, weight, at) in &self.unchecked {
+            if *at >= since && shown.iter().all(|(_, other)| other != instance) {
+                debts.push((instance.clone(), weight.saturating_sub(self.repaid_for(instance))));
+            }
         }
         debts
     }

@@ -8,8 +8,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    double_counts::{Debts, DoubleCounts},
+    double_counts::{DoubleCounts, Repayment},
     messages::{Order, Step},
+    refills::Refills,
     sender::Plan,
 };
 use crate::fleet::{
@@ -39,7 +40,8 @@ pub struct Guard {
     pub has_set_the_size: bool,
     /// When we took over, if the last process's writes are guarded too.
     took_over: Option<Instant>,
-    double_counts: DoubleCounts,
+    pub double_counts: DoubleCounts,
+    pub refills: Refills,
     /// After a lowering or a launch in one zone, the launches are read before any surplus shows.
     pub expects_launches: bool,
     /// Whether it has made a write of its own to guard.
@@ -53,12 +55,6 @@ pub struct Guard {
     not_before: Instant,
 }
 
-/// A raise on top of a size that someone else has lowered, which stays theirs.
-pub struct Repayment {
-    units: u32,
-    debts: Debts,
-}
-
 impl Guard {
     fn new(rpc: Rpc, now: Instant) -> Self {
         Self {
@@ -66,6 +62,7 @@ impl Guard {
             has_set_the_size: false,
             took_over: None,
             double_counts: DoubleCounts::default(),
+            refills: Refills::default(),
             expects_launches: false,
             has_written: false,
             may_count_launches: false,
@@ -78,7 +75,7 @@ impl Guard {
     /// For the writes of a process that may have stopped just now.
     pub fn after_take_over(earlier: Option<Self>, now: Instant) -> Self {
         let guard = earlier.unwrap_or_else(|| Self::new(Rpc::TakeOver, now));
-        Self { until: now + GUARD_FOR, took_over: Some(now), ..guard }
+        Self { until: now + GUARD_FOR, took_over: Some(now), refills: Refills::default(), ..guard }
     }
 
     /// For a write that has happened or may have. `sees_activities` unless the role may not read them.
@@ -87,8 +84,13 @@ impl Guard {
         let mut guard = earlier.unwrap_or_else(|| Self::new(write.rpc, now));
         (guard.until, guard.rpc, guard.has_written) = (now + GUARD_FOR, write.rpc, true);
         guard.may_count_launches = write.reason != Reason::MakeRoom;
+        if write.reason != Reason::MakeRoom {
+            guard.refills = Refills::default();
+        }
         guard.expects_launches |= write.reason == Reason::GivenBack || write.zone().is_some();
-        if let Action::Terminate(instance) = &write.action && (order.is_early || !sees_activities) {
+        if let Action::Terminate(instance) = &write.action
+            && (order.is_early || !sees_activities)
+        {
             guard.double_counts.note_unchecked(instance, write.from - write.to, now);
         }
         if write.instance().is_none() && !write.reason.makes_room() {
@@ -109,16 +111,13 @@ impl Guard {
         sees_activities: bool,
         now: Instant,
     ) -> Option<Repayment> {
-        let units = write.to.saturating_sub(state.ledger().at_least());
+        let (units, since) = (write.to.saturating_sub(state.ledger().at_least()), self.owes_since(state, now));
         let repays = units > 0 && write.reason.makes_room() && self.is_overruled(state, sees_activities, now);
-        repays.then(|| Repayment { units, debts: self.debts(state, now) })
+        repays.then(|| Repayment { units, debts: self.double_counts.debts(state, since, now), since })
     }
 
     /// A resize of ours has happened.
-    pub fn note_resized(&mut self, repayment: Option<&Repayment>, now: Instant) {
-        if let Some(Repayment { units, debts }) = repayment {
-            self.double_counts.note_repaid(*units, debts, now);
-        }
+    pub fn note_resized(&mut self) {
         self.reason = Reason::MakeRoom;
     }
 
@@ -163,12 +162,11 @@ impl Guard {
         self.took_over.is_some_and(|then| seen < then + WRITES_SHOW_WITHIN)
     }
 
-    fn debts(&self, state: &GroupState, now: Instant) -> Debts {
-        // Their lowering has replaced whatever a terminate before it took.
+    /// Their lowering has replaced whatever a terminate before it took.
+    fn owes_since(&self, state: &GroupState, now: Instant) -> Instant {
         let lowered = state.ledger().lowered_by_others().filter(|at| !self.is_inherited(*at));
-        let lately = before(now, LATELY);
-        let since = lowered.map_or(lately, |at| before(at, WRITES_SHOW_WITHIN).max(lately));
-        self.double_counts.debts(state, since, now)
+        let since = lowered.map(|at| before(at, WRITES_SHOW_WITHIN)).max(self.double_counts.repaying_since());
+        since.into_iter().fold(before(now, LATELY), Instant::max)
     }
 
     /// None if there is room, or the surplus is not ours.
@@ -179,12 +177,14 @@ impl Guard {
         }
         let usage = state.usage(now);
         let counts_launches = self.may_count_launches && state.knows_its_launches(now);
-        let needed = surely_needed(usage, counts_launches, sees_activities).min(group.max);
+        let needed = surely_needed(usage, counts_launches, sees_activities);
+        let needed = needed.saturating_sub(self.refills.excused(state, sees_activities, now)).min(group.max);
         let is_short = usage.has_a_victim(needed.saturating_sub(ledger.at_least()));
         if !self.is_overruled(state, sees_activities, now) {
             return (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(group.max));
         }
-        let owed = self.debts(state, now).iter().fold(0, |sum: u32, (_, units)| sum.saturating_add(*units));
+        let debts = self.double_counts.debts(state, self.owes_since(state, now), now);
+        let owed = debts.iter().fold(0, |sum: u32, (_, units)| sum.saturating_add(*units));
         let to = needed.min(ledger.at_least().saturating_add(owed));
         // While their lowering may be an old read, a write below the size that we hold could be a cut.
         (is_short && to > ledger.at_least() && to >= ledger.desired()).then_some(to)

@@ -45,6 +45,7 @@ mod presence;
 mod protection;
 mod queue;
 mod reads;
+mod refills;
 mod sender;
 mod watch;
 mod wishes;
@@ -53,7 +54,7 @@ mod write_off;
 use tokio::time::Instant;
 
 use self::{
-    guard::{Guard, Repayment},
+    guard::Guard,
     job::Context,
     launcher::Launcher,
     messages::{Effect, Event, Order, Purpose, Step},
@@ -74,7 +75,7 @@ use super::{
     launch::Launches,
     offer::Offers,
     state::{GroupState, ledger::Settled},
-    write::{Ask, Request},
+    write::{Ask, Reason, Request},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -228,7 +229,7 @@ impl Machine {
                 for Settled { change, happened, .. } in &settled {
                     step.decide(Decision::Settled { instance: change.instance().cloned(), happened: *happened });
                 }
-                self.follow(&settled, None, step.now);
+                self.follow(&settled);
             }
             Sighting::Successor(group) => {
                 let seed = self.state.unused_token();
@@ -283,17 +284,28 @@ impl Machine {
         let sees_activities = self.sees_activities(step.now);
         let repayment =
             self.guard.as_ref().and_then(|guard| guard.repayment(&order.write, &self.state, sees_activities, step.now));
+        if let (Some(guard), Ok(_), Reason::MakeRoom) = (&mut self.guard, answer, order.write.reason) {
+            guard.refills.note_room_made(order.write.to.saturating_sub(order.write.from), &self.state, step.now);
+        }
         let settled = self.state.answer(order.id, order.meaning_of(answer), step.now);
         let is_lost = answer.as_ref().is_err_and(|error| error.kind == ErrorKind::Unknown);
         if settled.iter().any(|each| each.happened) || self.state.ledger().is_pending(order.id) || is_lost {
             self.guard_after(order, step.now);
+        }
+        if let (Some(guard), Some(repayment)) = (&mut self.guard, &repayment) {
+            if answer.is_ok() || is_lost {
+                guard.double_counts.note_sent(repayment, step.now);
+            }
+            if answer.is_ok() {
+                guard.double_counts.note_repaid(repayment, step.now);
+            }
         }
         match (answer, &mut self.guard) {
             (Err(_), Some(guard)) if order.write.reason.makes_room() => guard.pause(step.now),
             (Err(error), _) => self.queue.write_failed(order, error, step.now),
             (Ok(_), _) => {}
         }
-        self.follow(&settled, repayment.as_ref(), step.now);
+        self.follow(&settled);
     }
 
     fn guard_after(&mut self, order: &Order, now: Instant) {
@@ -304,14 +316,14 @@ impl Machine {
         !self.reads.are_launches_denied(now)
     }
 
-    fn follow(&mut self, settled: &[Settled], repayment: Option<&Repayment>, now: Instant) {
+    fn follow(&mut self, settled: &[Settled]) {
         for each in settled {
             self.queue.note_settled(each, &mut self.offers);
             if let Some(guard) = &mut self.guard
                 && each.happened
                 && each.change.instance().is_none()
             {
-                guard.note_resized(repayment, now);
+                guard.note_resized();
             }
         }
     }

@@ -15,11 +15,7 @@ use crate::fleet::{
     decision::Decision,
     group::InstanceId,
     launch::ZoneLaunched,
-    state::{
-        GroupState,
-        ledger::LOST_WRITE_LANDS_WITHIN,
-        write_off::Taking,
-    },
+    state::{GroupState, ledger::LOST_WRITE_LANDS_WITHIN, write_off::Taking},
     write::{Action, CallId, Write, WriteId},
 };
 

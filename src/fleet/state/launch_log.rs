@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
 use super::members::Members;
@@ -52,6 +52,8 @@ pub struct LaunchLog {
     entries: BTreeMap<Arc<str>, Logged>,
     terminations: BTreeMap<Arc<str>, LoggedTermination>,
     last_read: Option<Instant>,
+    /// AWS's clock at the latest answer.
+    pub answered: Option<Timestamp>,
 }
 
 impl LaunchLog {
@@ -85,6 +87,7 @@ impl LaunchLog {
         }
         self.entries.retain(|_, entry| began < entry.last_listed + MAX_LAG);
         self.terminations.retain(|_, entry| began < entry.last_listed + MAX_LAG);
+        self.answered = Some(answered);
         self.last_read = self.last_read.max(Some(began));
     }
 

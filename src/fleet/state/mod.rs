@@ -14,6 +14,7 @@ mod zone_placeholders;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 pub use self::launch_log::before;
@@ -31,7 +32,7 @@ use super::{
     cloud::MAX_LAG,
     discovery::Bounds,
     group::{Group, Instance, InstanceId, Lifecycle, ZoneName},
-    launch::{Failure, Launches, Setback},
+    launch::{Failure, LaunchCause, Launches, Setback},
     plan::units,
     sizing::{self, KnownTypes, Limit, Size, Sizing},
     write::{Action, Write, WriteId},
@@ -173,12 +174,23 @@ impl GroupState {
         Usage::of(self, now)
     }
 
-    /// The units that terminates after `since` may have taken off the size for instances that were going anyway,
-    /// by the activity that each crossed.
-    pub fn counted_twice(&self, since: Instant, now: Instant) -> Vec<(Arc<str>, u32)> {
+    /// The terminates after `since` that may have lowered the size for an instance that was going anyway: the activity
+    /// that each crossed, and its own instance.
+    pub fn counted_twice(&self, since: Instant, now: Instant) -> Vec<(Arc<str>, InstanceId)> {
         let terminates = Replacements::in_log(&self.launches, now).counted_twice;
         let recent = terminates.into_iter().filter(|(_, entry)| entry.appeared >= since);
-        recent.map(|(crossed, _)| (crossed.clone(), units(self.sizing().largest))).collect()
+        recent.map(|(crossed, entry)| (crossed.clone(), entry.termination.instance.clone())).collect()
+    }
+
+    /// By AWS's clock.
+    pub fn launches_read_at(&self) -> Option<Timestamp> {
+        self.launches.answered
+    }
+
+    /// Whether AWS has found the group short of its size after that time on its clock, and launched for that.
+    pub fn has_launched_after(&self, time: Timestamp) -> bool {
+        let mut launches = self.launches.entries().map(|entry| &entry.launch);
+        launches.any(|each| each.decided > time && each.cause != LaunchCause::Replacement && each.failure().is_none())
     }
 
     /// Whether the launches are being read now.
@@ -332,12 +344,10 @@ impl GroupState {
 
 #[cfg(test)]
 mod tests {
-    use jiff::Timestamp;
-
     use super::*;
     use crate::fleet::{
         examples::{group, id, state},
-        launch::{Launch, LaunchCause, Outcome},
+        launch::{Launch, Outcome},
     };
 
     fn launches(instance: Option<&InstanceId>, outcome: Outcome) -> Launches {

@@ -36,7 +36,7 @@ pub struct Usage {
     pub perhaps_gone: u32,
     /// Launches that name no instance, and may be those of members that our first read had already.
     pub perhaps_members: u32,
-    /// Members that were not launched lately. No write of ours leaves too little room for these.
+    /// Members that were not launched lately, nor ahead of a termination. No write of ours leaves too little room for these.
     pub established: u32,
     /// The lightest member or launch.
     lightest: u32,
@@ -54,7 +54,12 @@ impl Usage {
         let weight_of = |counts: &dyn Fn(&InstanceId) -> bool| {
             total(members.iter().filter(|member| counts(&member.id)).map(|member| state.weight(member)))
         };
-        let has_just_come = |id: &InstanceId| state.arrival(id).is_some_and(|at| now < at + MAX_LAG);
+        let booting_at_first = |id: &InstanceId| {
+            let is_booting = || state.group.instance(id).is_some_and(|member| member.state == Lifecycle::Pending);
+            (now < state.first_look + MAX_LAG && is_booting()).then_some(state.first_look)
+        };
+        let has_just_come =
+            |id: &InstanceId| state.arrival(id).or_else(|| booting_at_first(id)).is_some_and(|at| now < at + MAX_LAG);
         let came_lately = |id: &InstanceId| {
             launches.get(id).map(|entry| entry.appeared).or(state.arrival(id)).is_some_and(|at| now < at + LATELY)
         };
@@ -66,6 +71,7 @@ impl Usage {
             let member = entry.launch.instance.as_ref().and_then(|id| state.group.live_instance(id));
             member.map_or(step, |member| state.weight(member))
         });
+        let is_ahead = |id: &InstanceId| ahead.iter().any(|entry| entry.launch.instance.as_ref() == Some(id));
         let under_way = state.under_way();
         let is_nameless =
             |entry: &&Logged| entry.launch.instance.is_none() && entry.launch.outcome == Outcome::UnderWay;
@@ -87,7 +93,7 @@ impl Usage {
             unlisted: weight_of(&|id| state.is_unlisted(id)),
             perhaps_gone: weight_of(&|id| state.members.may_have_left(id)),
             perhaps_members: under_way.min(perhaps_members.count() as u32).saturating_mul(step),
-            established: weight_of(&|id| !came_lately(id)),
+            established: weight_of(&|id| !came_lately(id) && !is_ahead(id)),
             lightest: weights.chain((under_way > 0).then_some(step)).min().unwrap_or(step),
         }
     }

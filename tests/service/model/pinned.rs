@@ -142,12 +142,7 @@ fn a_double_count_follows_one_that_was_made_good_and_then_disproved() {
         call(delete([2, 4]), 30, false),
     ];
     let plain = History { kind: Kind::Plain, min: 1, missing: 0, ..weighted(13, 2, 20, steps) };
-    let aws = Aws {
-        back_off: seconds(10),
-        skew_seconds: -51,
-        calls_a_second: Some(3),
-        ..plain.aws.clone()
-    };
+    let aws = Aws { back_off: seconds(10), skew_seconds: -51, calls_a_second: Some(3), ..plain.aws.clone() };
     holds_under_every_seed(&History { seed: 4_050_125_348_525_234_115, aws, ..plain });
 }
 

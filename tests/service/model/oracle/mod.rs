@@ -79,8 +79,13 @@ struct Oracle<'a> {
     restart: Option<Instant>,
     is_starting: bool,
     counted_twice: Option<Instant>,
-    /// The same, or a terminate of which the service cannot tell.
-    may_have_counted_twice: Option<Instant>,
+    /// Each of those, and each terminate of which the service cannot tell.
+    may_have_counted_twice: Vec<Instant>,
+    /// What this process has added to the size that they last lowered it to.
+    repaid: u32,
+    /// The raises since the last request or start that left AWS something to launch, and its launches ahead of a termination.
+    needless_room: Vec<Instant>,
+    successors: Vec<Instant>,
     /// Each that the group has had, and until when.
     loads: Vec<(Instant, Load)>,
     /// At most this many nodes have been written off.
@@ -126,7 +131,10 @@ pub fn judge(history: &History, at_first: &Group, diary: &[(Instant, Entry)]) ->
         is_starting: false,
         counted_twice: None,
         troubles: Troubles::of(diary),
-        may_have_counted_twice: None,
+        may_have_counted_twice: Vec::new(),
+        repaid: 0,
+        needless_room: Vec::new(),
+        successors: Vec::new(),
         loads: Vec::new(),
         given_back: 0,
         has_increased_since_a_give_back: false,
@@ -198,11 +206,12 @@ impl Oracle<'_> {
                 self.terminates_sent.insert(id.clone(), self.now);
                 self.guarded_since = self.now;
                 if self.history.aws.denies_launches || self.is_hurried(&self.open_calls()) {
-                    self.may_have_counted_twice = Some(self.now);
+                    self.may_have_counted_twice.push(self.now);
                 }
             }
             Entry::Wire(Traffic::LaunchSent(launch)) => self.judge_launch_sent(launch),
             Entry::Opened(number, call) => {
+                self.needless_room.clear();
                 self.purchases.note_asked(call, self.smallest_weight());
                 self.note_given_back(call.gives_back);
                 let is_increasing = self.open.values().any(|(_, open)| open.adds > 0) || call.adds > 0;
@@ -219,7 +228,7 @@ impl Oracle<'_> {
                 self.watch_lost = self.watch_lost.or(Some(self.now)).filter(|_| !is_in_sync);
             }
             Entry::OtherWriter(desired) => {
-                self.other_writer = Some(self.now);
+                (self.other_writer, self.repaid) = (Some(self.now), 0);
                 // Reads can miss a size that they have only just raised it to. Then all that shows is one raise.
                 let unread = self.raised_by_another.filter(|(at, _)| self.now < *at + self.lag() + READ_TO_WRITE);
                 let shown = unread.map_or(self.truth.desired, |(_, from)| from.min(self.truth.desired));
@@ -235,12 +244,13 @@ impl Oracle<'_> {
                 self.truth.balance(None);
             }
             Entry::Killed => {
-                (self.restart, self.is_starting) = (Some(self.now), true);
+                (self.restart, self.is_starting, self.repaid) = (Some(self.now), true, 0);
                 self.purchases
                     .note_unasked(self.open.values().map(|(_, call)| call.adds).sum::<u32>() + self.may_be_incoming());
                 self.open.clear();
             }
             Entry::Restarted => {
+                self.needless_room.clear();
                 (self.restart, self.guarded_since, self.is_starting) = (Some(self.now), self.now, false);
                 // The new process may take any shortfall for a write-off.
                 let shortfall = self.highest_size_still_held().saturating_sub(self.visible_members());
@@ -290,10 +300,11 @@ impl Oracle<'_> {
             Fact::LaunchShown(id) => self.truth.machines.get_mut(id).unwrap().shown = now,
             Fact::SuccessorDecided { old, new } => {
                 self.purchases.note_unasked(1);
+                self.successors.push(self.now);
                 self.truth.launch_successor(old, new);
                 // AWS's times are too coarse to tell that this came after the terminate.
                 if self.terminated.values().any(|at| self.now < *at + seconds(3)) {
-                    self.may_have_counted_twice = now;
+                    self.may_have_counted_twice.push(self.now);
                 }
             }
             Fact::Replaced(id) => self.truth.remove(id, self.now),
@@ -370,7 +381,7 @@ impl Oracle<'_> {
 
         self.counted_twice = went.and(Some(self.now)).or(self.counted_twice);
         if went.is_some() || self.most_lately(|load| load.all - load.counted) > 0 {
-            self.may_have_counted_twice = Some(self.now);
+            self.may_have_counted_twice.push(self.now);
         }
         self.note_terminate(id);
         self.overraised = self.overraised.map(|(at, size)| (at, size.saturating_sub(self.truth.gone[id].0)));

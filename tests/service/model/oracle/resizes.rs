@@ -8,7 +8,7 @@ use super::{ALLOWED_LAG, Circumstances, GUARD, Oracle, READ_TO_WRITE};
 use crate::{
     harness::seconds,
     model::{
-        history::{Event, Step},
+        history::{Event, Kind, Step},
         truth::{Cause, Machine},
     },
 };
@@ -37,7 +37,7 @@ impl Oracle<'_> {
         self.truth.desired = to;
         self.truth.balance(cause);
         self.last_write = Some(self.now);
-        self.last_resize = Some(self.now);
+        (self.last_resize, self.raised_by_another) = (Some(self.now), None);
         if increase.is_some() || to < from || self.may_miss_the_other_writer() {
             self.lowered_by_another = None;
         }
@@ -46,14 +46,29 @@ impl Oracle<'_> {
     fn judge_room(&mut self, to: u32, sent: &Circumstances) {
         self.require(sent.is_guarded, "sent for nobody: a resize");
         let aws = &self.history.aws;
-        let has_lately_left = self.truth.gone.values().any(|(_, at)| self.within(Some(*at), LATELY + GUARD));
+        let has_lately_left = self.truth.gone.values().any(|(_, at)| {
+            self.within(Some(*at), LATELY + GUARD)
+                || self.successors.first().is_some_and(|first| *at + LATELY >= *first)
+        });
         // AWS does not say which member a launch replaces, and without the activities not even that it does.
         let is_blind = aws.denies_launches || self.troubles.time_lost(self.now - ALLOWED_LAG, self.now) > seconds(3);
         let mut highest = self.highest_size_still_held().max(self.most_lately(|load| load.counted));
-        if is_blind || has_lately_left {
+        // A new process cannot know which of the running members are newer than its read of the activities.
+        let is_new = self.is_starting || self.within(self.restart, self.lag());
+        if is_blind || has_lately_left || is_new {
             highest = highest.max(self.most_lately(|load| load.all));
         }
         self.require(to <= highest, "raised above any earlier size and all that needs room");
+
+        // Room for a member that AWS no longer counts makes it launch another, which must not go on.
+        if self.truth.units(|_| true) < to && to > self.highest_size_still_held() {
+            self.needless_room.push(self.now);
+        }
+        let cannot_tell = is_blind && self.within(self.needless_room.first().copied(), seconds(40));
+        self.require(
+            self.needless_room.len() <= 3 * self.successors.len() + 2 || cannot_tell,
+            "a guard ratcheted the size",
+        );
 
         let Some(lowered) = self.lowered_by_another.filter(|_| !self.may_miss_the_other_writer()) else { return };
         // A successor goes by the members alone: no write of ours leaves too little room for old ones.
@@ -62,7 +77,9 @@ impl Oracle<'_> {
         let is_inherited =
             self.is_starting || lowered < self.restart.unwrap_or(self.began) + ALLOWED_LAG + READ_TO_WRITE;
         let can_tell = !is_inherited || (cuts_old_members && !aws.denies_launches);
-        let repays = self.within(self.may_have_counted_twice, LATELY + GUARD);
+        let suspects = self.may_have_counted_twice.iter().filter(|at| self.within(Some(**at), LATELY + GUARD)).count();
+        self.repaid += if can_tell { to - self.truth.desired } else { 0 };
+        let repays = self.repaid <= suspects as u32 * if self.history.kind == Kind::Weighted { 4 } else { 1 };
         self.require(!can_tell || repays, "a guard undid someone else's lowering");
     }
 

@@ -49,9 +49,8 @@ fn trouble_in(ended: Instant, entry: &Entry) -> Option<(Instant, Duration)> {
         _ if operation.service() != Service::AutoScaling => return None,
         (_, None | Some(ErrorKind::Denied)) if *took < seconds(1) => return None,
         (_, None) => Duration::ZERO,
-        // A lost answer, or a batch that failed, takes reads to settle.
-        (Operation::SetDesiredCapacity, Some(ErrorKind::Unknown)) => SETTLING,
-        (Operation::Terminate, Some(kind)) if *kind != ErrorKind::Throttled => SETTLING,
+        // A lost answer takes reads to settle.
+        (Operation::SetDesiredCapacity | Operation::Terminate, Some(ErrorKind::Unknown)) => SETTLING,
         (_, Some(_)) => seconds(1),
     };
     Some((ended - *took, cost + *took))
