@@ -48,8 +48,8 @@ fn facts_of(view: &GroupView, inventory: &Inventory) -> BTreeMap<String, String>
     let yes_or_no = |holds: bool| if holds { "yes" } else { "no" }.to_owned();
     let drains_early = inventory.settings.now().templates.config.drains_on_rebalance(view.name());
     let mut facts: BTreeMap<String, String> = [
-        ("minimum", view.size.min.to_string()),
-        ("maximum", view.size.max.to_string()),
+        ("minimum", view.limits.min.to_string()),
+        ("maximum", view.limits.max.to_string()),
         ("paused", yes_or_no(view.limit.is_paused)),
         ("split by zone", yes_or_no(view.is_split())),
         ("drained on rebalance", yes_or_no(drains_early)),

@@ -35,10 +35,15 @@ pub async fn run(Args { remote, query }: Args) -> anyhow::Result<()> {
         let write_offs = rows.iter().filter(|row| row.written_off > 0);
         let write_offs: Vec<[String; 2]> =
             write_offs.map(|row| [row.name.clone(), row.written_off.to_string()]).collect();
+        let limited = rows.iter().flat_map(|row| {
+            row.limits_in_words().into_iter().map(|(bounds, why)| [row.name.clone(), bounds, why.to_owned()])
+        });
+        let limited: Vec<[String; 3]> = limited.collect();
         let sections = [
             Some(table(header, rows.iter().map(cells))),
             (!shortages.is_empty()).then(|| table(["SHORTAGE", "LEFT", "AWS SAID"], shortages)),
             (!write_offs.is_empty()).then(|| table(["WRITTEN OFF", "NODES"], write_offs)),
+            (!limited.is_empty()).then(|| table(["LIMITED", "BOUND", "BECAUSE"], limited)),
             Some(Text::line(&format!("total cost: {}", total_cost(&rows)))),
         ];
         Text::sections(sections.into_iter().flatten())

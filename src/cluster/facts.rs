@@ -36,7 +36,7 @@ pub struct Facts {
     pub hinted_instance: Option<InstanceId>,
     pub has_provider_id: bool,
     pub ready: bool,
-    pub state: NodeState,
+    pub state: Arc<NodeState>,
     /// Boxed, as few Nodes have one.
     pub intent: Option<Box<Intent>>,
     pub is_protected: bool,
@@ -57,6 +57,8 @@ pub struct Facts {
 impl Facts {
     pub(super) fn of(node: &Node, reader: &Reader) -> Self {
         let startup_taint = reader.startup_taint.as_deref();
+        let uninitialized =
+            node.is_closed_by(CLOUD_PROVIDER_TAINT) || startup_taint.is_some_and(|key| node.is_closed_by(key));
         let sizes = [&node.status.capacity, &node.status.allocatable];
         let synced = Some(node).filter(|node| reader.keeps_labels && node.instance_id().is_some());
         Self {
@@ -65,13 +67,12 @@ impl Facts {
             hinted_instance: node.hinted_instance_id().map(Into::into),
             has_provider_id: !node.spec.provider_id.is_empty(),
             ready: node.is_ready(),
-            state: node_state::of(node, &reader.all_startup_taints),
+            state: Arc::new(node_state::of(node, &reader.all_startup_taints, uninitialized, Timestamp::now())),
             intent: closing::intent_of(node).map(Box::new),
             is_protected: node_state::is_not_to_be_disrupted(node.annotations()),
             balancing_set: node.labels().get(balancing::LABEL).map(|set| set.as_str().into()),
             has_startup_taint: startup_taint.is_some_and(|key| node.has_taint(key)),
-            uninitialized: node.is_closed_by(CLOUD_PROVIDER_TAINT)
-                || startup_taint.is_some_and(|key| node.is_closed_by(key)),
+            uninitialized,
             has_capacity_type: node.labels().contains_key(CAPACITY_TYPE_LABEL),
             created: node.creation_timestamp().map(|time| time.0),
             portrait: reader.portraits.of(node, &reader.all_startup_taints),

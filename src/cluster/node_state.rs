@@ -7,10 +7,7 @@ use kube::ResourceExt;
 
 use super::{closing, node::Node};
 use crate::{
-    fleet::{
-        drain::intent::Intent,
-        node::{Drainer, NodeState},
-    },
+    fleet::node::{Drainer, NodeState, Readiness},
     template::{
         labels,
         resources::{GPUS, NVIDIA_GPU},
@@ -35,20 +32,30 @@ const PASSING_TAINT_PREFIXES: [&str; 8] = [
 /// An older Node that is not ready is broken, as the autoscaler sees it too.
 const STARTS_WITHIN: SignedDuration = SignedDuration::from_mins(15);
 
-pub fn of(node: &Node, startup_taints: &[String]) -> NodeState {
+pub fn of(node: &Node, startup_taints: &[String], is_uninitialized: bool, now: Timestamp) -> NodeState {
     let has = |resource: &str| node.status.allocatable.get(resource).is_some_and(|amount| amount != "0");
     let expects_a_gpu = node.labels().contains_key(labels::GPU);
     let takes_pods = node.is_ready()
         && !node.spec.taints.iter().any(|taint| is_for_start_up(&taint.key, startup_taints))
         && (!expects_a_gpu || GPUS.into_iter().any(has));
-    let is_new =
-        node.creation_timestamp().is_none_or(|created| Timestamp::now().duration_since(created.0) < STARTS_WITHIN);
+    let is_new = node.creation_timestamp().is_none_or(|created| now.duration_since(created.0) < STARTS_WITHIN);
     let drainers = [(AUTOSCALERS_DRAIN_TAINT, Drainer::Autoscaler), (closing::TAINT, Drainer::Provider)];
+    let by_the_autoscaler = node.spec.taints.iter().find(|taint| taint.key == AUTOSCALERS_DRAIN_TAINT);
     NodeState {
-        is_starting: is_new && !takes_pods,
+        name: node.name_any().into(),
+        readiness: match (takes_pods, is_new) {
+            (true, _) => Readiness::Ready,
+            (false, true) => Readiness::Starting,
+            (false, false) => Readiness::Unready,
+        },
         drainer: drainers.into_iter().find(|(key, _)| node.has_taint(key)).map(|(_, drainer)| drainer),
-        awaits_replacement: closing::intent_of(node).is_some_and(Intent::awaits_replacement),
+        draining_since: match by_the_autoscaler {
+            Some(taint) => taint.value.as_ref().and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok()),
+            None => closing::intent_of(node).map(|intent| intent.since),
+        },
         lacks_its_gpu: expects_a_gpu && !has(NVIDIA_GPU),
+        // An uninitialized Node takes no pods. Shielded, it would have the autoscaler buy again and again.
+        is_unmatched: node.instance_id().is_none() && node.is_ready() && !is_uninitialized,
     }
 }
 

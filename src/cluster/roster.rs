@@ -1,13 +1,10 @@
 //! One group and its Nodes. A change is looked into by group, so other groups add nothing to its cost.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use super::store::{KnownNode, Store};
 use crate::{
-    fleet::{
-        group::{Instance, InstanceId},
-        node::NodeState,
-    },
+    fleet::{group::Instance, node::Nodes},
     inventory::{Groups, view::GroupView},
 };
 
@@ -23,7 +20,7 @@ impl Roster {
     }
 
     /// Not an instance that is in a warm pool, or that another group has by now.
-    pub fn owns(&self, id: &str, groups: &Groups) -> bool {
+    fn owns(&self, id: &str, groups: &Groups) -> bool {
         groups.group_of_instance(id).is_some_and(|view| view.name() == self.view.name())
     }
 
@@ -35,8 +32,8 @@ impl Roster {
         self.nodes.len()
     }
 
-    pub fn states(&self) -> HashMap<InstanceId, NodeState> {
-        self.pairs().map(|(instance, node)| (instance.id.clone(), node.facts.state)).collect()
+    pub fn states(&self) -> Nodes {
+        self.pairs().map(|(instance, node)| (instance.id.clone(), Arc::clone(&node.facts.state))).collect()
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&Instance, &Arc<KnownNode>)> {

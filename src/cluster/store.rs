@@ -210,7 +210,7 @@ impl KnownNode {
             name: self.name.clone(),
             uid: uid.clone(),
             intent: intent.as_deref().copied(),
-            is_starting: state.is_starting,
+            is_starting: state.readiness == crate::fleet::node::Readiness::Starting,
             autoscaler_drains: state.drainer == Some(Drainer::Autoscaler),
             is_protected: *is_protected,
         }

@@ -11,12 +11,10 @@ use tokio::{
     time::{Instant, interval_at, sleep, sleep_until},
 };
 
-use super::{
-    draining::LatestCensus, initializer::Initializer, learner::Learner, roster::Roster, shield::Shield, store::Store,
-};
+use super::{draining::LatestCensus, initializer::Initializer, learner::Learner, roster::Roster, shield, store::Store};
 use crate::{
     fleet::group::{GroupName, InstanceId},
-    inventory::{Freshness, Groups, view::GroupView},
+    inventory::{Findings, Freshness, Groups, view::GroupView},
     telemetry::metrics::Metrics,
 };
 
@@ -37,7 +35,7 @@ pub struct Survey {
     pub initializer: Arc<Initializer>,
     /// None unless Nodes are drained.
     pub census: Option<LatestCensus>,
-    pub shield: Shield,
+    pub findings: Arc<Findings>,
     pub learner: Learner,
     pub group_changes: watch::Receiver<()>,
     /// Each group as it was last looked over.
@@ -83,11 +81,9 @@ impl Survey {
         }
         self.seen.clear();
         let rosters: Vec<Roster> = self.groups.present().into_iter().map(|view| self.roster_of(view)).collect();
-        self.shield.update_all(&rosters);
 
-        let state_of = |id: InstanceId| self.store.node_of(&id).map(|node| (id, node.facts.state));
-        let states = is_in_sync.then(|| self.store.instances().into_iter().filter_map(state_of).collect());
-        self.groups.set_nodes(states.as_ref());
+        let state_of = |id: InstanceId| self.store.node_of(&id).map(|node| (id, Arc::clone(&node.facts.state)));
+        self.groups.set_nodes(&self.store.instances().into_iter().filter_map(state_of).collect(), is_in_sync);
         if let Some(census) = self.census.as_ref().filter(|_| is_in_sync) {
             *census.lock() = Some(Arc::new(self.store.census()));
         }
@@ -112,16 +108,15 @@ impl Survey {
             if !is_as_seen {
                 roster.pairs().for_each(|(_, node)| self.initializer.look_at(node));
             }
-            self.shield.update(&roster);
             rosters.push(roster);
         }
         let is_in_sync = self.store.is_in_sync();
+        for roster in &rosters {
+            self.groups.set_nodes_of(roster.view.name(), roster.states(), is_in_sync);
+        }
         if is_in_sync {
             for id in instances {
-                self.groups.note_node(id, self.store.node_of(id).map(|node| node.facts.state));
-            }
-            for roster in &rosters {
-                self.groups.set_nodes_of(roster.view.name(), &roster.states());
+                self.groups.note_node(id, self.store.node_of(id).as_ref().map(|node| &*node.facts.state));
             }
             if let Some(latest) = &self.census {
                 latest.lock().iter_mut().for_each(|census| self.store.recount(Arc::make_mut(census), instances));
@@ -140,6 +135,7 @@ impl Survey {
     fn roster_of(&mut self, view: Arc<GroupView>) -> Roster {
         let roster = Roster::of(view, &self.store);
         roster.pairs().for_each(|(instance, node)| self.groups.node_names.note(&instance.id, &node.name));
+        shield::report(&roster, &self.groups, &self.findings);
         self.seen.insert(roster.view.group.name.clone(), Arc::downgrade(&roster.view));
         roster
     }

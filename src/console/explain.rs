@@ -111,10 +111,10 @@ impl Console {
             Some((view, _)) if !view.is_listed() => {
                 format!("its group {} has no template, and is left out", view.name())
             }
-            Some((view, _)) if view.shielded.contains(id) => {
+            Some((view, _)) if self.inventory.groups.is_shielded(id) => {
                 format!("its Node has no providerID, so it is shielded in group {}", view.name())
             }
-            Some((view, instance)) if view.members().all(|member| member != instance) => {
+            Some((view, instance)) if view.listed_instances().all(|member| member != instance) => {
                 format!("it is on standby, detaching or in the warm pool of group {}", view.name())
             }
             Some((_, instance)) => {

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Console;
-use crate::inventory::view::GroupView;
+use crate::{
+    fleet::limits::{Bound, LimitReason},
+    inventory::view::GroupView,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -12,6 +15,9 @@ pub struct Row {
     pub min: u32,
     pub max: u32,
     pub target: u32,
+    /// Why those three differ from AWS's own.
+    #[serde(default)]
+    pub limited: Vec<Limited>,
     pub running: usize,
     pub pending: usize,
     pub failed: usize,
@@ -29,17 +35,31 @@ pub struct Row {
     pub shortage_seconds_left: Option<u64>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Limited {
+    /// `min`, `target` or `max`.
+    pub bound: String,
+    pub reason: String,
+    pub message: String,
+}
+
 impl Console {
     pub fn groups(&self) -> Vec<Row> {
         self.inventory.groups.node_groups().iter().map(|view| self.row(view)).collect()
     }
 
     fn row(&self, view: &GroupView) -> Row {
+        let limited = |(bound, reason): &(Bound, LimitReason)| Limited {
+            bound: bound.name().to_owned(),
+            reason: reason.name().to_owned(),
+            message: reason.to_string(),
+        };
         Row {
             name: view.id.to_string(),
-            min: view.size.min,
-            max: view.size.max,
-            target: view.size.target,
+            min: view.limits.min,
+            max: view.limits.max,
+            target: view.limits.target,
+            limited: view.limits.reasons.iter().map(limited).collect(),
             running: view.running(),
             pending: view.pending(),
             failed: view.failed(),
@@ -60,6 +80,18 @@ impl Console {
 }
 
 impl Row {
+    /// Each reason once, after the bounds that it has moved.
+    pub fn limits_in_words(&self) -> Vec<(String, &str)> {
+        let mut lines: Vec<(String, &str)> = Vec::new();
+        for Limited { bound, message, .. } in &self.limited {
+            match lines.iter_mut().find(|(_, known)| known == message) {
+                Some((bounds, _)) => bounds.extend([", ", bound]),
+                None => lines.push((bound.clone(), message)),
+            }
+        }
+        lines
+    }
+
     pub fn types(&self) -> String {
         match self.instance_types.as_slice() {
             [] => "-".to_owned(),

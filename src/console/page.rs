@@ -1,6 +1,6 @@
 //! `/status`: one page, with no script and no outside asset. maud escapes every value.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -11,10 +11,7 @@ use super::{
     history::{Filter, History},
     wording,
 };
-use crate::{
-    fleet::{decision::Decision, node::Drainer, split},
-    inventory::drains::Drain,
-};
+use crate::fleet::{decision::Decision, member::Member, node::Drainer, split};
 
 const EVENTS: usize = 200;
 /// The most urgent first.
@@ -55,6 +52,7 @@ pub async fn render(console: &Console, wanted: Option<&str>, patience: Duration)
                 (write_offs(&rows))
                 (drains(console, is_shown))
                 (groups(&rows))
+                (limits(&rows))
                 (timeline(&history))
                 (problems(&findings::bundle(&notices)))
                 @if let Some(view) = &single {
@@ -116,22 +114,36 @@ fn write_offs(rows: &[Row]) -> Markup {
 fn drains(console: &Console, is_shown: impl Fn(&str) -> bool) -> Markup {
     let (groups, journal) = (&console.inventory.groups, &console.inventory.journal);
     let steps = journal.entries(|entry| matches!(entry.decision, Decision::Drain(_)));
-    let row = |Drain { instance, drainer, lasted }: Drain| {
-        let view = groups.group_of_instance(&instance).filter(|view| is_shown(view.name()))?;
-        let last_step = steps.iter().rev().find(|entry| wording::instances_in(&entry.decision).contains(&instance));
+    let now = console.inventory.settings.now().clock.now();
+    let row = |group: &str, member: &Member| {
+        let (node, drainer) = member.node.as_ref().zip(member.drainer())?;
+        let last_step = steps.iter().rev().find(|entry| wording::instances_in(&entry.decision).contains(member.id()));
         let doing = match (last_step, drainer) {
             (_, Drainer::Autoscaler) => "the autoscaler is scaling it down".to_owned(),
             (Some(entry), _) => wording::of_decision(&entry.decision).1,
             (None, _) => "another replica is draining it".to_owned(),
         };
-        let node = groups.node_names.name_of(&instance).unwrap_or(instance);
-        Some(html! { (group_cell(view.name())) td.name { (node) } td.short { (span_of(lasted)) } td { (doing) } })
+        let lasted =
+            node.draining_since.and_then(|since| now.duration_since(since).try_into().ok()).unwrap_or_default();
+        Some((
+            lasted,
+            html! { (group_cell(group)) td.name { (node.name) } td.short { (span_of(lasted)) } td { (doing) } },
+        ))
     };
-    section(
-        "Drains under way",
-        &["Group", "Node", "For", "Last step"],
-        groups.drains.under_way().into_iter().filter_map(row),
-    )
+    let mut rows = Vec::new();
+    for view in groups.present().iter().filter(|view| is_shown(view.name())) {
+        rows.extend(view.members.iter().filter_map(|member| row(view.name(), member)));
+    }
+    rows.sort_by_key(|(lasted, _)| Reverse(*lasted));
+    section("Drains under way", &["Group", "Node", "For", "Last step"], rows.into_iter().map(|(_, row)| row))
+}
+
+fn limits(rows: &[Row]) -> Markup {
+    let cells = rows.iter().flat_map(|row| {
+        let line = |(bounds, why)| html! { (group_cell(&row.name)) td.short { (bounds) } td { (why) } };
+        row.limits_in_words().into_iter().map(line)
+    });
+    section("Limits", &["Group", "Bound", "Because"], cells)
 }
 
 fn groups(rows: &[Row]) -> Markup {

@@ -107,7 +107,7 @@ pub struct Override {
     pub image: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Instance {
     pub id: InstanceId,
@@ -158,6 +158,9 @@ impl Lifecycle {
         matches!(self, Self::Pending | Self::Running)
     }
 }
+
+/// No requirement is NaN. With this, two snapshots that share a group compare by its address alone.
+impl Eq for Group {}
 
 impl Default for MixedPolicy {
     fn default() -> Self {

@@ -4,6 +4,7 @@
 pub mod activity;
 pub mod api;
 pub mod bootstrap;
+pub mod clock;
 pub mod cloud;
 pub mod decision;
 pub mod discovery;
@@ -12,7 +13,9 @@ pub mod finding;
 pub mod group;
 pub mod hardware;
 pub mod launch;
+pub mod limits;
 pub mod machine;
+pub mod member;
 pub mod node;
 pub mod offer;
 pub mod operation;

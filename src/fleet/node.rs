@@ -1,21 +1,35 @@
 //! What the cluster says of the Nodes of a group's instances.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::group::{Instance, InstanceId, Lifecycle};
+use jiff::Timestamp;
+
+use super::group::InstanceId;
 
 /// Only of the instances that have a Node.
-pub type Nodes = BTreeMap<InstanceId, NodeState>;
+pub type Nodes = BTreeMap<InstanceId, Arc<NodeState>>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeState {
-    /// It is new, and does not take pods yet.
-    pub is_starting: bool,
+    pub name: Arc<str>,
+    pub readiness: Readiness,
     pub drainer: Option<Drainer>,
-    /// Its replacement is on its way, and will be idle until we drain this one.
-    pub awaits_replacement: bool,
+    /// By the Node's own marks, so that a restart does not reset it.
+    pub draining_since: Option<Timestamp>,
     /// It has the GPU label and no allocatable GPU. With no group, it would cancel all scaling.
     pub lacks_its_gpu: bool,
+    /// It works, but has no providerID. The autoscaler would terminate its instance as unregistered.
+    pub is_unmatched: bool,
+}
+
+/// Whether a Node takes pods, a cordon aside.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    #[default]
+    Ready,
+    /// It does not, and is new.
+    Starting,
+    Unready,
 }
 
 /// Who has begun to empty a Node. A cordon alone is nobody.
@@ -23,25 +37,4 @@ pub struct NodeState {
 pub enum Drainer {
     Autoscaler,
     Provider,
-}
-
-/// Whether the autoscaler is told which group a Node is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Belonging {
-    Belongs,
-    /// It would mask its replacement, and an autoscaler that starts would open it to pods again.
-    Disowned,
-    /// The autoscaler that drains it looks it up once more. One that starts must not open it to pods again.
-    DisownedAtStartUp,
-}
-
-impl NodeState {
-    pub fn belonging(self, instance: &Instance) -> Belonging {
-        match (self.drainer, instance.state) {
-            _ if self.lacks_its_gpu => Belonging::Belongs,
-            (Some(Drainer::Autoscaler), Lifecycle::Terminating) => Belonging::DisownedAtStartUp,
-            (Some(Drainer::Provider), _) | (None, Lifecycle::Terminating) => Belonging::Disowned,
-            (Some(Drainer::Autoscaler) | None, _) => Belonging::Belongs,
-        }
-    }
 }

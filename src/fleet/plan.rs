@@ -2,7 +2,10 @@
 
 use tokio::time::Instant;
 
-use super::state::{GroupState, write_off::Taking};
+use super::{
+    limits,
+    state::{GroupState, write_off::Taking},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -44,7 +47,7 @@ pub fn check_room(state: &GroupState, delta: u32) -> Result<(), Refusal> {
     if state.limit.is_paused {
         return Err(Refusal::CannotGrow("the config file pauses the group"));
     }
-    let size = state.size();
+    let size = limits::allowed(state);
     if delta > size.max - size.target {
         return Err(Refusal::AboveMax { delta, target: size.target, max: size.max });
     }
@@ -54,7 +57,7 @@ pub fn check_room(state: &GroupState, delta: u32) -> Result<(), Refusal> {
 /// Uses the write-off first. AWS is backing off its tries to fill that, so one node is added to make it try anew.
 pub fn increase(state: &GroupState, delta: u32, now: Instant) -> Result<Raise, Refusal> {
     check_room(state, delta)?;
-    let (sizing, size, written_off) = (state.sizing(), state.size(), state.written_off());
+    let (sizing, size, written_off) = (state.sizing(), limits::allowed(state), state.written_off());
     let adds_a_spare = delta <= written_off
         && size.max - size.target > written_off
         && state.under_way() == 0

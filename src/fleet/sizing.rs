@@ -34,7 +34,7 @@ pub struct Sizing {
     needed: Vec<u64>,
 }
 
-/// What the autoscaler is told, in nodes. Always `min <= target <= max`.
+/// AWS's limits and desired capacity, in nodes. Always `min <= target <= max`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
     pub min: u32,

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::wire::{self, instance_status::InstanceState, kubernetes};
 use crate::{
-    fleet::{group::Lifecycle, launch::Failure, sizing::Size},
+    fleet::{group::Lifecycle, launch::Failure},
     inventory::{Groups, view::GroupView},
     template::{Resources, Template},
 };
@@ -15,19 +15,18 @@ use crate::{
 const CLASS_SHORTAGE: i32 = 1;
 const CLASS_OTHER: i32 = 99;
 
-pub fn node_group(view: &GroupView, keeps_every_node: bool) -> wire::NodeGroup {
-    let Size { min, target, max } = view.size;
-    let min = if keeps_every_node { target } else { min };
-    wire::NodeGroup {
-        id: (*view.id).to_owned(),
-        min_size: min as i32,
-        max_size: max as i32,
-        debug: (*view.id).to_owned(),
+pub fn node_group(view: &GroupView) -> wire::NodeGroup {
+    // The autoscaler logs this beside its decisions.
+    let mut debug = (*view.id).to_owned();
+    for (bound, reason) in &view.limits.reasons {
+        debug.extend([" ", bound.name(), ":", reason.name()]);
     }
+    let (min_size, max_size) = (view.limits.min as i32, view.limits.max as i32);
+    wire::NodeGroup { id: (*view.id).to_owned(), min_size, max_size, debug }
 }
 
 pub fn instances(groups: &Groups, view: &GroupView) -> Vec<wire::Instance> {
-    let members = view.members().map(|member| {
+    let members = view.listed_instances().map(|member| {
         let state = match member.state {
             Lifecycle::Pending => InstanceState::InstanceCreating,
             Lifecycle::Terminating => InstanceState::InstanceDeleting,

@@ -28,11 +28,13 @@ impl Pauses {
         let provision_time =
             self.defaults.load().as_ref().and_then(|known| known.max_node_provision_duration?.try_into().ok());
         self.starting.store(Arc::new(self.start_ups.lock().look(groups, provision_time)));
+        self.hold_minimums(groups);
     }
 
-    pub fn note_defaults(&self, defaults: &Message) {
+    pub fn note_defaults(&self, defaults: &Message, groups: &Groups) {
         if self.defaults.load().as_deref() != Some(defaults) {
             self.defaults.store(Some(Arc::new(*defaults)));
+            self.hold_minimums(groups);
         }
     }
 
@@ -40,12 +42,17 @@ impl Pauses {
         options::loses_start_up_time(defaults) && self.starting.load().contains(view.name())
     }
 
+    fn hold_minimums(&self, groups: &Groups) {
+        let is_held = |name: &&GroupName| groups.get(name).is_some_and(|view| self.needs_its_minimum_held(&view));
+        groups.hold_options(&self.starting.load().iter().filter(is_held).cloned().collect());
+    }
+
     /// Only where the autoscaler's own settings would take a node sooner than the group's tags.
-    pub fn holds_minimum(&self, view: &GroupView) -> bool {
+    fn needs_its_minimum_held(&self, view: &GroupView) -> bool {
         let needs_it = |defaults: &Message| {
             options::loses_start_up_time(defaults)
                 && view.template().is_some_and(|template| options::keeps_nodes_longer(&template.options, defaults))
         };
-        self.starting.load().contains(view.name()) && self.defaults.load().as_deref().is_none_or(needs_it)
+        self.defaults.load().as_deref().is_none_or(needs_it)
     }
 }

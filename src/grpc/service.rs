@@ -67,11 +67,6 @@ impl Provider {
         self.groups.get(id).ok_or_else(|| status(id, &Refusal::UnknownGroup.into()))
     }
 
-    fn describe(&self, view: &GroupView) -> wire::NodeGroup {
-        // The autoscaler drains a node before it asks us to delete it, so a dry run must keep it from choosing one.
-        convert::node_group(view, self.dry_run || self.pauses.holds_minimum(view))
-    }
-
     fn look_up(&self, node: &wire::NodeIdentity) -> Result<Option<Arc<GroupView>>, Unavailable> {
         if node.is_real() {
             self.groups.node_group_for_real_node(&node.provider_id, &node.name)
@@ -105,7 +100,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
     async fn node_groups(&self, _: Request<wire::NodeGroupsRequest>) -> Reply<wire::NodeGroupsResponse> {
         self.freshness.first_sync().await?;
         let groups = self.groups.node_groups();
-        let node_groups = groups.iter().filter(|view| view.is_listed()).map(|view| self.describe(view)).collect();
+        let node_groups = groups.iter().filter(|view| view.is_listed()).map(|view| convert::node_group(view)).collect();
         Ok(Response::new(wire::NodeGroupsResponse { node_groups }))
     }
 
@@ -121,7 +116,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         let node_group = match found {
             Ok(Some(view)) => {
                 self.managed.inc();
-                self.describe(&view)
+                convert::node_group(&view)
             }
             Ok(None) => {
                 self.unmanaged.inc();
@@ -141,7 +136,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         request: Request<wire::NodeGroupTargetSizeRequest>,
     ) -> Reply<wire::NodeGroupTargetSizeResponse> {
         let view = self.group(&request.get_ref().id).await?;
-        Ok(Response::new(wire::NodeGroupTargetSizeResponse { target_size: view.size.target as i32 }))
+        Ok(Response::new(wire::NodeGroupTargetSizeResponse { target_size: view.limits.target as i32 }))
     }
 
     async fn node_group_nodes(
@@ -171,7 +166,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         let view = self.group(&id).await?;
         let overrides = view.template().filter(|_| !view.gone).map(|template| template.options).unwrap_or_default();
         let defaults = defaults.unwrap_or_default();
-        self.pauses.note_defaults(&defaults);
+        self.pauses.note_defaults(&defaults, &self.groups);
         let (message, finding) = options::answer(&overrides, &defaults, self.group_options);
         let node_group_autoscaling_options = message.filter(|_| !self.pauses.withholds_options(&view, &defaults));
         self.findings.set(Some(view.name()), "options", finding);

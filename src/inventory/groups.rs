@@ -11,7 +11,6 @@ use std::{
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
-use parking_lot::RwLock;
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -19,7 +18,6 @@ use tokio::{
 
 use super::{
     Attendance, Findings, Freshness, LiveSettings, Settings, Slot,
-    drains::Drains,
     node_names::NodeNames,
     records::Records,
     reports,
@@ -30,7 +28,7 @@ use super::{
 use crate::{
     fleet::{
         decision::Decision,
-        group::{Group, GroupName, InstanceId},
+        group::{Group, GroupName},
         machine::{
             self, Machine,
             messages::{Effect, Event},
@@ -53,11 +51,8 @@ pub struct Groups {
     findings: Arc<Findings>,
     pub(super) records: Records,
     pub node_names: NodeNames,
-    pub drains: Drains,
     shortages: ShortageMemory,
     slots: ArcSwap<BTreeMap<GroupName, Arc<Slot>>>,
-    /// Locked after a slot, never before.
-    pub(super) shielded: RwLock<HashSet<InstanceId>>,
     /// A group that we find now cannot have a scale-up that the autoscaler knows of.
     new_groups_are_unasked: AtomicBool,
     changes: watch::Sender<()>,
@@ -126,9 +121,7 @@ impl Groups {
             findings,
             records: Records::default(),
             node_names: NodeNames::default(),
-            drains: Drains::default(),
             slots: ArcSwap::default(),
-            shielded: RwLock::default(),
             new_groups_are_unasked: AtomicBool::new(false),
             changes: watch::Sender::new(()),
             effects: OnceLock::new(),
@@ -251,15 +244,25 @@ impl Groups {
         }
     }
 
+    /// Keeps the autoscaler from scaling these groups down, and no others.
+    pub fn hold_options(&self, groups: &HashSet<GroupName>) {
+        for slot in self.slots.load().values() {
+            let (mut contents, holds) = (slot.contents.lock(), groups.contains(&slot.name));
+            if std::mem::replace(&mut contents.holds_options, holds) != holds {
+                self.publish(slot, &contents);
+            }
+        }
+    }
+
     fn publish_all(&self) {
         for slot in self.slots.load().values() {
             self.publish(slot, &slot.contents.lock());
         }
     }
 
-    pub(super) fn publish(&self, slot: &Arc<Slot>, contents: &Contents) {
-        let (before, after) = (slot.view(), Arc::new(contents.to_view(&self.shielded.read(), &self.shortages.known())));
-        if after.is_same_as(&before) {
+    fn publish(&self, slot: &Arc<Slot>, contents: &Contents) {
+        let (before, after) = (slot.view(), Arc::new(contents.to_view(&self.shortages.known())));
+        if after == before {
             return;
         }
         slot.view.store(Arc::clone(&after));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Groups, Unavailable, view::GroupView};
 use crate::fleet::{
     group::Instance,
-    node::Belonging,
+    member::Belonging,
     provider_id::{self, ProviderId},
 };
 
@@ -56,14 +56,15 @@ impl Groups {
     }
 
     fn still_owns(&self, view: &GroupView, id: &str) -> bool {
+        let Some(member) = view.members.get(id) else { return true };
         // A trial's autoscaler would clear the live one's taint as it starts.
-        if self.attendance.is_starting_up() && self.settings.now().dry_run && self.drains.has(id) {
+        if member.drainer().is_some() && self.attendance.is_starting_up() && self.settings.now().dry_run {
             return false;
         }
-        match view.leaving.get(id) {
-            None | Some(Belonging::Belongs) => true,
-            Some(Belonging::DisownedAtStartUp) => !self.attendance.is_starting_up(),
-            Some(Belonging::Disowned) => false,
+        match member.belonging() {
+            Belonging::Belongs => true,
+            Belonging::DisownedAtStartUp => !self.attendance.is_starting_up(),
+            Belonging::Disowned => false,
         }
     }
 

@@ -6,7 +6,6 @@ mod attendance;
 mod catalog;
 mod costs;
 mod description;
-pub mod drains;
 pub mod findings;
 mod freshness;
 mod groups;

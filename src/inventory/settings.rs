@@ -6,7 +6,10 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use crate::{fleet::discovery::Discovery, template};
+use crate::{
+    fleet::{clock::Clock, discovery::Discovery},
+    template,
+};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -20,6 +23,7 @@ pub struct Settings {
     pub protect_instances: bool,
     /// The autoscaler counts only the launches that it has asked for.
     pub claim_launches: bool,
+    pub clock: Clock,
 }
 
 impl Settings {
@@ -35,6 +39,7 @@ impl Settings {
             dry_run: false,
             protect_instances: false,
             claim_launches: false,
+            clock: Clock::System,
         }
     }
 }

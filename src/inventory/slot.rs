@@ -1,6 +1,6 @@
 //! One group's place in the inventory: its machine, its description, and the view that reads see.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
@@ -14,12 +14,12 @@ use super::{
 use crate::fleet::{
     cloud::ErrorKind,
     decision::Decision,
-    group::{Group, GroupName, InstanceId, Lifecycle},
+    group::{Group, GroupName, Lifecycle},
+    limits::{self, Circumstances},
     machine::{Machine, messages::Step},
-    node::Belonging,
+    member::Phase,
     offer::{Offer, Part},
     shortage::Shortages,
-    sizing::Size,
     split,
 };
 
@@ -34,6 +34,8 @@ pub(super) struct Contents {
     pub machine: Machine,
     pub described: Described,
     pub witness: Witness,
+    /// Its options are held back, so no node may go by the autoscaler's own.
+    pub holds_options: bool,
     pub discovered: Instant,
     /// When the last listing that had the group began.
     pub listed: Timestamp,
@@ -56,6 +58,7 @@ impl Slot {
             machine,
             described: Described::default(),
             witness: Witness::default(),
+            holds_options: false,
             discovered: Instant::now(),
             listed,
         };
@@ -97,31 +100,14 @@ impl Contents {
         self.witness.follow(earlier, state.group(), &step.effects, !state.ledger().is_quiet())
     }
 
-    pub fn to_view(&self, shielded: &HashSet<InstanceId>, shortages: &Shortages) -> GroupView {
-        let (state, offers) = (self.machine.state(), self.machine.offers());
+    pub fn to_view(&self, shortages: &Shortages) -> GroupView {
+        let offers = self.machine.offers();
         let view_of = |zone: Part, offer: Option<&Offer>| match offer.filter(|_| self.machine.gone_since().is_none()) {
-            Some(offer) => self.present_view(zone, offer, shielded, shortages),
+            Some(offer) => self.present_view(zone, offer, shortages),
             None => self.gone_view(zone),
         };
         let zones = offers.zones().map(|(zone, offer)| Arc::new(view_of(Some(zone.clone()), offer))).collect();
-        let belonging =
-            state.group().instances.iter().map(|instance| (instance, offers.arrivals().belonging(instance)));
-        let leaving = belonging.filter(|(_, belonging)| *belonging != Belonging::Belongs);
-        GroupView {
-            zones,
-            obstacles: offers.splitting.obstacles().to_vec(),
-            leaving: leaving.map(|(instance, belonging)| (instance.id.clone(), belonging)).collect(),
-            ..view_of(None, Some(offers.whole()))
-        }
-    }
-
-    /// With none, the autoscaler grows a group by our template, which must then be whole.
-    fn has_a_node_to_copy(&self, view: &GroupView) -> bool {
-        let nodes = self.machine.offers().arrivals().nodes();
-        view.instances().any(|member| match nodes {
-            Some(nodes) => nodes.get(&member.id).is_some_and(|node| !node.is_starting && node.drainer.is_none()),
-            None => member.state == Lifecycle::Running,
-        })
+        GroupView { zones, obstacles: offers.splitting.obstacles().to_vec(), ..view_of(None, Some(offers.whole())) }
     }
 
     fn id_of(&self, zone: &Part) -> Arc<str> {
@@ -135,13 +121,7 @@ impl Contents {
         GroupView { id: self.id_of(&zone), zone, group, description, gone: true, ..GroupView::default() }
     }
 
-    fn present_view(
-        &self,
-        zone: Part,
-        offer: &Offer,
-        shielded: &HashSet<InstanceId>,
-        shortages: &Shortages,
-    ) -> GroupView {
+    fn present_view(&self, zone: Part, offer: &Offer, shortages: &Shortages) -> GroupView {
         let (state, Described { description, may_initialize, labels_read, is_outdated }) =
             (self.machine.state(), self.described.clone());
         // A write-off has no zone, so it shows in the first.
@@ -153,7 +133,9 @@ impl Contents {
             write_off_failure: state.write_off_failure().filter(|_| has_the_write_off).cloned(),
             zone,
             group: Arc::clone(state.group()),
+            members: Arc::clone(self.machine.membership().members()),
             held: offer.held,
+            shielded: offer.shielded,
             limit: state.limit,
             placeholders: offer.placeholders.clone(),
             description,
@@ -164,17 +146,24 @@ impl Contents {
             protection_error: self.machine.protection_error().cloned(),
             ..GroupView::default()
         };
-        let live = view.instances().filter(|instance| instance.state.is_live());
-        view.shielded = live.map(|instance| &instance.id).filter(|id| shielded.contains(*id)).cloned().collect();
         view.shortage = shortages.closing(&view.group, &view.description.supply, &view.zone_names()).cloned();
-
-        let Size { min, target, max } = offer.size;
-        let is_closed = view.shortage.is_some()
-            || view.is_shifted()
-            || (view.description.is_partial && !self.has_a_node_to_copy(&view));
-        let max = if is_closed { max.min(target + offer.held) } else { max };
-        let [min, max] = if view.limit.is_paused { [target; 2] } else { [min, max] };
-        let [min, target, max] = [min, target, max].map(|nodes| nodes.saturating_sub(view.shielded.len() as u32));
-        GroupView { size: Size { min, target, max }, ..view }
+        let circumstances = Circumstances {
+            has_shortage: view.shortage.is_some(),
+            is_shifted: view.is_shifted(),
+            lacks_a_template: view.description.is_partial && !has_a_node_to_copy(&view),
+            holds_options: self.holds_options,
+            dry_run: self.machine.settings().dry_run,
+        };
+        GroupView { limits: limits::offered(state, offer, circumstances), ..view }
     }
+}
+
+fn has_a_node_to_copy(view: &GroupView) -> bool {
+    view.own_members().any(|member| {
+        if view.members.is_watched {
+            member.phase() == Phase::Ready
+        } else {
+            member.instance.state == Lifecycle::Running
+        }
+    })
 }

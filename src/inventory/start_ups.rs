@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::Groups;
 use crate::fleet::{
-    group::{GroupName, Instance, InstanceId, Lifecycle},
-    machine::Machine,
+    group::{GroupName, InstanceId, Lifecycle},
+    member::{Member, Members, Phase},
 };
 
 /// What the autoscaler allows, by default, for an instance to become a Node and again for the Node to become Ready.
@@ -37,20 +37,19 @@ impl StartUps {
     /// Only groups with option tags are looked at. `provision_time` is the autoscaler's own, if it has told us.
     pub fn look(&mut self, groups: &Groups, provision_time: Option<Duration>) -> HashSet<GroupName> {
         let (now, before) = (Instant::now(), std::mem::take(&mut self.since));
-        for slot in groups.slots().values() {
-            let options = slot.view().template().map(|template| template.options);
+        for view in groups.present() {
+            let options = view.template().map(|template| template.options);
             let Some(options) = options.filter(|options| !options.is_empty()) else { continue };
             // A longer time in a tag must be in force again before the autoscaler's own runs out.
             let outlasted = provision_time.filter(|own| options.provision_time > Some(*own));
             let longest_boot = outlasted.map_or(LONGEST_STAGE, |own| own.saturating_sub(LINGER * 2).min(LONGEST_STAGE));
-            let machine = &slot.contents.lock().machine;
-            for member in machine.state().group().live() {
-                let is_known_as_new = before.contains_key(&(member.id.clone(), Stage::Unwatched));
-                let Some((stage, began)) = stage_of(member, machine, is_known_as_new, now) else { continue };
-                let key = (member.id.clone(), stage);
+            for member in view.members.iter().filter(|member| member.is_live()) {
+                let is_known_as_new = before.contains_key(&(member.id().clone(), Stage::Unwatched));
+                let Some((stage, began)) = stage_of(member, &view.members, is_known_as_new, now) else { continue };
+                let key = (member.id().clone(), stage);
                 let since = before.get(&key).copied().unwrap_or(began);
                 if now < since + if stage == Stage::Registered { LONGEST_STAGE } else { longest_boot } {
-                    self.last_seen.insert(slot.name.clone(), now);
+                    self.last_seen.insert(view.group.name.clone(), now);
                 }
                 self.since.insert(key, since);
             }
@@ -61,14 +60,13 @@ impl StartUps {
 }
 
 /// With when it began, as far as we know. None for a member that has started.
-fn stage_of(member: &Instance, machine: &Machine, is_known_as_new: bool, now: Instant) -> Option<(Stage, Instant)> {
-    let (arrivals, state) = (machine.offers().arrivals(), machine.state());
-    let arrived = state.arrival(&member.id);
-    let first_seen = arrived.unwrap_or(state.first_look());
-    match arrivals.nodes().map(|nodes| nodes.get(&member.id)) {
-        Some(Some(node)) => node.is_starting.then_some((Stage::Registered, now)),
-        Some(None) => arrivals.is_incoming(member).then_some((Stage::Booting, first_seen)),
-        None => (is_known_as_new || arrived.is_some() || member.state == Lifecycle::Pending)
-            .then_some((Stage::Unwatched, first_seen)),
+fn stage_of(member: &Member, all: &Members, is_known_as_new: bool, now: Instant) -> Option<(Stage, Instant)> {
+    let first_seen = member.arrived.or(all.first_look)?;
+    let is_new = is_known_as_new || member.arrived.is_some() || member.instance.state == Lifecycle::Pending;
+    match member.phase() {
+        _ if !all.is_watched => is_new.then_some((Stage::Unwatched, first_seen)),
+        Phase::Launching => Some((Stage::Booting, first_seen)),
+        Phase::Starting => Some((Stage::Registered, now)),
+        _ => None,
     }
 }

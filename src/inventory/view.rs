@@ -1,22 +1,19 @@
 //! An unchanging snapshot of one group, or of one zone of a split group. It is all that a read touches.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use crate::{
     fleet::{
         cloud::CloudError,
-        group::{Group, Instance, InstanceId, Lifecycle},
+        group::{Group, Instance, Lifecycle},
         launch::Failure,
-        node::Belonging,
+        limits::Limits,
+        member::{Member, Members, Phase},
         offer::Part,
         shortage::{Shortage, Supply},
-        sizing::{Limit, Size},
+        sizing::Limit,
         split::Obstacle,
         state::placeholders::Placeholder,
     },
@@ -27,31 +24,31 @@ use crate::{
     },
 };
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct GroupView {
     /// As the autoscaler knows it.
     pub id: Arc<str>,
     /// The whole group, also in a zone's view.
     pub group: Arc<Group>,
+    /// Of the whole group too.
+    pub members: Arc<Members>,
     pub zone: Part,
     /// The views of the zones that the group is split into, or was until lately.
     pub zones: Vec<Arc<GroupView>>,
     /// What keeps it from being split as asked.
     pub obstacles: Vec<Obstacle>,
-    pub size: Size,
+    pub limits: Limits,
     pub limit: Limit,
     /// Nodes on their way that are left out of the target until an increase claims them.
     pub held: u32,
-    /// The instances whose Node is not simply the group's any more.
-    pub leaving: BTreeMap<InstanceId, Belonging>,
     /// Why it is closed, if every pool that it launches from is out.
     pub shortage: Option<Shortage>,
+    /// Members whose Node has no providerID.
+    pub shielded: u32,
     pub placeholders: Vec<Placeholder>,
     /// Missing nodes that the autoscaler has given back, and that are still in the desired capacity.
     pub written_off: u32,
     pub write_off_failure: Option<Failure>,
-    /// Members whose Node has no providerID.
-    pub shielded: BTreeSet<InstanceId>,
     pub description: Arc<Description>,
     /// The group was made anew, and is left out until it has been described.
     pub is_description_outdated: bool,
@@ -78,6 +75,9 @@ pub struct Description {
     /// AWS has not answered for all of it yet. It is there only so that the group's members can be named.
     pub is_partial: bool,
 }
+
+/// As for a [`Group`].
+impl Eq for Description {}
 
 /// When the sources of a group's declared labels were read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,26 +147,15 @@ impl GroupView {
         self.placeholders.iter().any(|placeholder| placeholder.is_new_and_undecided(now))
     }
 
-    /// The two large parts are shared while they do not change, so they are compared by address.
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        let flags = |view: &Self| (view.gone, view.is_description_outdated, view.may_initialize, view.labels_read);
-        (Arc::ptr_eq(&self.group, &other.group) || self.gone)
-            && Arc::ptr_eq(&self.description, &other.description)
-            && (flags(self), self.limit) == (flags(other), other.limit)
-            && (self.size, self.written_off, &self.shortage) == (other.size, other.written_off, &other.shortage)
-            && self.write_off_failure == other.write_off_failure
-            && (&self.placeholders, &self.shielded) == (&other.placeholders, &other.shielded)
-            && (self.held, &self.leaving, &self.obstacles) == (other.held, &other.leaving, &other.obstacles)
-            && self.zones.len() == other.zones.len()
-            && self.zones.iter().zip(&other.zones).all(|(ours, theirs)| ours.id == theirs.id && ours.is_same_as(theirs))
-            && (&self.launches_error, &self.protection_error) == (&other.launches_error, &other.protection_error)
+    /// Those in its zone, if it is one.
+    pub fn own_members(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.iter().filter(|member| self.zone.as_ref().is_none_or(|zone| member.instance.zone == *zone))
     }
 
     /// The instances that the autoscaler is told of.
-    pub fn members(&self) -> impl Iterator<Item = &Instance> {
-        let is_shown =
-            |instance: &&Instance| instance.state != Lifecycle::Outside && !self.shielded.contains(&instance.id);
-        self.instances().filter(is_shown)
+    pub fn listed_instances(&self) -> impl Iterator<Item = &Instance> {
+        let is_shown = |member: &&Member| member.phase() != Phase::Outside && !member.is_shielded();
+        self.own_members().filter(is_shown).map(|member| &member.instance)
     }
 
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {

@@ -19,7 +19,7 @@ pub fn increase(view: &GroupView, delta: i32) -> Result<Ask, Refusal> {
     if delta <= 0 {
         return Err(Refusal::BadDelta(format!("delta must be positive, not {delta}")));
     }
-    if delta.checked_add_unsigned(view.size.target).is_none() {
+    if delta.checked_add_unsigned(view.limits.target).is_none() {
         return Err(Refusal::BadDelta(format!("delta {delta} overflows the target size")));
     }
     let nodes = delta.unsigned_abs();

@@ -20,7 +20,7 @@ use crate::fleet::{
         pods::Pod,
     },
     group::{InstanceId, Lifecycle},
-    node::{Drainer, NodeState},
+    node::{Drainer, NodeState, Nodes, Readiness},
 };
 
 const LATENCY: Duration = Duration::from_millis(10);
@@ -91,10 +91,9 @@ impl SimNode {
     fn state(&self) -> NodeState {
         let ours = self.intent.is_some_and(Intent::is_closed).then_some(Drainer::Provider);
         NodeState {
-            is_starting: self.is_starting(),
+            readiness: if self.is_starting() { Readiness::Starting } else { Readiness::Ready },
             drainer: self.autoscaler_drains.then_some(Drainer::Autoscaler).or(ours),
-            awaits_replacement: self.intent.is_some_and(Intent::awaits_replacement),
-            lacks_its_gpu: false,
+            ..NodeState::default()
         }
     }
 }
@@ -134,7 +133,7 @@ impl SimCluster {
     }
 
     /// Lets the kubelets and the watch catch up with `aws`. Returns what the watch shows, unless it is down.
-    pub fn follow(&self, aws: &Sim) -> Option<HashMap<InstanceId, NodeState>> {
+    pub fn follow(&self, aws: &Sim) -> Option<Nodes> {
         let mut instances = BTreeMap::new();
         aws.world().each_group(|group| {
             instances.extend(group.now.group.instances.iter().map(|each| (each.id.clone(), each.state)));
@@ -152,7 +151,7 @@ impl SimCluster {
             return None;
         }
         state.census = Some(Arc::new(state.take_census()));
-        Some(state.nodes.iter().map(|(id, node)| (id.clone(), node.state())).collect())
+        Some(state.nodes.iter().map(|(id, node)| (id.clone(), Arc::new(node.state()))).collect())
     }
 
     async fn call<T>(&self, method: &str, act: impl FnOnce(&mut State) -> ApiResult<T>) -> ApiResult<T> {

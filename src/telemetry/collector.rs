@@ -9,7 +9,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    fleet::{finding::Severity, node::Drainer},
+    fleet::{clock::Clock, finding::Severity, node::Drainer},
     inventory::{Findings, Freshness, Groups, Inventory, Prices, view::GroupView},
     journal::Journal,
 };
@@ -20,14 +20,15 @@ pub struct FleetCollector {
     findings: Arc<Findings>,
     journal: Arc<Journal>,
     prices: Arc<Prices>,
+    clock: Clock,
 }
 
 type GroupGauge = (&'static str, &'static str, fn(&GroupView) -> usize);
 
 const GROUP_GAUGES: [GroupGauge; 9] = [
-    ("asg_provider_group_min_nodes", "Minimum size, by `group`", |view| view.size.min as usize),
-    ("asg_provider_group_max_nodes", "Maximum size, by `group`", |view| view.size.max as usize),
-    ("asg_provider_group_target_nodes", "Target size, by `group`", |view| view.size.target as usize),
+    ("asg_provider_group_min_nodes", "Minimum size, by `group`", |view| view.limits.min as usize),
+    ("asg_provider_group_max_nodes", "Maximum size, by `group`", |view| view.limits.max as usize),
+    ("asg_provider_group_target_nodes", "Target size, by `group`", |view| view.limits.target as usize),
     ("asg_provider_group_running_nodes", "Instances in service, by `group`", GroupView::running),
     ("asg_provider_group_pending_nodes", "Nodes that are booting or yet to launch, by `group`", GroupView::pending),
     ("asg_provider_group_failed_nodes", "Nodes that AWS failed to launch, by `group`", GroupView::failed),
@@ -76,7 +77,7 @@ impl Collector for FleetCollector {
 impl FleetCollector {
     pub fn of(inventory: &Inventory) -> Self {
         let Inventory { freshness, groups, findings, journal, prices, .. } = inventory.clone();
-        Self { freshness, groups, findings, journal, prices }
+        Self { freshness, groups, findings, journal, prices, clock: inventory.settings.now().clock }
     }
 
     fn encode_fleet(&self, encoder: &mut DescriptorEncoder<'_>, listed: &[Arc<GroupView>]) -> fmt::Result {
@@ -96,14 +97,20 @@ impl FleetCollector {
         let help = "How long our oldest drain under way has lasted, by `group`.";
         let mut family =
             encoder.encode_descriptor("asg_provider_group_longest_drain_seconds", help, None, MetricType::Gauge)?;
-        let mut longest = BTreeMap::new();
-        for drain in self.groups.drains.under_way().into_iter().filter(|drain| drain.drainer == Drainer::Provider) {
-            if let Some(view) = self.groups.group_of_instance(&drain.instance) {
-                longest.entry(view.name().to_owned()).or_insert(drain.lasted);
+        for view in self.groups.present() {
+            let ours = view.members.iter().filter(|member| member.drainer() == Some(Drainer::Provider));
+            if let Some(since) = ours.filter_map(|member| member.node.as_ref()?.draining_since).min() {
+                let lasted = self.clock.now().duration_since(since).as_secs().max(0);
+                ConstGauge::new(lasted).encode(family.encode_family(&[("group", view.name())])?)?;
             }
         }
-        for (group, lasted) in longest {
-            ConstGauge::new(lasted.as_secs() as i64).encode(family.encode_family(&[("group", group.as_str())])?)?;
+        let help = "1 for each `reason` why a `bound` of a `group` differs from AWS's own.";
+        let mut family = encoder.encode_descriptor("asg_provider_group_limited", help, None, MetricType::Gauge)?;
+        for view in listed {
+            for (bound, reason) in &view.limits.reasons {
+                let labels = [("group", &*view.id), ("bound", bound.name()), ("reason", reason.name())];
+                ConstGauge::new(1).encode(family.encode_family(&labels)?)?;
+            }
         }
         Ok(())
     }

@@ -5,7 +5,6 @@ use asg_provider::testkit::{
         cloud::ErrorKind,
         group::{Group, Instance, Lifecycle},
         launch::LaunchCause,
-        node::NodeState,
     },
     inventory::Settings,
     sim::{DESCRIBE_GROUPS, SET_DESIRED, faults::Fault},
@@ -57,13 +56,13 @@ async fn a_launch_is_held_until_its_node_takes_pods() {
     service.aws_steps("web", 3);
     service.pass(3).await;
     let is_old = |id: &str| (0..3).any(|number| instance_id("web", number) == id);
-    service.see_nodes("web", |id| Some(NodeState { is_starting: !is_old(id), ..NodeState::default() }));
+    service.see_nodes("web", |id| Some(crate::harness::node(!is_old(id))));
     assert_eq!(service.target("web").await, Ok(2));
     service.all_nodes_are_ready("web");
     assert_eq!(service.target("web").await, Ok(3));
 
     // A Node that has worked is not on its way again when it breaks or is deleted.
-    service.see_nodes("web", |id| is_old(id).then(|| NodeState { is_starting: true, ..NodeState::default() }));
+    service.see_nodes("web", |id| is_old(id).then(|| crate::harness::node(true)));
     service.increase("web", 1).await.unwrap();
     assert_eq!(service.in_aws("web").desired, 4);
 }
@@ -92,7 +91,7 @@ async fn a_launch_that_has_failed_is_not_held() {
 #[tokio::test(start_paused = true)]
 async fn nothing_is_claimed_while_the_watch_is_out_of_sync_or_for_an_older_autoscaler() {
     let out_of_sync = replacing(group("web", 3, 3)).await;
-    out_of_sync.inventory.groups.set_nodes(None);
+    out_of_sync.lose_the_watch();
     let older = Harness::settled([group("web", 3, 3)]).await;
     older.all_nodes_are_ready("web");
     older.reclaim_first("web").await;

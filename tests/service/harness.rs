@@ -9,7 +9,7 @@ use asg_provider::testkit::{
         discovery::Discovery,
         group::{Group, Instance, Lifecycle},
         launch::{Launch, LaunchCause, Outcome},
-        node::NodeState,
+        node::{NodeState, Nodes, Readiness},
     },
     grpc::{
         options::Policy,
@@ -47,6 +47,10 @@ pub fn settings() -> Settings {
 
 pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+pub fn node(is_starting: bool) -> NodeState {
+    NodeState { readiness: if is_starting { Readiness::Starting } else { Readiness::Ready }, ..NodeState::default() }
 }
 
 fn unwrapped<T>(reply: Result<Response<T>, Status>) -> Result<T, Code> {
@@ -263,8 +267,12 @@ impl Harness {
     /// As the Node watch would: each instance that is past booting has a Node, which `state` gives by the instance's id.
     pub fn see_nodes(&self, group: &str, state: impl Fn(&str) -> Option<NodeState>) {
         let booted = self.in_aws(group).instances.into_iter().filter(|instance| instance.state != Lifecycle::Pending);
-        let nodes = booted.filter_map(|instance| Some((instance.id.clone(), state(&instance.id)?)));
-        self.inventory.groups.set_nodes(Some(&nodes.collect()));
+        let nodes = booted.filter_map(|instance| Some((instance.id.clone(), Arc::new(state(&instance.id)?))));
+        self.inventory.groups.set_nodes(&nodes.collect(), true);
+    }
+
+    pub fn lose_the_watch(&self) {
+        self.inventory.groups.set_nodes(&Nodes::new(), false);
     }
 
     pub fn all_nodes_are_ready(&self, group: &str) {

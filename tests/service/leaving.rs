@@ -12,7 +12,7 @@ use crate::{
 
 async fn with_first_node(state: NodeState) -> Harness {
     let service = Harness::settled([Group { min: 3, ..group("web", 3, 3) }]).await;
-    service.see_nodes("web", |id| Some(if id == instance_id("web", 0) { state } else { NodeState::default() }));
+    service.see_nodes("web", |id| Some(if id == instance_id("web", 0) { state.clone() } else { NodeState::default() }));
     service
 }
 
@@ -30,7 +30,7 @@ async fn the_node_of_a_terminating_instance_has_no_group_while_the_watch_is_in_s
     assert_eq!(group_of_first(&service).await, "web");
     service.reclaim_first("web").await;
     assert_eq!((group_of_first(&service).await, service.target("web").await), (String::new(), Ok(3)));
-    service.inventory.groups.set_nodes(None);
+    service.lose_the_watch();
     assert_eq!(group_of_first(&service).await, "web");
 }
 

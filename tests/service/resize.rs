@@ -1,5 +1,6 @@
 //! Scaling never costs a healthy node.
 
+use asg_provider::testkit::fleet::node::NodeState;
 use asg_provider::testkit::{
     fleet::{
         cloud::ErrorKind,
@@ -163,11 +164,12 @@ async fn a_weighted_group_is_resized_in_nodes() {
 #[tokio::test(start_paused = true)]
 async fn an_instance_whose_node_has_no_provider_id_is_shielded() {
     let service = Harness::of([group("web", 3, 3)]).await;
-    service.inventory.groups.set_shielded(&[instance_id("web", 0).into()].into());
+    service
+        .see_nodes("web", |id| Some(NodeState { is_unmatched: id == instance_id("web", 0), ..NodeState::default() }));
     assert_eq!((service.target("web").await, service.ids("web").await), (Ok(2), vec![node(1), node(2)]));
     service.delete("web", &[node(0), node(1)]).await.unwrap();
     assert_eq!(service.effects(), [Record::Terminated(instance_id("web", 1).into())]);
-    service.inventory.groups.set_shielded(&[].into());
+    service.all_nodes_are_ready("web");
     assert_eq!(service.target("web").await, Ok(2));
 }
 

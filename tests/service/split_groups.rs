@@ -172,7 +172,8 @@ async fn a_floor_moves_on_but_not_before_the_drains_that_it_allowed_are_over() {
 async fn a_floor_never_rests_on_a_node_that_is_being_drained() {
     let service = Harness::settled([web([3, 1, 0])]).await;
     let drained = NodeState { drainer: Some(Drainer::Autoscaler), ..NodeState::default() };
-    service.see_nodes("web", |id| Some(if id == instance_id("web", 3) { NodeState::default() } else { drained }));
+    service
+        .see_nodes("web", |id| Some(if id == instance_id("web", 3) { NodeState::default() } else { drained.clone() }));
     service.change_in_aws("web", |group| group.min = 1);
     service.pass(16).await;
     assert_eq!(floors(&service).await, [0, 1, 0]);

@@ -43,7 +43,7 @@ async fn keeping_nodes_for(time: &str) -> Harness {
 }
 
 fn one_node_starts(service: &Harness) {
-    service.see_nodes("web", |id| Some(NodeState { is_starting: id == instance_id("web", 1), ..NodeState::default() }));
+    service.see_nodes("web", |id| Some(crate::harness::node(id == instance_id("web", 1))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -57,7 +57,7 @@ async fn options_are_held_back_and_no_node_may_go_until_the_nodes_have_started()
     service.aws_steps("web", 3);
     service.pass(16).await;
     assert_eq!(offer(&service, 35).await, (false, 3), "an instance may have a Node before we hear of it");
-    service.see_nodes("web", |_| Some(NodeState { is_starting: true, ..NodeState::default() }));
+    service.see_nodes("web", |_| Some(crate::harness::node(true)));
     service.pass(600).await;
     assert_eq!(offer(&service, 35).await, (false, 3));
 

@@ -38,7 +38,7 @@ impl Reclaim {
         let (aws, nodes, groups) = (Arc::clone(&sim), Arc::clone(&cluster), Arc::clone(&inventory.groups));
         let watch = tokio::spawn(async move {
             loop {
-                groups.set_nodes(nodes.follow(&aws).as_ref());
+                groups.set_nodes(&nodes.follow(&aws).unwrap_or_default(), true);
                 sleep(POLL_EVERY).await;
             }
         });

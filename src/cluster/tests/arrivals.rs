@@ -66,7 +66,7 @@ async fn a_node_is_on_its_way_until_it_takes_pods() {
         (unready_for(20), 0),
     ] {
         let web = with_first_node(&patch).await.web();
-        assert_eq!((web.held, web.size.target), (held, 3 - held), "{patch}");
+        assert_eq!((web.held, web.limits.target), (held, 3 - held), "{patch}");
     }
 }
 
@@ -82,7 +82,7 @@ async fn a_drain_leaves_the_target_and_a_cordon_does_not() {
     ] {
         let rig = with_first_node(&patch).await;
         let web = rig.web();
-        assert_eq!((web.size.target, web.held, first_has_a_group(&rig)), (target, 0, has_a_group), "{patch}");
+        assert_eq!((web.limits.target, web.held, first_has_a_group(&rig)), (target, 0, has_a_group), "{patch}");
     }
 }
 
@@ -93,11 +93,11 @@ async fn nothing_is_held_or_disowned_while_the_watch_is_down() {
         rig.api.fail(Call::ListNodes, 503);
         rig.api.break_watches(500);
         pass(2).await;
-        assert_eq!((rig.web().size.target, first_has_a_group(&rig)), (3, true), "{patch}");
+        assert_eq!((rig.web().limits.target, first_has_a_group(&rig)), (3, true), "{patch}");
 
         rig.api.heal();
         pass(61).await;
-        assert_eq!(rig.web().size.target, 2, "{patch}");
+        assert_eq!(rig.web().limits.target, 2, "{patch}");
     }
 }
 

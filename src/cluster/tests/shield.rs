@@ -15,7 +15,7 @@ fn without_provider_id(member: usize, taints: &[&str]) -> Value {
 /// The members that the autoscaler is not told of.
 fn shielded(rig: &Rig) -> Vec<usize> {
     let web = rig.web();
-    (0..3).filter(|number| web.members().all(|member| *member.id != instance(*number))).collect()
+    (0..3).filter(|number| web.listed_instances().all(|member| *member.id != instance(*number))).collect()
 }
 
 #[tokio::test(start_paused = true)]

@@ -54,8 +54,4 @@ impl Intent {
         let was_late = self.threat.cause == Cause::Maintenance && self.since > self.threat.deadline;
         self.threat.strikes_within(LAST_RESORT, now) && !was_late
     }
-
-    pub fn awaits_replacement(self) -> bool {
-        self.stage == Stage::Replacing
-    }
 }

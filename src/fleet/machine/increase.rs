@@ -4,6 +4,7 @@ use super::{job::Context, launcher::MOST_NODES, messages::Step, sender::Plan};
 use crate::fleet::{
     decision::{Decision, Subject},
     group::InstanceId,
+    limits,
     offer::{Offers, Part},
     plan::{self, Raise, Refusal},
     state::GroupState,
@@ -88,12 +89,12 @@ impl Increase {
 
     /// Each zone was shown all the room. An error would back this one off for minutes, for no fault of its own.
     fn yield_to_other_zones(&mut self, state: &GroupState, offers: &Offers, step: &mut Step) {
-        let (size, held) = (state.size(), if self.has_claimed { 0 } else { offers.held(&self.part) });
+        let (size, held) = (limits::allowed(state), if self.has_claimed { 0 } else { offers.held(&self.part) });
         let too_many = self
             .nodes
             .saturating_sub(held)
             .saturating_sub((size.max - size.target).saturating_sub(state.written_off()));
-        if too_many > 0 && !state.is_stuck() {
+        if too_many > 0 && state.group().growth_blocker().is_none() {
             self.nodes -= too_many;
             let about =
                 Subject { rpc: Rpc::IncreaseSize, instances: Vec::new(), desired: Some(state.ledger().desired()) };

@@ -56,8 +56,10 @@ pub enum Event {
         split_zones: bool,
         limit: Limit,
     },
-    /// None while the Node watch is out of sync.
-    NodesSeen(Option<Nodes>),
+    NodesSeen {
+        nodes: Nodes,
+        is_in_sync: bool,
+    },
     /// The autoscaler is a new process, or has not been told of this group before.
     AutoscalerStarted,
     /// This process has just started, or come into use. Another may have written until now.

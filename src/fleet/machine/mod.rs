@@ -73,6 +73,7 @@ use super::{
     discovery::Bounds,
     group::Group,
     launch::Launches,
+    member::Membership,
     offer::Offers,
     state::{GroupState, ledger::Settled},
     write::{Ask, Reason, Request},
@@ -92,6 +93,7 @@ pub struct Settings {
 pub struct Machine {
     settings: Settings,
     state: GroupState,
+    membership: Membership,
     offers: Offers,
     presence: Presence,
     queue: Queue,
@@ -112,6 +114,7 @@ impl Machine {
         Self {
             settings,
             state: GroupState::new(group, settings.bounds, seed, now),
+            membership: Membership::default(),
             offers: Offers::new(settings.split_zones, settings.claim_launches, now),
             presence: Presence::new(now),
             queue: Queue::default(),
@@ -136,8 +139,16 @@ impl Machine {
         step
     }
 
+    pub fn settings(&self) -> Settings {
+        self.settings
+    }
+
     pub fn state(&self) -> &GroupState {
         &self.state
+    }
+
+    pub fn membership(&self) -> &Membership {
+        &self.membership
     }
 
     pub fn offers(&self) -> &Offers {
@@ -197,14 +208,18 @@ impl Machine {
                 }
             }
             Event::ProtectionPutOff => self.protection.answered(Purpose::Poll, None, step.now),
-            Event::TypesKnown(types) => self.state.set_types(types, step.now),
+            Event::TypesKnown(types) => {
+                if self.state.set_types(types, step.now) {
+                    self.membership.invalidate();
+                }
+            }
             Event::Configured { split_zones, limit } => {
                 self.offers.splitting.configure(split_zones);
                 if std::mem::replace(&mut self.state.limit, limit) != limit {
                     step.decide(Decision::Limited(limit));
                 }
             }
-            Event::NodesSeen(nodes) => self.offers.see_nodes(nodes, self.state.group()),
+            Event::NodesSeen { nodes, is_in_sync } => self.membership.see(nodes, is_in_sync),
             Event::AutoscalerStarted => self.offers.start_over(),
             Event::TookOver if self.settings.dry_run => {}
             Event::TookOver => self.guard = Some(Guard::after_take_over(self.guard.take(), step.now)),
@@ -249,6 +264,7 @@ impl Machine {
 
     fn forget_the_group(&mut self, step: &mut Step) {
         self.queue.dismiss_all(&self.state, step);
+        self.membership = Membership::default();
         self.offers.forget(step.now);
         self.launcher.forget();
         self.guard = None;
@@ -330,7 +346,8 @@ impl Machine {
 
     fn follow_offers(&mut self, step: &mut Step) {
         if self.gone_since().is_none() {
-            self.offers.follow(&self.state, step.now);
+            self.membership.follow(&self.state);
+            self.offers.follow(&self.state, self.membership.members(), step.now);
             // They must not come back if a lagging read splits the group again.
             if !self.offers.splitting.is_split() {
                 self.state.zone_placeholders_mut().drop_all_failed();

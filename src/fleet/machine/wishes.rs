@@ -12,6 +12,7 @@ use super::{
 };
 use crate::fleet::{
     group::{Instance, InstanceId},
+    limits,
     offer::Offers,
     plan::{self, Refusal},
     state::GroupState,
@@ -127,7 +128,7 @@ impl Wishes {
         let weight: u64 = weights.iter().copied().map(u64::from).sum();
         let left = u64::from(ledger.after_pending()).saturating_sub(self.promised_weight + weight);
         if weight > 0 && left < context.min {
-            return Err(Refusal::BelowMin { count: members.len(), min: state.size().min });
+            return Err(Refusal::BelowMin { count: members.len(), min: limits::allowed(state).min });
         }
         self.promised_weight += weight;
         self.surplus = Some(surplus);

@@ -1,9 +1,8 @@
-//! What the autoscaler is told of a group: one node group, or one for each zone, and the size of each.
+//! What a group is offered as: one node group, or one for each zone, and what each has that bears on its limits.
 //!
 //! A target counts the nodes that the autoscaler should count on. So it leaves out those that are being
 //! drained, and those on their way that the autoscaler has not asked for and may yet claim.
 
-mod arrivals;
 mod claims;
 mod floors;
 mod shares;
@@ -13,12 +12,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-pub use self::{arrivals::Arrivals, splitting::Splitting};
+pub use self::splitting::Splitting;
 use self::{claims::Claims, floors::Floors, shares::Share};
 use super::{
-    group::{Group, InstanceId, ZoneName},
-    node::Nodes,
-    sizing::Size,
+    group::{Group, ZoneName},
+    limits,
+    member::Members,
     state::{GroupState, placeholders::Placeholder},
 };
 
@@ -30,17 +29,32 @@ pub type Part = Option<ZoneName>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Offer {
-    pub size: Size,
+    /// None for a whole group.
+    pub zone: Option<ZoneShare>,
     /// Nodes that are on their way and not in the target. The next increase gets them first.
     pub held: u32,
+    /// Members beyond the desired capacity that are on their way. They can be claimed like any other launch.
+    pub surplus: u32,
+    pub draining: u32,
+    /// Members whose replacement has been bought, and that are not yet draining.
+    pub replacing: u32,
+    pub shielded: u32,
     pub placeholders: Vec<Placeholder>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ZoneShare {
+    /// Its share of the group's minimum.
+    pub floor: u32,
+    pub nodes: u32,
+    /// Not if the group has left the zone.
+    pub can_grow: bool,
 }
 
 #[derive(Debug)]
 pub struct Offers {
     pub splitting: Splitting,
     claims_launches: bool,
-    arrivals: Arrivals,
     claims: BTreeMap<Part, Claims>,
     floors: Floors,
     whole: Offer,
@@ -55,7 +69,6 @@ impl Offers {
         Self {
             splitting: Splitting::new(splits_by_config),
             claims_launches,
-            arrivals: Arrivals::default(),
             claims: BTreeMap::new(),
             floors: Floors::new(now),
             whole: Offer::default(),
@@ -77,17 +90,9 @@ impl Offers {
         self.zones.contains_key(zone)
     }
 
-    pub fn arrivals(&self) -> &Arrivals {
-        &self.arrivals
-    }
-
     /// When something that is held goes back into a target.
     pub fn next_change(&self) -> Option<Instant> {
         self.claims.values().filter_map(Claims::next_expiry).min()
-    }
-
-    pub fn see_nodes(&mut self, nodes: Option<Nodes>, group: &Group) {
-        self.arrivals.see(nodes, group);
     }
 
     pub fn held(&self, part: &Part) -> u32 {
@@ -124,49 +129,44 @@ impl Offers {
     }
 
     /// To be called after each change of the state.
-    pub fn follow(&mut self, state: &GroupState, now: Instant) {
+    pub fn follow(&mut self, state: &GroupState, members: &Members, now: Instant) {
         self.splitting.follow(state.group());
         let has_new_ids = self.claims.keys().any(|part| part.is_some() != self.splitting.is_split());
-        let (shares, size) = (self.shares(state), state.size());
+        let shares = self.shares(state, members);
         self.follow_claims(&shares, state, now);
         if has_new_ids {
             self.start_over();
             self.follow_claims(&shares, state, now);
         }
         if self.splitting.is_split() {
-            self.follow_floors(&shares, size.min, now);
+            let staying = shares.iter().filter_map(|(part, share)| {
+                Some((part.clone()?, (share.members.len() + share.shortfall.len()) as u32 - share.draining()))
+            });
+            self.floors.follow(staying.collect(), limits::allowed(state).min, members.is_watched, now);
         }
-        let whole = shares::whole(state);
-        self.whole = self.offer(&None, &whole, size, state.group());
-        // Every zone is shown all the room, so that any can use the last place.
-        let room =
-            (size.max - size.target).saturating_sub(state.zone_placeholders().unanswered() + state.written_off());
-        let offer_zone = |(part, share): (&Part, &Share<'_>)| {
-            let zone = part.clone()?;
-            let target = (share.members.len() + share.placeholders().count()) as u32;
-            let max = if state.group().has_zone(&zone) { target.saturating_add(room) } else { target };
-            let size = Size { min: self.floors.of(&zone), target, max };
-            Some((zone, self.offer(part, share, size, state.group())))
-        };
-        self.zones = shares.iter().filter_map(offer_zone).collect();
+        let offer = |part: &Part, share: &Share<'_>| self.offer(part, share, state.group(), members.is_watched);
+        let whole =
+            shares.get(&None).map_or_else(|| offer(&None, &shares::whole(state, members)), |all| offer(&None, all));
+        self.zones = shares.iter().filter_map(|(part, share)| Some((part.clone()?, offer(part, share)))).collect();
+        self.whole = whole;
         self.offered.extend(self.zones.keys().map(|zone| (zone.clone(), now)));
         self.offered.retain(|_, last| now < *last + REMEMBER_GONE_FOR);
     }
 
-    fn shares<'a>(&self, state: &'a GroupState) -> BTreeMap<Part, Share<'a>> {
+    fn shares<'a>(&self, state: &'a GroupState, members: &'a Members) -> BTreeMap<Part, Share<'a>> {
         if self.splitting.is_split() {
-            shares::by_zone(state).into_iter().map(|(zone, share)| (Some(zone), share)).collect()
+            shares::by_zone(state, members).into_iter().map(|(zone, share)| (Some(zone), share)).collect()
         } else {
-            [(None, shares::whole(state))].into()
+            [(None, shares::whole(state, members))].into()
         }
     }
 
     fn follow_claims(&mut self, shares: &BTreeMap<Part, Share<'_>>, state: &GroupState, now: Instant) {
         self.claims.retain(|part, _| shares.contains_key(part));
         for (part, share) in shares.iter().filter(|_| self.claims_launches) {
-            let incoming = share.instances().filter(|member| self.arrivals.is_incoming(member));
-            let first_seen = |id: &InstanceId| state.arrival(id).unwrap_or(state.first_look());
-            let instances: BTreeMap<_, _> = incoming.map(|member| (&member.id, first_seen(&member.id))).collect();
+            let incoming = share.instances().filter(|member| member.phase().is_incoming());
+            let instances: BTreeMap<_, _> =
+                incoming.map(|member| (member.id(), member.arrived.unwrap_or(state.first_look()))).collect();
             // AWS's shortfall moves from zone to zone, and could be claimed in each.
             let claimable = if part.is_some() { &share.own } else { &share.shortfall };
             let mut placeholders: Vec<Instant> = claimable.iter().map(|entry| entry.created()).collect();
@@ -176,37 +176,18 @@ impl Offers {
         }
     }
 
-    fn follow_floors(&mut self, shares: &BTreeMap<Part, Share<'_>>, min: u32, now: Instant) {
-        let staying = shares.iter().filter_map(|(part, share)| {
-            Some((part.clone()?, (share.members.len() + share.shortfall.len()) as u32 - self.draining(share)))
-        });
-        self.floors.follow(staying.collect(), min, self.arrivals.nodes().is_some(), now);
-    }
-
-    fn draining(&self, share: &Share<'_>) -> u32 {
-        share.members.iter().filter(|member| self.arrivals.is_in_a_drain(member)).count() as u32
-    }
-
-    /// They can be claimed like any other launch, so they count until their Nodes take pods.
-    fn incoming_surplus(&self, share: &Share<'_>) -> u32 {
-        let watched = share.surplus.iter().filter(|_| self.arrivals.nodes().is_some());
-        watched.filter(|member| self.arrivals.is_incoming(member)).count() as u32
-    }
-
-    fn offer(&self, part: &Part, share: &Share<'_>, size: Size, group: &Group) -> Offer {
-        let may_hold = self.arrivals.nodes().is_some() && group.growth_blocker().is_none();
-        let held = self.claims.get(part).filter(|_| may_hold).map_or(0, |claims| claims.held(share.failed()));
-        let draining = self.draining(share);
-        let surplus = if self.claims.contains_key(part) { self.incoming_surplus(share) } else { 0 };
-        let target = (size.target + surplus).saturating_sub(draining + held);
-        // A surplus node gives no room to scale down.
-        let min = size.min + surplus.saturating_sub(held);
-        // A replacement is idle until we drain the node that it is for.
-        let min = if share.instances().any(|member| self.arrivals.awaits_replacement(member)) { target } else { min };
-        let max = size.max.saturating_add(surplus).saturating_sub(draining);
+    fn offer(&self, part: &Part, share: &Share<'_>, group: &Group, is_watched: bool) -> Offer {
+        let claims = self.claims.get(part).filter(|_| is_watched);
+        let incoming_surplus = share.surplus.iter().filter(|member| member.phase().is_incoming());
+        let nodes = (share.members.len() + share.placeholders().count()) as u32;
+        let of_zone = |zone| ZoneShare { floor: self.floors.of(zone), nodes, can_grow: group.has_zone(zone) };
         Offer {
-            size: Size { min: min.min(target), target, max: max.min(i32::MAX.unsigned_abs()) },
-            held,
+            zone: part.as_deref().map(of_zone),
+            held: claims.filter(|_| group.growth_blocker().is_none()).map_or(0, |claims| claims.held(share.failed())),
+            surplus: claims.map_or(0, |_| incoming_surplus.count() as u32),
+            draining: share.draining(),
+            replacing: 0,
+            shielded: share.instances().filter(|member| member.is_shielded()).count() as u32,
             placeholders: share.placeholders().cloned().collect(),
         }
     }

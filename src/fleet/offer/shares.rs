@@ -3,16 +3,17 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::fleet::{
-    group::{Instance, ZoneName},
+    group::ZoneName,
+    member::{Member, Members, Phase},
     state::{GroupState, placeholders::Placeholder},
 };
 
 /// One node group's part of the group.
 #[derive(Default)]
 pub struct Share<'a> {
-    pub members: Vec<&'a Instance>,
+    pub members: Vec<&'a Member>,
     /// Members beyond the desired capacity, such as one that AWS launches before it terminates another.
-    pub surplus: Vec<&'a Instance>,
+    pub surplus: Vec<&'a Member>,
     /// Capacity that AWS is to fill.
     pub shortfall: Vec<&'a Placeholder>,
     /// Our own launches in the zone that have failed, or have no answer yet. They are not in the desired capacity.
@@ -20,12 +21,16 @@ pub struct Share<'a> {
 }
 
 impl<'a> Share<'a> {
-    pub fn instances(&self) -> impl Iterator<Item = &'a Instance> {
+    pub fn instances(&self) -> impl Iterator<Item = &'a Member> {
         self.members.iter().chain(&self.surplus).copied()
     }
 
     pub fn placeholders(&self) -> impl Iterator<Item = &'a Placeholder> {
         self.shortfall.iter().chain(&self.own).copied()
+    }
+
+    pub fn draining(&self) -> u32 {
+        self.members.iter().filter(|member| member.phase() == Phase::Draining).count() as u32
     }
 
     pub fn failed(&self) -> u32 {
@@ -34,29 +39,29 @@ impl<'a> Share<'a> {
 }
 
 /// The surplus is taken to be the newest of AWS's own launches.
-pub fn whole(state: &GroupState) -> Share<'_> {
-    let mut members: Vec<&Instance> = state.group().live().collect();
+pub fn whole<'a>(state: &'a GroupState, all: &'a Members) -> Share<'a> {
+    let mut members: Vec<&Member> = all.iter().filter(|member| member.is_live()).collect();
     let needed = state.sizing().needed_members().min(members.len());
     if members.len() > needed {
-        members.sort_by_key(|member| (!state.is_ours(&member.id), state.arrival(&member.id)));
+        members.sort_by_key(|member| (!state.is_ours(member.id()), member.arrived));
     }
     let surplus = members.split_off(needed);
     Share { members, surplus, shortfall: state.placeholders().listed().iter().collect(), own: Vec::new() }
 }
 
 /// For the group's zones, and any other that still has an instance.
-pub fn by_zone(state: &GroupState) -> BTreeMap<ZoneName, Share<'_>> {
-    let (group, Share { members, surplus, shortfall, .. }) = (state.group(), whole(state));
+pub fn by_zone<'a>(state: &'a GroupState, all: &'a Members) -> BTreeMap<ZoneName, Share<'a>> {
+    let (group, Share { members, surplus, shortfall, .. }) = (state.group(), whole(state, all));
     let mut shares: BTreeMap<ZoneName, Share<'_>> =
         group.zones.iter().map(|zone| (zone.as_str().into(), Share::default())).collect();
     for instance in &group.instances {
         shares.entry(instance.zone.clone()).or_default();
     }
     for member in members {
-        shares.entry(member.zone.clone()).or_default().members.push(member);
+        shares.entry(member.instance.zone.clone()).or_default().members.push(member);
     }
     for member in surplus {
-        shares.entry(member.zone.clone()).or_default().surplus.push(member);
+        shares.entry(member.instance.zone.clone()).or_default().surplus.push(member);
     }
     // AWS launches into the zone that has the fewest.
     for placeholder in shortfall {

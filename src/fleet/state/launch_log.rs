@@ -12,7 +12,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
-use super::members::Members;
+use super::instance_log::InstanceLog;
 use crate::fleet::{
     cloud::MAX_LAG,
     group::{Group, InstanceId, Lifecycle},
@@ -145,7 +145,7 @@ impl LaunchLog {
     }
 
     /// Counts the launches that will add a member to `group`, which is as of a read that began at `read_began`.
-    pub fn under_way(&self, group: &Group, members: &Members, read_began: Instant) -> u32 {
+    pub fn under_way(&self, group: &Group, members: &InstanceLog, read_began: Instant) -> u32 {
         let (mut named, mut nameless, terminating) = (0, Vec::new(), self.terminating());
         for Logged { launch, appeared, noticed, .. } in self.entries() {
             let may_yet_show = match launch.outcome {
@@ -166,7 +166,7 @@ impl LaunchLog {
     }
 
     /// A new member that no launch names came from one that had no instance yet when we read it.
-    fn newcomers_with_no_launch(&self, members: &Members, nameless: &[Instant]) -> usize {
+    fn newcomers_with_no_launch(&self, members: &InstanceLog, nameless: &[Instant]) -> usize {
         let Some(first) = nameless.iter().min() else { return 0 };
         let has_a_launch = |id| self.entries().any(|entry| entry.launch.instance.as_ref() == Some(id));
         let is_new = |id: &str, arrived: Instant| arrived + MAX_LAG >= *first || members.is_unlisted(id);

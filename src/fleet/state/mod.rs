@@ -1,9 +1,9 @@
 //! What we believe of one group: its size, its members, its launches and its placeholders.
 //! Each has a keeper of its own, and this type keeps them in step.
 
+mod instance_log;
 mod launch_log;
 pub mod ledger;
-mod members;
 pub mod placeholders;
 mod replacements;
 mod shortfall;
@@ -19,9 +19,9 @@ use tokio::time::Instant;
 
 pub use self::launch_log::before;
 use self::{
+    instance_log::InstanceLog,
     launch_log::LaunchLog,
     ledger::{Answer, Change, Ledger, Settled},
-    members::Members,
     placeholders::Placeholders,
     replacements::Replacements,
     usage::Usage,
@@ -34,7 +34,7 @@ use super::{
     group::{Group, Instance, InstanceId, Lifecycle, ZoneName},
     launch::{Failure, LaunchCause, Launches, Setback},
     plan::units,
-    sizing::{self, KnownTypes, Limit, Size, Sizing},
+    sizing::{self, KnownTypes, Limit, Sizing},
     write::{Action, Write, WriteId},
 };
 
@@ -50,7 +50,7 @@ pub struct GroupState {
     pub limit: Limit,
     types: KnownTypes,
     ledger: Ledger,
-    members: Members,
+    instances: InstanceLog,
     launches: LaunchLog,
     placeholders: Placeholders,
     write_off: Option<WriteOff>,
@@ -76,7 +76,7 @@ impl GroupState {
             bounds,
             limit: Limit::default(),
             types: KnownTypes::default(),
-            members: Members::new(now),
+            instances: InstanceLog::new(now),
             launches: LaunchLog::default(),
             placeholders: Placeholders::new(seed),
             write_off: None,
@@ -130,22 +130,22 @@ impl GroupState {
 
     /// When the instance joined, if we saw it join lately.
     pub fn arrival(&self, id: &str) -> Option<Instant> {
-        self.members.arrival(id)
+        self.instances.arrival(id)
     }
 
     /// Whether we launched the instance in a zone, lately.
     pub fn is_ours(&self, id: &str) -> bool {
-        self.members.is_ours(id)
+        self.instances.is_ours(id)
     }
 
     /// Whether we launched the instance, and no read has had it yet.
     pub fn is_unlisted(&self, id: &str) -> bool {
-        self.members.is_unlisted(id)
+        self.instances.is_unlisted(id)
     }
 
     /// Whether the latest read left a question that a later one will answer.
     pub fn is_unsettled(&self) -> bool {
-        self.ledger.is_disputed() || self.members.is_one_missing()
+        self.ledger.is_disputed() || self.instances.is_one_missing()
     }
 
     pub fn sizing(&self) -> Sizing {
@@ -154,20 +154,6 @@ impl GroupState {
 
     pub fn weight(&self, instance: &Instance) -> u32 {
         units(sizing::weight(&self.group, instance, &self.types))
-    }
-
-    pub fn size(&self) -> Size {
-        let Size { min, target, max } = self.sizing().size();
-        let target = target.saturating_sub(self.written_off());
-        // The autoscaler would drain a node that we may not terminate.
-        let min = if self.group.operator.is_some() { target } else { min.min(target) };
-        let max = max.min(self.limit.most_nodes.unwrap_or(max).max(target));
-        Size { min, target, max: if self.is_stuck() || self.limit.is_paused { target } else { max } }
-    }
-
-    /// Whether something other than its maximum keeps the group from growing.
-    pub fn is_stuck(&self) -> bool {
-        self.group.growth_blocker().is_some()
     }
 
     pub fn usage(&self, now: Instant) -> Usage {
@@ -205,7 +191,7 @@ impl GroupState {
 
     /// The launches that we know of and that will add a member.
     pub fn under_way(&self) -> u32 {
-        self.launches.under_way(&self.group, &self.members, self.read_began)
+        self.launches.under_way(&self.group, &self.instances, self.read_began)
     }
 
     /// A launch that names no instance yet is taken for a new member's, but an unlisted member's own may be still to show.
@@ -219,7 +205,7 @@ impl GroupState {
             return Vec::new();
         }
         let failed_to_boot = |id: &InstanceId| self.launches.has_failed(id);
-        let instances = self.members.merge(&self.group.instances, &read.instances, failed_to_boot, began, now);
+        let instances = self.instances.merge(&self.group.instances, &read.instances, failed_to_boot, began, now);
         let has_left = |id: &InstanceId| !instances.iter().any(|member| member.id == *id && member.state.is_live());
         let settled = self.ledger.observe(&read, has_left, began, now);
         self.settle_write_off(&settled, now);
@@ -264,11 +250,14 @@ impl GroupState {
         self.launches = LaunchLog::default();
     }
 
-    pub fn set_types(&mut self, types: KnownTypes, now: Instant) {
-        if self.types != types {
+    /// Returns whether they are new.
+    pub fn set_types(&mut self, types: KnownTypes, now: Instant) -> bool {
+        let are_new = self.types != types;
+        if are_new {
             self.types = types;
             self.review_placeholders(now);
         }
+        are_new
     }
 
     pub fn send(&mut self, id: WriteId, write: &Write, taking: Option<Taking>, now: Instant) {
@@ -291,7 +280,7 @@ impl GroupState {
         let terminated = settled.iter().filter(|each| each.happened).filter_map(|each| each.change.instance());
         let terminated: Vec<InstanceId> = terminated.cloned().collect();
         for id in &terminated {
-            self.members.note_terminated(id, now);
+            self.instances.note_terminated(id, now);
         }
         self.edit_members(&terminated, |member| member.state = Lifecycle::Terminating);
         self.review_placeholders(now);
@@ -305,8 +294,8 @@ impl GroupState {
         let covering = (weight > 0).then(|| write.from.saturating_add(weight).min(self.group.max));
         self.ledger.answer_launch(id, write.to, covering, now);
         for instance in launched {
-            if self.group.instance(&instance.id).is_none() && !self.members.has_left(&instance.id) {
-                self.members.note_launched(&instance.id, now);
+            if self.group.instance(&instance.id).is_none() && !self.instances.has_left(&instance.id) {
+                self.instances.note_launched(&instance.id, now);
                 Arc::make_mut(&mut self.group).instances.push(instance.clone());
             }
         }
@@ -320,7 +309,7 @@ impl GroupState {
 
     pub fn note_protected(&mut self, ids: &[InstanceId], now: Instant) {
         for id in ids {
-            self.members.note_protected(id, now);
+            self.instances.note_protected(id, now);
         }
         self.edit_members(ids, |member| member.protected = true);
     }

@@ -91,7 +91,7 @@ impl GroupState {
     /// For when launches cannot be read: how many there may be.
     pub fn may_be_under_way(&self, now: Instant) -> u32 {
         let is_recent = |at: Instant| now < at + SHORTFALL_IS_OLD_AFTER;
-        let is_filling = self.members.arrivals().any(|(_, arrived)| is_recent(arrived));
+        let is_filling = self.instances.arrivals().any(|(_, arrived)| is_recent(arrived));
         self.placeholders.creations().filter(|created| is_filling || is_recent(*created)).count() as u32
     }
 

@@ -88,10 +88,10 @@ impl Usage {
                 has_just_come(id)
                     && !launches.contains_key(id)
                     && !state.is_ours(id)
-                    && !state.members.may_have_left(id)
+                    && !state.instances.may_have_left(id)
             }),
             unlisted: weight_of(&|id| state.is_unlisted(id)),
-            perhaps_gone: weight_of(&|id| state.members.may_have_left(id)),
+            perhaps_gone: weight_of(&|id| state.instances.may_have_left(id)),
             perhaps_members: under_way.min(perhaps_members.count() as u32).saturating_mul(step),
             established: weight_of(&|id| !came_lately(id) && !is_ahead(id)),
             lightest: weights.chain((under_way > 0).then_some(step)).min().unwrap_or(step),
@@ -115,7 +115,7 @@ impl Usage {
 
 fn departures(state: &GroupState, now: Instant) -> impl Iterator<Item = &InstanceId> {
     let listed = state.group.instances.iter().filter(|each| each.state == Lifecycle::Terminating && !each.retained);
-    let gone = state.members.departures().filter(move |(_, at)| now < *at + MAX_LAG);
+    let gone = state.instances.departures().filter(move |(_, at)| now < *at + MAX_LAG);
     listed.map(|instance| &instance.id).chain(gone.map(|(id, _)| id))
 }
 

@@ -94,7 +94,8 @@ impl Stage {
         let (sim, cluster, groups) = (self.sim.clone(), self.cluster.clone(), service.inventory.groups.clone());
         let watch = tokio::spawn(async move {
             loop {
-                groups.set_nodes(cluster.follow(&sim).as_ref());
+                let nodes = cluster.follow(&sim);
+                groups.set_nodes(&nodes.clone().unwrap_or_default(), nodes.is_some());
                 sleep(Duration::from_millis(500)).await;
             }
         });

@@ -9,15 +9,12 @@ use std::{
     time::Duration,
 };
 
-use asg_provider::testkit::fleet::{
-    group::{InstanceId, Lifecycle},
-    node::NodeState,
-};
+use asg_provider::testkit::fleet::group::{InstanceId, Lifecycle};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::diary::GROUP;
-use crate::harness::{Harness, seconds};
+use crate::harness::{Harness, node, seconds};
 
 pub const BOOT: Duration = Duration::from_secs(25);
 
@@ -45,10 +42,10 @@ impl Kubelets {
                 let nodes = truth.instances.into_iter().filter(|instance| instance.state != Lifecycle::Pending).map(
                     |instance| {
                         let ready_at = *ready.lock().entry(instance.id.clone()).or_insert(now + boot);
-                        (instance.id, NodeState { is_starting: now < ready_at, ..NodeState::default() })
+                        (instance.id, Arc::new(node(now < ready_at)))
                     },
                 );
-                groups.set_nodes(Some(&nodes.collect()).filter(|_| !is_out_of_sync.load(Ordering::Relaxed)));
+                groups.set_nodes(&nodes.collect(), !is_out_of_sync.load(Ordering::Relaxed));
                 boot = BOOT;
                 sleep(seconds(1)).await;
             }

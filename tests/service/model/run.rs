@@ -6,6 +6,7 @@ use asg_provider::testkit::{
     fleet::{
         cloud::{AutoScaling, ErrorKind, Urgency, Writes},
         group::{Group, InstanceId, Lifecycle},
+        member::Belonging,
     },
     inventory::Settings,
     sim::{
@@ -377,13 +378,16 @@ impl Run<'_> {
             (floors, targets) = (floors + min as u32 + held, targets + target as u32 + held);
             for id in ids {
                 let owner = self.service.look_up(&id).await.unwrap();
-                let is_leaving = whole.leaving.keys().any(|leaving| id.ends_with(&**leaving));
+                let is_leaving = whole
+                    .members
+                    .iter()
+                    .any(|each| id.ends_with(&**each.id()) && each.belonging() != Belonging::Belongs);
                 require(owner == offered || is_leaving, "a listed id does not resolve")?;
                 require(!self.vanished_placeholders.contains(&id), "a placeholder's id was used again")?;
                 all_ids.push(id);
             }
         }
-        require(floors >= whole.size.min.min(targets), "the zones together may go below the minimum")?;
+        require(floors >= whole.limits.min.min(targets), "the zones together may go below the minimum")?;
         self.listed.extend(all_ids.iter().filter(|id| !self.listed.contains(id)).cloned().collect::<Vec<_>>());
         let vanished = self.listed.iter().filter(|id| id.contains("placeholder") && !all_ids.contains(id));
         self.vanished_placeholders.extend(vanished.cloned());
@@ -457,7 +461,8 @@ impl Run<'_> {
         let has_surplus = live > truth.desired;
         (view.group.desired, members(&view.group)) == (truth.desired, members(truth))
             && view.placeholders.len() as u32 + view.written_off == missing
-            && (has_surplus || view.size.target + view.held + view.written_off == members(truth).len() as u32 + missing)
+            && (has_surplus
+                || view.limits.target + view.held + view.written_off == members(truth).len() as u32 + missing)
     }
 }
 

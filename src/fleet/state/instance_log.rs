@@ -31,14 +31,14 @@ struct History {
 }
 
 #[derive(Debug)]
-pub struct Members {
+pub struct InstanceLog {
     first_read: Instant,
     recent: HashMap<InstanceId, History>,
     /// The instances that the latest read lacked, and that we still count.
     missing: HashSet<InstanceId>,
 }
 
-impl Members {
+impl InstanceLog {
     pub fn new(now: Instant) -> Self {
         Self { first_read: now, recent: HashMap::new(), missing: HashSet::new() }
     }
@@ -193,7 +193,7 @@ mod tests {
     /// The live count after each read, given as its second and its count of running instances.
     fn live_after<const N: usize>(at_first: usize, terminated: Option<usize>, reads: [(u64, usize); N]) -> [usize; N] {
         let start = Instant::now();
-        let (mut members, mut known) = (Members::new(start), group(9, at_first).instances);
+        let (mut members, mut known) = (InstanceLog::new(start), group(9, at_first).instances);
         if let Some(number) = terminated {
             members.note_terminated(&id(number), start);
         }

@@ -1,0 +1,25 @@
+//! The time of day. A simulation's follows tokio's clock, so that it stands still when that is paused.
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Clock {
+    #[default]
+    System,
+    /// Where both clocks stood at one moment.
+    Simulated(Instant, Timestamp),
+}
+
+impl Clock {
+    pub fn simulated() -> Self {
+        Self::Simulated(Instant::now(), Timestamp::now())
+    }
+
+    pub fn now(self) -> Timestamp {
+        match self {
+            Self::System => Timestamp::now(),
+            Self::Simulated(instant, time) => time.checked_add(instant.elapsed()).unwrap_or(Timestamp::MAX),
+        }
+    }
+}
