@@ -243,12 +243,13 @@ impl Harness {
         self.sim.world().disturb(group, |found| change(&mut found.now.group));
     }
 
-    /// AWS shows a launch that has succeeded, and its instance.
+    /// AWS shows a launch that it decided on a while ago and that has succeeded, and its instance.
     pub fn turns_up(&self, group: &str, instance: Instance, cause: LaunchCause) {
         self.sim.world().announce(group, |found, clock| {
             found.now.launches.push(Launch {
                 id: instance.id.clone(),
-                decided: clock,
+                // Before any room that has been made for an earlier one.
+                decided: clock - seconds(20),
                 cause,
                 started: clock,
                 ended: Some(clock),

@@ -178,7 +178,7 @@ impl Guard {
         let usage = state.usage(now);
         let counts_launches = self.may_count_launches && state.knows_its_launches(now);
         let needed = surely_needed(usage, counts_launches, sees_activities);
-        let needed = needed.saturating_sub(self.refills.excused(state, sees_activities, now)).min(group.max);
+        let needed = needed.saturating_sub(self.refills.excused(state, now)).min(group.max);
         let is_short = usage.has_a_victim(needed.saturating_sub(ledger.at_least()));
         if !self.is_overruled(state, sees_activities, now) {
             return (is_short || ledger.may_be_lower()).then(|| needed.max(ledger.desired()).min(group.max));

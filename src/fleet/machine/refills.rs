@@ -35,11 +35,10 @@ impl Refills {
     }
 
     /// How much of a surplus is given no more room. Without the activities, only time can tell.
-    pub fn excused(&self, state: &GroupState, sees_activities: bool, now: Instant) -> u32 {
-        let is_refilled = if sees_activities {
-            self.second.is_some_and(|second| state.has_launched_after(second))
-        } else {
-            self.began.is_some_and(|began| now >= began + HIDDEN_FOR)
+    pub fn excused(&self, state: &GroupState, now: Instant) -> u32 {
+        let is_refilled = match self.first {
+            Some(_) => self.second.is_some_and(|second| state.has_launched_after(second)),
+            None => self.began.is_some_and(|began| now >= began + HIDDEN_FOR),
         };
         if is_refilled { self.units } else { 0 }
     }

@@ -16,7 +16,7 @@ use super::instance_log::InstanceLog;
 use crate::fleet::{
     cloud::MAX_LAG,
     group::{Group, InstanceId, Lifecycle},
-    launch::{Failure, Launch, Launches, Outcome, Termination},
+    launch::{Failure, Launch, LaunchCause, Launches, Outcome, Termination},
 };
 
 /// Launches that start this close together are one try.
@@ -25,6 +25,8 @@ pub const ONE_TRY: SignedDuration = SignedDuration::from_secs(2);
 pub const FOLLOWS_WITHIN: Duration = Duration::from_secs(5);
 /// Unless it is this old by AWS's clock: then that read was incomplete.
 const SURELY_OLD: Duration = Duration::from_mins(2);
+/// Failures can push a replacement, and the termination that it is for, off the page of activities that we read.
+const OUTLASTS_ITS_PAGE: Duration = Duration::from_mins(2);
 /// AWS rounds its clock and a launch's end down to whole seconds.
 const ROUNDING: Duration = Duration::from_secs(1);
 
@@ -85,8 +87,11 @@ impl LaunchLog {
             let new = LoggedTermination { termination, appeared, last_listed: now };
             self.terminations.entry(id).or_insert(new).last_listed = now;
         }
-        self.entries.retain(|_, entry| began < entry.last_listed + MAX_LAG);
-        self.terminations.retain(|_, entry| began < entry.last_listed + MAX_LAG);
+        self.entries.retain(|_, Logged { launch, last_listed, .. }| {
+            let is_a_replacement = launch.cause == LaunchCause::Replacement && launch.outcome == Outcome::Succeeded;
+            began < *last_listed + if is_a_replacement { OUTLASTS_ITS_PAGE } else { MAX_LAG }
+        });
+        self.terminations.retain(|_, entry| began < entry.last_listed + OUTLASTS_ITS_PAGE);
         self.answered = Some(answered);
         self.last_read = self.last_read.max(Some(began));
     }

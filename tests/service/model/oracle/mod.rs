@@ -353,6 +353,7 @@ impl Oracle<'_> {
             self.count("late terminates", u64::from(!self.is_named(id)));
         }
         self.last_write = Some(self.now);
+        self.needless_room.clear();
         self.truth.remove(id, self.now);
     }
 

@@ -32,6 +32,8 @@ impl Oracle<'_> {
             self.given_back > 0 && self.may_miss_the_other_writer() && to < self.highest_size_still_held();
         if to > from && increase.is_none() && !is_a_lowering {
             self.judge_room(to, &sent);
+        } else if increase.is_some() || to < from {
+            self.needless_room.clear();
         }
         let cause = (to < from).then(|| self.cause_of_lowering(from, to, &sent));
         self.truth.desired = to;
