@@ -4,18 +4,19 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout))]
 
+mod app;
 mod aws;
 mod cli;
 mod cluster;
 mod console;
-mod drain;
+mod controllers;
+mod disruption;
 mod fleet;
 mod grpc;
 mod helm;
 mod inventory;
 mod journal;
 mod pacing;
-mod scaler;
 mod sim;
 mod telemetry;
 mod template;
@@ -36,6 +37,21 @@ pub mod testkit {
         )*};
     }
     open!(
-        aws, cli, console, drain, fleet, grpc, inventory, journal, pacing, scaler, sim, telemetry, template, user_data
+        app,
+        aws,
+        cli,
+        cluster,
+        console,
+        controllers,
+        disruption,
+        fleet,
+        grpc,
+        inventory,
+        journal,
+        pacing,
+        sim,
+        telemetry,
+        template,
+        user_data
     );
 }

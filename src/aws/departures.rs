@@ -6,7 +6,7 @@ use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
 use super::{Aws, activities::AwsClock};
 use crate::fleet::{
     cloud::{CloudError, CloudResult, ErrorKind, Urgency},
-    drain::cloud::{Action, Dated, Departures, Message},
+    interruptions::{Dated, Departures, HookAction, Message},
     operation::Operation,
 };
 
@@ -49,7 +49,7 @@ impl Departures for Aws {
         }
     }
 
-    async fn heartbeat(&self, Action { group, hook, instance }: Action<'_>) -> CloudResult<()> {
+    async fn heartbeat(&self, HookAction { group, hook, instance }: HookAction<'_>) -> CloudResult<()> {
         let request = self
             .autoscaling
             .record_lifecycle_action_heartbeat()
@@ -59,7 +59,7 @@ impl Departures for Aws {
         self.caller.read(Operation::Heartbeat, Urgency::Listing, || request.clone().send()).await.map(drop)
     }
 
-    async fn complete(&self, Action { group, hook, instance }: Action<'_>) -> CloudResult<()> {
+    async fn complete(&self, HookAction { group, hook, instance }: HookAction<'_>) -> CloudResult<()> {
         let request = self
             .autoscaling
             .complete_lifecycle_action()

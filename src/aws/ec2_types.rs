@@ -151,6 +151,7 @@ pub fn nodegroup(from: aws_sdk_eks::types::Nodegroup, cluster: &str, name: &str)
         capacity_type: from.capacity_type().map(ToString::to_string),
         disk_gib: count(from.disk_size),
         taints: from.taints().iter().filter_map(taint).collect(),
+        is_busy: from.status().is_some_and(|status| matches!(status.as_str(), "UPDATING" | "DELETING")),
         version: from.version,
         labels: from.labels.into_iter().flatten().collect(),
         tags: from.tags.into_iter().flatten().collect(),

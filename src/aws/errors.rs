@@ -52,8 +52,9 @@ fn describe_credentials(error: &CredentialsError) -> String {
 pub fn kind_of(code: &str, message: &str, status: Option<u16>) -> ErrorKind {
     let says_missing = message.contains("not found") || message.contains("No managed instance found");
     match (code, status) {
-        ("Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "TooManyRequestsException", _)
-        | (_, Some(429)) => ErrorKind::Throttled,
+        ("RequestLimitExceeded" | "TooManyRequestsException" | "OverLimit", _) | (_, Some(429)) => ErrorKind::Throttled,
+        // Each service has its own word and status. SQS says RequestThrottled, with 403.
+        _ if code.contains("Throttl") => ErrorKind::Throttled,
         ("ScalingActivityInProgress", _) => ErrorKind::Busy,
         ("ResourceContention", _) => ErrorKind::Contended,
         ("IdempotentCallInProgress", _) => ErrorKind::Unknown,
@@ -94,6 +95,8 @@ mod tests {
         for (code, message, status, kind) in [
             ("Throttling", "Rate exceeded", 400, Throttled),
             ("RequestLimitExceeded", "", 503, Throttled),
+            ("RequestThrottled", "", 403, Throttled),
+            ("KmsThrottled", "", 400, Throttled),
             ("ExpiredToken", "", 403, Credentials),
             ("AccessDenied", "", 403, Denied),
             ("ValidationError", "Instance Id not found - No managed instance found for instance ID", 400, NotFound),

@@ -2,16 +2,17 @@
 
 use async_trait::async_trait;
 use aws_sdk_autoscaling::types::LifecycleHook;
-use aws_sdk_ec2::types::{Filter, InstanceStatus, InstanceStatusEvent, SpotInstanceRequest};
+use aws_sdk_ec2::types::{EventCode, Filter, InstanceStatus, InstanceStatusEvent, SpotInstanceRequest};
 
 use super::{Aws, activities::AwsClock, call::Page, count, groups::timestamp};
-use crate::fleet::{
-    cloud::{CloudResult, Urgency},
-    drain::{
-        cloud::{Dated, Forecasts, Hook},
-        notice::{Kind, Notice},
+use crate::{
+    disruption::notice::{Kind, Notice},
+    fleet::{
+        cloud::{CloudResult, Urgency},
+        group::InstanceId,
+        interruptions::{Dated, Forecasts, Hook},
+        operation::Operation,
     },
-    operation::Operation,
 };
 
 const PAGE_SIZE: i32 = 1_000;
@@ -33,6 +34,17 @@ impl Forecasts for Aws {
         });
         let items = listing.await?;
         Ok(Dated { answered: clock.read(), items })
+    }
+
+    async fn spot_instances(&self) -> CloudResult<Vec<InstanceId>> {
+        let request =
+            self.ec2.describe_spot_instance_requests().filters(filter("state", &["active"])).max_results(PAGE_SIZE);
+        let send = |token| request.clone().set_next_token(token).send();
+        let listing = self.caller.list(Operation::DescribeSpotRequests, Urgency::Load, send, |page| Page {
+            items: page.spot_instance_requests().iter().filter_map(|each| Some(each.instance_id()?.into())).collect(),
+            next: page.next_token,
+        });
+        listing.await
     }
 
     async fn scheduled_events(&self) -> CloudResult<Dated<Notice>> {
@@ -73,16 +85,18 @@ fn maintenance(status: &InstanceStatus) -> Option<Notice> {
             .any(|mark| event.description().unwrap_or_default().contains(mark))
     };
     let begins = |event: &InstanceStatusEvent| timestamp(event.not_before()?);
-    let next = status.events().iter().filter(|event| !is_over(event)).filter_map(begins).min();
+    let coming = status.events().iter().filter(|event| !is_over(event));
+    let next = coming.filter_map(|event| Some((event.code(), begins(event)?))).min_by_key(|(_, at)| *at);
+    let next = next.map(|(code, at)| (Kind::of_scheduled_event(code.map_or("", EventCode::as_str)), at));
     let last = status.events().iter().filter(is_over).filter_map(begins).max();
-    let (kind, at) = next.map(|at| (Kind::Maintenance, at)).or(last.map(|at| (Kind::MaintenanceOver, at)))?;
+    let (kind, at) = next.or(last.map(|at| (Kind::MaintenanceOver, at)))?;
     Some(Notice { instance: status.instance_id()?.into(), kind, at })
 }
 
 fn hook(from: &LifecycleHook) -> Option<Hook> {
     let name = from.lifecycle_hook_name()?.to_owned();
     let timeout_seconds = count(from.heartbeat_timeout).unwrap_or(DEFAULT_HOOK_TIMEOUT_SECONDS);
-    from.lifecycle_transition()?.ends_with("TERMINATING").then_some(Hook { name, timeout_seconds })
+    Some(Hook { name, timeout_seconds, launches: from.lifecycle_transition()?.ends_with("LAUNCHING") })
 }
 
 #[cfg(test)]
@@ -95,13 +109,22 @@ mod tests {
     fn an_instances_next_event_counts_and_else_its_last() {
         let read = |events: &[(&str, i64)]| {
             let event = |(text, second): &(&str, i64)| {
-                InstanceStatusEvent::builder().description(*text).not_before(DateTime::from_secs(*second)).build()
+                InstanceStatusEvent::builder()
+                    .code(EventCode::from(*text))
+                    .description(*text)
+                    .not_before(DateTime::from_secs(*second))
+                    .build()
             };
             let status =
                 InstanceStatus::builder().instance_id("i-1").set_events(Some(events.iter().map(event).collect()));
             maintenance(&status.build()).map(|notice| (notice.kind, notice.at.as_second()))
         };
-        assert_eq!(read(&[("[Completed] reboot", 1), ("retirement", 9), ("reboot", 5)]), Some((Kind::Maintenance, 5)));
+        let [reboot, retirement] = [false, true].map(|retires| Kind::Maintenance { retires });
+        assert_eq!(
+            read(&[("[Completed] reboot", 1), ("instance-retirement", 9), ("system-reboot", 5)]),
+            Some((reboot, 5))
+        );
+        assert_eq!(read(&[("instance-stop", 9)]), Some((retirement, 9)));
         assert_eq!(read(&[("[Completed] reboot", 1), ("[Canceled] reboot", 5)]), Some((Kind::MaintenanceOver, 5)));
         assert_eq!(read(&[]), None);
     }

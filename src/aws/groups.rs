@@ -115,7 +115,8 @@ fn instance(from: &sdk::Instance, interner: &mut Interner) -> Option<Instance> {
         instance_type: interner.get(from.instance_type().unwrap_or_default()),
         state: Lifecycle::from_aws(state),
         retained: state == "Terminating:Retained",
-        waits_for_hook: state.ends_with("Terminating:Wait"),
+        waits_for_hook: state.ends_with(":Wait") && !state.starts_with("Warmed:Pending"),
+        replaces_root: state.contains("RootVolume"),
         weight: from.weighted_capacity().and_then(|weight| weight.parse().ok()),
         protected: from.protected_from_scale_in.unwrap_or(false),
         revision: version

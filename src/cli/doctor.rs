@@ -14,10 +14,7 @@ use super::{
 };
 use crate::{
     console::findings,
-    drain::{
-        self,
-        coverage::{self, Polls},
-    },
+    disruption::coverage::{self, Sources},
     fleet::{
         cloud::{Cloud, CloudError, ErrorKind},
         finding::{Code, Finding, Severity},
@@ -110,8 +107,8 @@ async fn examine(args: &Args) -> anyhow::Result<Report> {
         report.add_probe(probe);
     }
     report.add_group_findings(&inventory, args.options.policy()).await;
-    if let Some(settings) = args.drain.settings() {
-        report.add_drain_coverage(&cloud, &inventory, &settings).await;
+    if args.drain.drain_nodes {
+        report.add_drain_coverage(&cloud, &inventory, &args.drain).await;
     }
     Ok(report)
 }
@@ -148,17 +145,18 @@ impl Report {
         }
     }
 
-    async fn add_drain_coverage(&mut self, cloud: &Cloud, inventory: &Inventory, settings: &drain::Settings) {
+    async fn add_drain_coverage(&mut self, cloud: &Cloud, inventory: &Inventory, args: &DrainArgs) {
         let groups = inventory.groups.present();
         let [reclaims, events, hooks] =
             permissions::probe_draining(cloud, groups.first().map(|view| view.name())).await;
-        let polls = Polls { reclaims: reclaims.failure.is_none(), events: events.failure.is_none() };
+        let has_queue = args.interruption_queue.is_some();
+        let sources = Sources { reclaims: reclaims.failure.is_none(), events: events.failure.is_none(), has_queue };
         for probe in [reclaims, events, hooks] {
             self.add_probe(probe);
         }
         let hooks = futures::future::join_all(groups.iter().map(|view| cloud.forecasts.hooks(view.name()))).await;
         for (view, hooks) in groups.iter().zip(hooks) {
-            for finding in coverage::of(view, hooks.ok().as_deref(), polls, settings) {
+            for finding in coverage::of(view, hooks.ok().as_deref(), sources, &args.policy()) {
                 self.add(Some(view.name()), finding);
             }
         }

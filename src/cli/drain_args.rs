@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use super::Switch;
-use crate::{drain, template::duration};
+use crate::{
+    disruption::context::{DEFAULT_NAME, Policy},
+    template::duration,
+};
 
 /// The longest that AWS lets a hook hold an instance.
 const MOST_HOLD: Duration = Duration::from_hours(48);
@@ -21,25 +24,23 @@ pub struct DrainArgs {
 
     /// An SQS queue of interruption notices, to read beside the polls
     #[arg(long, value_name = "URL", requires = "drain_nodes", value_parser = parse_url)]
-    interruption_queue: Option<String>,
+    pub interruption_queue: Option<String>,
 
     /// A lifecycle hook to keep alive and complete. Repeatable
-    #[arg(long, value_name = "NAME", default_value = drain::DEFAULT_NAME, requires = "drain_nodes", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_NAME, requires = "drain_nodes", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     lifecycle_hook: Vec<String>,
 
-    /// How long a hook is kept alive for a drain
-    #[arg(long, value_name = "DURATION", default_value = "15m", requires = "drain_nodes", value_parser = parse_hold, allow_hyphen_values = true)]
-    max_drain_time: SignedDuration,
+    /// How long a hook is kept alive for a drain, before its pods are deleted; by default as long as AWS allows
+    #[arg(long, value_name = "DURATION", requires = "drain_nodes", value_parser = parse_hold, allow_hyphen_values = true)]
+    max_drain_time: Option<SignedDuration>,
 }
 
 impl DrainArgs {
-    /// None if draining is off.
-    pub fn settings(&self) -> Option<drain::Settings> {
+    pub fn policy(&self) -> Policy {
         let mut hooks = self.lifecycle_hook.clone();
         hooks.sort_unstable();
         hooks.dedup();
-        let (queue, longest_hold) = (self.interruption_queue.clone(), self.max_drain_time);
-        self.drain_nodes.then(|| drain::Settings { queue, hooks, longest_hold, ..drain::Settings::default() })
+        Policy { hooks, max_drain_time: self.max_drain_time }
     }
 }
 

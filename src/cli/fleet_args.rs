@@ -11,10 +11,11 @@ use super::{
     reload,
 };
 use crate::{
+    app,
     aws::{Aws, cloud_config::CloudConfig},
     cluster::{self, Connection},
     fleet::{
-        cloud::{Cloud, Writes},
+        cloud::Cloud,
         discovery::{Discovery, NamedGroup, TagRule},
     },
     grpc::options::Policy,
@@ -204,17 +205,17 @@ impl FleetArgs {
         self.startup_taint.iter().any(|key| key == DEFAULT_STARTUP_TAINT)
     }
 
-    /// Over a cloud from [`Self::connect`] or [`Self::connect_to_write`].
+    /// Over a cloud from [`Self::connect`].
     pub fn inventory(&self, settings: inventory::Settings, cloud: Cloud) -> Inventory {
-        Inventory::with_user_data(settings, cloud, Arc::clone(&self.user_data))
+        Inventory::new(settings, cloud, Arc::clone(&self.user_data))
     }
 
     /// For a command that only looks.
     pub async fn connect(&self) -> anyhow::Result<Cloud> {
-        Ok(self.connect_to_write(CallMetrics::default()).await?.0)
+        Ok(self.connect_to_write(CallMetrics::default()).await?.cloud)
     }
 
-    pub async fn connect_to_write(&self, metrics: CallMetrics) -> anyhow::Result<(Cloud, Arc<dyn Writes>)> {
+    pub async fn connect_to_write(&self, metrics: CallMetrics) -> anyhow::Result<app::Aws> {
         let overrides = self
             .cloud_config
             .as_deref()
@@ -223,10 +224,10 @@ impl FleetArgs {
         let overrides = overrides.map_err(blame("--cloud-config"))?.unwrap_or_default();
         if let Some(path) = &self.simulate {
             let sim = Sim::new(Fixture::load(path).map_err(blame("--simulate"))?, Some(SIMULATED_PACE));
-            return Ok((Cloud::of(sim.clone()), sim));
+            return Ok(app::Aws { cloud: Cloud::of(sim.clone()), writes: sim, user_data: Arc::clone(&self.user_data) });
         }
         let aws = Arc::new(Aws::connect(&overrides, metrics, Arc::clone(&self.user_data)).await?);
-        Ok((Cloud::of(aws.clone()), aws))
+        Ok(app::Aws { cloud: Cloud::of(aws.clone()), writes: aws, user_data: Arc::clone(&self.user_data) })
     }
 }
 

@@ -14,13 +14,15 @@ use super::{
     drain_args::DrainArgs,
     fleet_args::{ClusterArgs, FleetArgs, OptionsArgs, parse_taint_key},
     reload,
-    service::{self, Service},
+    service::Service,
 };
 use crate::{
-    cluster::{self, Connection, Draining, LatestCensus},
-    console::{self, Console},
-    drain::{self, Drainer},
-    fleet::{api::NodeFinder, version::AutoscalerVersion},
+    app::App,
+    cluster::{self, Kubernetes},
+    console,
+    controllers::disruption,
+    disruption::context::DEFAULT_NAME,
+    fleet::version::AutoscalerVersion,
     grpc::{
         address::{self, Address},
         tls::{Tls, TlsFiles},
@@ -113,7 +115,7 @@ pub struct Args {
     drain: DrainArgs,
 
     /// The Lease that says which replica drains
-    #[arg(long, value_name = "NAME", default_value = drain::DEFAULT_NAME, help_heading = "Draining")]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_NAME, help_heading = "Draining")]
     drain_lease: String,
 
     /// The pod that this process runs in, which a drain evicts last
@@ -140,17 +142,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let connection = if args.watches_nodes() { Some(Arc::new(args.cluster.connect().await?)) } else { None };
     let metrics = Arc::new(Metrics::default());
-    let (cloud, writes) = args.fleet.connect_to_write(metrics.aws.clone()).await?;
-    let region = cloud.describe.region().to_owned();
-    let inventory = args.fleet.inventory(settings, cloud.clone());
-
+    let aws = args.fleet.connect_to_write(metrics.aws.clone()).await?;
+    let region = aws.cloud.describe.region().to_owned();
     let probes = TcpListener::bind(args.http_listen)
         .await
         .with_context(|| format!("--http-listen: cannot listen on {}", args.http_listen))?;
-    let settings = service::Settings { listen: args.listen.clone(), tls, group_options: args.options.policy() };
-    let service =
-        Service::start(inventory.clone(), cloud.autoscaling, Arc::clone(&writes), Arc::clone(&metrics), settings)
-            .await?;
+    let mut app = App::start(settings, args.options.policy(), aws, Arc::clone(&metrics));
+    let service = Service::start(&app, &args.listen, tls).await?;
     let (listen, http_listen) = (service.address.to_string(), probes.local_addr()?.to_string());
     info!(listen, http_listen, region, version = env!("CARGO_PKG_VERSION"), dry_run = args.dry_run, "listening");
     if let Some(flag) = args.missing_for_claims() {
@@ -164,41 +162,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         );
     }
 
-    let nodes = connection.clone().map(|connection| connection as Arc<dyn NodeFinder>);
-    let console = console::routes::router(Console { inventory: inventory.clone(), nodes }, args.open_status);
-    let mut drainer = None;
     if let Some(connection) = connection {
-        let census = LatestCensus::default();
-        drainer = args.drain_settings(&connection).map(|settings| {
-            let cluster = Arc::new(Draining::new(Arc::clone(&connection), Arc::clone(&census)));
-            let hands =
-                drain::Hands { cluster, forecasts: cloud.forecasts, departures: writes, scaler: service.scaler() };
-            Drainer::start(settings, hands, &inventory, Arc::clone(&metrics))
-        });
-        let settings = cluster::Settings {
+        let nodes = cluster::Settings {
             startup_taint: Some(args.own_taint().to_owned()),
             initialize: initializes,
             sync_labels: args.sync_labels,
             dry_run: args.dry_run,
-            census: drainer.is_some().then_some(census),
         };
-        tokio::spawn(cluster::run(connection, settings, inventory.clone(), Arc::clone(&metrics)));
+        let drains = args.drain_settings(connection.namespace());
+        app.join(connection, nodes, drains);
     }
-    let served = inventory.clone();
+    let (served, console) = (app.inventory.clone(), console::routes::router(app.console(), args.open_status));
     tokio::spawn(async move { http::serve(probes, &served, &metrics, console).await });
 
     let settings_with = |text: &str| args.inventory_settings(Some(text)).map_err(|error| error.to_string());
     tokio::select! {
-        () = reload::run(args.fleet.config.as_deref().zip(config), settings_with, &inventory, hangups) => {}
+        () = reload::run(args.fleet.config.as_deref().zip(config), settings_with, &app.inventory, hangups) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     info!("finishing the writes in flight, then exiting");
-    drainer.iter().for_each(Drainer::pause);
-    service.stop().await;
-    if let Some(drainer) = drainer {
-        drainer.release().await;
-    }
+    service.stop(&app).await;
     Ok(())
 }
 
@@ -220,9 +204,13 @@ impl Args {
             || self.drain.drain_nodes
     }
 
-    fn drain_settings(&self, connection: &Connection) -> Option<drain::Settings> {
-        let own_pod = self.pod_name.as_deref().map(|name| connection.pod_named(name));
-        Some(drain::Settings { lease: self.drain_lease.clone(), own_pod, ..self.drain.settings()? })
+    fn drain_settings(&self, namespace: &str) -> disruption::Settings {
+        disruption::Settings {
+            queue: self.drain.interruption_queue.clone(),
+            policy: self.drain.policy(),
+            lease: self.drain_lease.clone(),
+            own_pod: self.pod_name.as_ref().map(|name| format!("{namespace}/{name}")),
+        }
     }
 
     fn needs_claims(&self) -> bool {
@@ -255,6 +243,7 @@ impl Args {
             max_staleness,
             dry_run,
             protect_instances,
+            drains: self.drain.drain_nodes,
             claim_launches: self.needs_claims() && self.watches_nodes(),
             ..settings
         })

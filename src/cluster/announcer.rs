@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::events::{Draft, EventPoster, Object};
+use crate::disruption::step::Progress;
 use crate::{
     fleet::{
         decision::Decision,
-        drain::step::Progress,
         finding::{Code, Finding, Severity},
         write::Reason,
     },
@@ -77,8 +77,8 @@ fn about_drain(group: &str, Progress { instance, node, cause, step }: &Progress)
     Draft {
         object: node.as_deref().map_or_else(|| Object::Group(group.to_owned()), |name| Object::Node(name.to_owned())),
         reason: step.name(),
-        message: format!("{instance} ({}): {step}", cause.name()),
-        identity: format!("{instance} {}", cause.name()),
+        message: format!("{instance} ({cause}): {step}"),
+        identity: format!("{instance} {cause}"),
         is_warning: step.is_warning(),
     }
 }

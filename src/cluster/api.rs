@@ -1,40 +1,68 @@
 //! All that we ask of the Kubernetes API server.
 
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
 use kube::runtime::watcher;
 
 use super::node::Node;
-pub use crate::fleet::api::{ApiFailure, ApiResult, CONFLICT, NOT_FOUND, api_failing};
+pub use crate::fleet::api::{KubeError, KubeResult, api_failing};
 
 /// A Node has many writers, so a conflict is tried again at once, this often, before it counts as a failure.
 pub const CONFLICTS_PER_TRY: usize = 8;
+/// A Lease that has not changed for this long is free.
+pub const LEASE_LASTS: Duration = Duration::from_secs(15);
 
 pub type Watched = watcher::Result<watcher::Event<Node>>;
 
-/// Each call is tried once, and ends within a deadline.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lease {
+    pub holder: Option<String>,
+    /// None if it does not exist yet.
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Read {
+    /// From the API server's cache, which may be behind.
+    Cached,
+    /// Before Kubernetes 1.31, this reads every pod from etcd.
+    Fresh,
+}
+
+/// Each call is tried once, and ends within a deadline. A pod's name is `NAMESPACE/NAME`.
 #[async_trait]
-pub trait ApiServer: Send + Sync {
-    /// Where our ConfigMap and the Events of groups live.
+pub trait Kubernetes: Send + Sync {
+    /// Where our ConfigMap, our Lease and the Events of groups live.
     fn namespace(&self) -> &str;
 
     /// Lists the Nodes and then follows them, without end. After an error it tries again as soon as it is polled.
     fn watch_nodes(&self) -> BoxStream<'_, Watched>;
-
-    async fn get_node(&self, name: &str) -> ApiResult<Node>;
-
+    /// All of them as they are now, or the one of that name. That takes only the right to list.
+    async fn list_nodes(&self, name: Option<&str>, take: &(dyn for<'a> Fn(&'a Node) + Sync)) -> KubeResult<()>;
+    async fn get_node(&self, name: &str) -> KubeResult<Node>;
     /// Applies a JSON merge patch.
-    async fn patch_node(&self, name: &str, patch: &serde_json::Value) -> ApiResult<()>;
+    async fn patch_node(&self, name: &str, patch: &serde_json::Value) -> KubeResult<()>;
 
-    /// From the API server's cache.
-    async fn list_pods_on(&self, node: &str) -> ApiResult<Vec<Pod>>;
+    async fn list_pods(&self, node: &str, read: Read) -> KubeResult<Vec<Pod>>;
+    async fn evict_pod(&self, name: &str, uid: &str) -> KubeResult<()>;
+    async fn delete_pod(&self, name: &str, uid: &str, grace_seconds: u32) -> KubeResult<()>;
+    /// How many volumes are attached to each Node.
+    async fn attached_volumes(&self) -> KubeResult<HashMap<String, usize>>;
+    /// What the node affinity of each bound volume names, if it names just one thing.
+    async fn hosts_of_local_volumes(&self) -> KubeResult<HashSet<String>>;
 
-    async fn get_config_map(&self, name: &str) -> ApiResult<Option<ConfigMap>>;
+    async fn read_lease(&self, name: &str) -> KubeResult<Lease>;
+    /// A conflict if the Lease is no longer at that version.
+    async fn write_lease(&self, name: &str, lease: &Lease) -> KubeResult<Lease>;
 
-    async fn create_config_map(&self, config_map: &ConfigMap) -> ApiResult<()>;
-
-    async fn replace_config_map(&self, name: &str, config_map: &ConfigMap) -> ApiResult<()>;
-
-    async fn create_event(&self, namespace: &str, event: &Event) -> ApiResult<()>;
+    async fn get_config_map(&self, name: &str) -> KubeResult<Option<ConfigMap>>;
+    async fn create_config_map(&self, config_map: &ConfigMap) -> KubeResult<()>;
+    async fn replace_config_map(&self, name: &str, config_map: &ConfigMap) -> KubeResult<()>;
+    async fn create_event(&self, namespace: &str, event: &Event) -> KubeResult<()>;
 }

@@ -1,30 +1,58 @@
 //! The real API server, through kube.
 
-use std::{path::Path, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Debug,
+    path::Path,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream::BoxStream};
-use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    coordination::v1 as coordination,
+    core::v1::{ConfigMap, Event, PersistentVolume, Pod, VolumeNodeAffinity},
+    storage::v1::VolumeAttachment,
+};
 use kube::{
-    Api, Client, Config,
-    api::{ListParams, Patch, PatchParams, PostParams},
+    Api, Client, Config, Resource, ResourceExt,
+    api::{ApiResource, DeleteParams, ListParams, NotUsed, Object, Patch, PatchParams, PostParams, Preconditions},
     config::{KubeConfigOptions, Kubeconfig},
     runtime::watcher,
 };
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::json;
 
 use super::{
-    api::{ApiFailure, ApiResult, ApiServer, Watched},
+    api::{KubeError, KubeResult, Kubernetes, LEASE_LASTS, Lease, Read, Watched},
     node::Node,
 };
-use crate::fleet::api::NodeFinder;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 /// A page of real Nodes is about 1 MB, and is held whole while it is parsed.
-pub(super) const PAGE_SIZE: u32 = 100;
+const PAGE_SIZE: u32 = 100;
 
 pub struct Connection {
     client: Client,
     namespace: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Attachment {
+    node_name: String,
+}
+
+/// Kubernetes's own type is large, and its code would be in the binary for this alone.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeSpec {
+    claim_ref: Option<IgnoredAny>,
+    node_affinity: VolumeNodeAffinity,
 }
 
 impl Connection {
@@ -47,13 +75,13 @@ impl Connection {
         Ok(Self { client, namespace })
     }
 
-    /// As `NAMESPACE/NAME`.
-    pub fn pod_named(&self, name: &str) -> String {
-        format!("{}/{name}", self.namespace)
+    fn pod<'a>(&self, name: &'a str) -> (Api<Pod>, &'a str) {
+        let (namespace, name) = name.split_once('/').unwrap_or_default();
+        (Api::namespaced(self.client.clone(), namespace), name)
     }
 
-    pub(super) fn client(&self) -> Client {
-        self.client.clone()
+    fn leases(&self) -> Api<coordination::Lease> {
+        Api::namespaced(self.client.clone(), &self.namespace)
     }
 
     fn nodes(&self) -> Api<Node> {
@@ -66,7 +94,7 @@ impl Connection {
 }
 
 #[async_trait]
-impl ApiServer for Connection {
+impl Kubernetes for Connection {
     fn namespace(&self) -> &str {
         &self.namespace
     }
@@ -75,44 +103,136 @@ impl ApiServer for Connection {
         watcher::watcher(self.nodes(), watcher::Config::default().page_size(PAGE_SIZE)).boxed()
     }
 
-    async fn get_node(&self, name: &str) -> ApiResult<Node> {
+    async fn get_node(&self, name: &str) -> KubeResult<Node> {
         call(self.nodes().get(name)).await
     }
 
-    async fn patch_node(&self, name: &str, patch: &serde_json::Value) -> ApiResult<()> {
+    async fn patch_node(&self, name: &str, patch: &serde_json::Value) -> KubeResult<()> {
         let params = PatchParams { field_manager: Some("asg-provider".into()), ..PatchParams::default() };
         call(self.nodes().patch(name, &params, &Patch::Merge(patch))).await.map(drop)
     }
 
-    async fn list_pods_on(&self, node: &str) -> ApiResult<Vec<Pod>> {
-        let params = ListParams::default().match_any().fields(&format!("spec.nodeName={node}"));
-        call(Api::<Pod>::all(self.client.clone()).list(&params)).await.map(|pods| pods.items)
+    async fn list_nodes(&self, name: Option<&str>, take: &(dyn for<'a> Fn(&'a Node) + Sync)) -> KubeResult<()> {
+        let params = name.map_or_else(in_pages, |name| in_pages().fields(&format!("metadata.name={name}")));
+        list(self.nodes(), params, |node| take(&node)).await
     }
 
-    async fn get_config_map(&self, name: &str) -> ApiResult<Option<ConfigMap>> {
+    async fn list_pods(&self, node: &str, read: Read) -> KubeResult<Vec<Pod>> {
+        let mut pods = Vec::new();
+        list(Api::all(self.client.clone()), pods_of(node, read), |pod| pods.push(pod)).await?;
+        Ok(pods)
+    }
+
+    async fn evict_pod(&self, name: &str, uid: &str) -> KubeResult<()> {
+        let (api, name) = self.pod(name);
+        let eviction = json!({
+            "apiVersion": "policy/v1", "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        call(api.create_subresource::<_, IgnoredAny>("eviction", name, &PostParams::default(), &eviction))
+            .await
+            .map(drop)
+    }
+
+    async fn delete_pod(&self, name: &str, uid: &str, grace_seconds: u32) -> KubeResult<()> {
+        let ((api, name), same_pod) =
+            (self.pod(name), Preconditions { uid: Some(uid.to_owned()), resource_version: None });
+        call(api.delete(name, &DeleteParams::default().grace_period(grace_seconds).preconditions(same_pod)))
+            .await
+            .map(drop)
+    }
+
+    async fn attached_volumes(&self) -> KubeResult<HashMap<String, usize>> {
+        let api = Api::all_with(self.client.clone(), &ApiResource::erase::<VolumeAttachment>(&()));
+        let mut counts = HashMap::new();
+        let count =
+            |attachment: Object<Attachment, NotUsed>| *counts.entry(attachment.spec.node_name).or_default() += 1;
+        list(api, in_pages(), count).await?;
+        Ok(counts)
+    }
+
+    async fn hosts_of_local_volumes(&self) -> KubeResult<HashSet<String>> {
+        let api = Api::all_with(self.client.clone(), &ApiResource::erase::<PersistentVolume>(&()));
+        let mut hosts = HashSet::new();
+        list(api, in_pages(), |volume: Object<VolumeSpec, NotUsed>| hosts.extend(volume.spec.hosts())).await?;
+        Ok(hosts)
+    }
+
+    async fn read_lease(&self, name: &str) -> KubeResult<Lease> {
+        Ok(call(self.leases().get_opt(name)).await?.map(lease_of).unwrap_or_default())
+    }
+
+    async fn write_lease(&self, name: &str, Lease { holder, version }: &Lease) -> KubeResult<Lease> {
+        let renewed = format!("{:.6}", Timestamp::now());
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+            "metadata": {"name": name, "resourceVersion": version},
+            "spec": {"holderIdentity": holder, "leaseDurationSeconds": LEASE_LASTS.as_secs(), "renewTime": renewed},
+        });
+        if version.is_some() {
+            return call(self.leases().patch(name, &PatchParams::default(), &Patch::Merge(lease))).await.map(lease_of);
+        }
+        let lease = serde_json::from_value(lease).map_err(|error| KubeError::Rejected(error.to_string()))?;
+        call(self.leases().create(&PostParams::default(), &lease)).await.map(lease_of)
+    }
+
+    async fn get_config_map(&self, name: &str) -> KubeResult<Option<ConfigMap>> {
         call(self.config_maps().get_opt(name)).await
     }
 
-    async fn create_config_map(&self, config_map: &ConfigMap) -> ApiResult<()> {
+    async fn create_config_map(&self, config_map: &ConfigMap) -> KubeResult<()> {
         call(self.config_maps().create(&PostParams::default(), config_map)).await.map(drop)
     }
 
-    async fn replace_config_map(&self, name: &str, config_map: &ConfigMap) -> ApiResult<()> {
+    async fn replace_config_map(&self, name: &str, config_map: &ConfigMap) -> KubeResult<()> {
         call(self.config_maps().replace(name, &PostParams::default(), config_map)).await.map(drop)
     }
 
-    async fn create_event(&self, namespace: &str, event: &Event) -> ApiResult<()> {
+    async fn create_event(&self, namespace: &str, event: &Event) -> KubeResult<()> {
         let events: Api<Event> = Api::namespaced(self.client.clone(), namespace);
         call(events.create(&PostParams::default(), event)).await.map(drop)
     }
 }
 
-#[async_trait]
-impl NodeFinder for Connection {
-    /// By a list, which is all that `--watch-nodes` may do.
-    async fn provider_id_of(&self, node: &str) -> ApiResult<Option<String>> {
-        let found = call(self.nodes().list(&ListParams::default().fields(&format!("metadata.name={node}")))).await?;
-        Ok(found.items.first().map(|node| node.hinted_instance_id().unwrap_or(&node.spec.provider_id).to_owned()))
+impl VolumeSpec {
+    /// Each driver has a topology key of its own, but all give the Node's name as its value.
+    fn hosts(self) -> impl Iterator<Item = String> {
+        let required = self.node_affinity.required.filter(|_| self.claim_ref.is_some());
+        let terms = required.into_iter().flat_map(|selector| selector.node_selector_terms);
+        let rules = terms.flat_map(|term| [term.match_expressions, term.match_fields]).flatten().flatten();
+        rules.filter(|rule| rule.operator == "In").filter_map(|rule| rule.values.filter(|all| all.len() == 1)).flatten()
+    }
+}
+
+fn lease_of(lease: coordination::Lease) -> Lease {
+    let version = lease.resource_version();
+    Lease { holder: lease.spec.and_then(|spec| spec.holder_identity).filter(|name| !name.is_empty()), version }
+}
+
+/// With no resource version, the API server gives what is true now.
+fn in_pages() -> ListParams {
+    ListParams::default().limit(PAGE_SIZE)
+}
+
+/// The cache serves no pages, so kube drops the version of a list that has a limit.
+fn pods_of(node: &str, read: Read) -> ListParams {
+    let params = if read == Read::Cached { ListParams::default().match_any() } else { in_pages() };
+    params.fields(&format!("spec.nodeName={node}"))
+}
+
+async fn list<K: Resource + Clone + DeserializeOwned + Debug>(
+    api: Api<K>,
+    mut params: ListParams,
+    mut take: impl FnMut(K),
+) -> KubeResult<()> {
+    loop {
+        let page = call(api.list(&params)).await?;
+        page.items.into_iter().for_each(&mut take);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
     }
 }
 
@@ -121,11 +241,35 @@ fn first_line(error: &kube::config::KubeconfigError) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
-pub(super) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> KubeResult<T> {
     match tokio::time::timeout(CALL_DEADLINE, Box::pin(request)).await {
         Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => Err(ApiFailure { code: Some(status.code), message: status.message }),
-        Ok(Err(other)) => Err(ApiFailure { code: None, message: other.to_string() }),
-        Err(_) => Err(ApiFailure { code: None, message: "the API server did not answer in time".into() }),
+        Ok(Err(kube::Error::Api(status))) => Err(KubeError::of_status(status.code, status.message)),
+        Ok(Err(other)) => Err(KubeError::NoAnswer(other.to_string())),
+        Err(_) => Err(KubeError::NoAnswer("the API server did not answer in time".into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_cached_list_of_pods_takes_any_version() {
+        let takes_any = |read| {
+            let request = kube::core::Request::new("/api/v1/pods").list(&pods_of("a", read)).unwrap();
+            request.uri().query().unwrap().contains("resourceVersion=0")
+        };
+        assert_eq!([Read::Cached, Read::Fresh].map(takes_any), [true, false]);
+    }
+
+    #[test]
+    fn a_volume_names_its_host_once_it_is_bound() {
+        let hosts = |claim: Option<&str>, values: &[&str]| {
+            let rule = json!({"key": "topology.topolvm.io/node", "operator": "In", "values": values});
+            let spec = json!({"claimRef": claim, "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}});
+            VolumeSpec::deserialize(spec).unwrap().hosts().collect::<Vec<_>>().concat()
+        };
+        assert_eq!([hosts(Some("data"), &["a"]), hosts(None, &["a"]), hosts(Some("data"), &["a", "b"])], ["a", "", ""]);
     }
 }

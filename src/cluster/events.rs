@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::info;
 
-use super::api::{ApiFailure, ApiResult, ApiServer, CONFLICT, api_failing};
+use super::api::{KubeError, KubeResult, Kubernetes, api_failing};
 use crate::{
     fleet::{finding::Code, fingerprint},
     inventory::Findings,
@@ -40,7 +40,7 @@ pub struct Draft {
 }
 
 pub struct EventPoster {
-    api: Arc<dyn ApiServer>,
+    api: Arc<dyn Kubernetes>,
     findings: Arc<Findings>,
     dry_run: bool,
     waiting: Mutex<VecDeque<Draft>>,
@@ -48,7 +48,7 @@ pub struct EventPoster {
 }
 
 impl EventPoster {
-    pub fn new(api: Arc<dyn ApiServer>, findings: Arc<Findings>, dry_run: bool) -> Self {
+    pub fn new(api: Arc<dyn Kubernetes>, findings: Arc<Findings>, dry_run: bool) -> Self {
         Self { api, findings, dry_run, waiting: Mutex::default(), arrived: Notify::new() }
     }
 
@@ -80,7 +80,7 @@ impl EventPoster {
         }
     }
 
-    async fn post(&self, draft: Draft) -> ApiResult<()> {
+    async fn post(&self, draft: Draft) -> KubeResult<()> {
         if self.dry_run {
             info!(object = draft.object.name(), reason = draft.reason, "dry run: would post an Event");
             return Ok(());
@@ -93,9 +93,8 @@ impl EventPoster {
         // Kubernetes keeps the Events of cluster-wide objects in `default`.
         let namespace = object_namespace.unwrap_or("default");
         let backoff = ExponentialBuilder::new().with_max_times(5).with_jitter();
-        let is_passing = |failure: &ApiFailure| failure.code.is_none_or(|code| code == 429 || code >= 500);
-        match (|| self.api.create_event(namespace, &event)).retry(backoff).when(is_passing).await {
-            Err(failure) if failure.code != CONFLICT => Err(failure),
+        match (|| self.api.create_event(namespace, &event)).retry(backoff).when(KubeError::is_passing).await {
+            Err(failure) if !matches!(failure, KubeError::Conflict(_)) => Err(failure),
             _ => Ok(()),
         }
     }

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{closing, node::Node, node_state, patch::ANNOTATION, portraits::Portraits};
+use super::{node::Node, node_state, patch::ANNOTATION, portraits::Portraits};
 use crate::{
-    fleet::{drain::intent::Intent, group::InstanceId, node::NodeState},
+    fleet::{clock::Clock, group::InstanceId, node::NodeState},
     template::{
         balancing,
         declared::CAPACITY_TYPE_LABEL,
@@ -21,7 +21,9 @@ use crate::{
 const CLOUD_PROVIDER_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 /// How Nodes are read.
+#[derive(Default)]
 pub(super) struct Reader {
+    pub clock: Clock,
     /// Ours, and then everyone's.
     pub startup_taint: Option<String>,
     pub all_startup_taints: Vec<String>,
@@ -37,9 +39,6 @@ pub struct Facts {
     pub has_provider_id: bool,
     pub ready: bool,
     pub state: Arc<NodeState>,
-    /// Boxed, as few Nodes have one.
-    pub intent: Option<Box<Intent>>,
-    pub is_protected: bool,
     pub balancing_set: Option<Box<str>>,
     pub has_startup_taint: bool,
     /// Our start-up taint or the cloud provider's still keeps pods off it.
@@ -67,9 +66,7 @@ impl Facts {
             hinted_instance: node.hinted_instance_id().map(Into::into),
             has_provider_id: !node.spec.provider_id.is_empty(),
             ready: node.is_ready(),
-            state: Arc::new(node_state::of(node, &reader.all_startup_taints, uninitialized, Timestamp::now())),
-            intent: closing::intent_of(node).map(Box::new),
-            is_protected: node_state::is_not_to_be_disrupted(node.annotations()),
+            state: Arc::new(node_state::of(node, &reader.all_startup_taints, uninitialized, reader.clock.now())),
             balancing_set: node.labels().get(balancing::LABEL).map(|set| set.as_str().into()),
             has_startup_taint: startup_taint.is_some_and(|key| node.has_taint(key)),
             uninitialized,

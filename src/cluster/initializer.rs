@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use super::{
-    api::{ApiFailure, ApiResult},
+    api::{KubeError, KubeResult},
     events::{Draft, EventPoster, Object},
     labeller::{Done, Labeller},
     store::{KnownNode, Store},
@@ -156,7 +156,7 @@ impl Initializer {
     }
 
     /// `node` is as it was when the work began.
-    fn close(&self, node: &KnownNode, result: &ApiResult<Done>) {
+    fn close(&self, node: &KnownNode, result: &KubeResult<Done>) {
         let Some(latest) = self.store.get(&node.name) else { return };
         let mut cases = self.cases.lock();
         let Some(case) = cases.get_mut(&node.name).filter(|case| case.uid == node.facts.uid) else { return };
@@ -178,7 +178,7 @@ impl Initializer {
         }
     }
 
-    fn report_giving_up(&self, node: &KnownNode, failure: &ApiFailure) {
+    fn report_giving_up(&self, node: &KnownNode, failure: &KubeError) {
         let cause = format!("the Node could not be labelled in {} tries: {failure}", RETRIES + 1);
         warn!(node = &*node.name, "{cause}");
         self.poster.submit(Draft {

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tracing::info;
 
 use super::{
-    api::{ApiResult, ApiServer, CONFLICT, CONFLICTS_PER_TRY, NOT_FOUND},
+    api::{CONFLICTS_PER_TRY, KubeError, KubeResult, Kubernetes},
     facts::Facts,
     patch::{self, ANNOTATION, Basis, Change, Wanted},
 };
@@ -37,7 +37,7 @@ pub enum Done {
 
 pub struct Labeller {
     settings: Settings,
-    api: Arc<dyn ApiServer>,
+    api: Arc<dyn Kubernetes>,
     groups: Arc<Groups>,
     freshness: Arc<Freshness>,
     attendance: Arc<Attendance>,
@@ -47,7 +47,7 @@ pub struct Labeller {
 }
 
 impl Labeller {
-    pub fn new(settings: Settings, api: Arc<dyn ApiServer>, inventory: &Inventory) -> Self {
+    pub fn new(settings: Settings, api: Arc<dyn Kubernetes>, inventory: &Inventory) -> Self {
         Self {
             settings,
             api,
@@ -73,19 +73,19 @@ impl Labeller {
         initializing || self.plan(&view, &facts.labels(), facts.annotation.as_deref(), false).is_some()
     }
 
-    pub async fn try_once(&self, name: &str) -> ApiResult<Done> {
+    pub async fn try_once(&self, name: &str) -> KubeResult<Done> {
         let _place = self.places.acquire().await;
         let mut conflicts = 0;
         loop {
             match self.read_and_patch(name).await {
-                Err(failure) if failure.code == NOT_FOUND => return Ok(Done::Gone),
-                Err(failure) if failure.code == CONFLICT && conflicts < CONFLICTS_PER_TRY => conflicts += 1,
+                Err(KubeError::NotFound(_)) => return Ok(Done::Gone),
+                Err(KubeError::Conflict(_)) if conflicts < CONFLICTS_PER_TRY => conflicts += 1,
                 other => return other,
             }
         }
     }
 
-    async fn read_and_patch(&self, name: &str) -> ApiResult<Done> {
+    async fn read_and_patch(&self, name: &str) -> KubeResult<Done> {
         let node = self.api.get_node(name).await?;
         let view = self.group_to_label_for(node.instance_id());
         let taint = self.settings.taint_to_remove.as_deref().filter(|key| view.is_some() && node.has_taint(key));

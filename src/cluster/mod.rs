@@ -1,29 +1,28 @@
-//! The Kubernetes side, with `--watch-nodes`. The only room with kube types.
+//! The Kubernetes side, with `--watch-nodes`. Its types are the only ones of kube's.
 //!
 //! ```text
-//! NodeWatch ──> Store ──> Survey ─┬─> Shield, the groups, and the census for Draining
+//! NodeWatch ──> Store ──> Survey ─┬─> the groups' members
 //!     │                           ├─> Learner ──> StaticPods; both teach Lessons <──> StoredSizes
 //!     └───────────────────────────┴─> Initializer ─┬─> Labeller
 //!                                                  └─> EventPoster <── Announcer
 //! ```
 //!
-//! Each owner keeps its own state, and reaches the cluster only through [`ApiServer`].
+//! Each owner keeps its own state, and reaches the cluster only through [`Kubernetes`].
 
 mod announcer;
 mod api;
-mod closing;
 mod connection;
-mod draining;
 mod events;
 mod facts;
 mod initializer;
 mod labeller;
 mod learner;
 mod lessons;
+pub mod marks;
 mod node;
 mod node_state;
 mod patch;
-mod pod;
+pub mod pod;
 mod portraits;
 mod roster;
 mod shield;
@@ -40,21 +39,21 @@ use std::{collections::HashMap, sync::Arc};
 
 use self::{
     announcer::Announcer,
-    api::ApiServer,
     events::EventPoster,
     initializer::Initializer,
     labeller::Labeller,
     learner::Learner,
     lessons::Lessons,
     static_pods::{Samples, StaticPods},
-    store::Store,
     stored_sizes::StoredSizes,
     survey::Survey,
     watch::NodeWatch,
 };
 pub use self::{
+    api::{CONFLICTS_PER_TRY, Kubernetes, LEASE_LASTS, Lease, Read, Watched},
     connection::Connection,
-    draining::{Draining, LatestCensus},
+    node::Node,
+    store::Store,
     stored_sizes::load_sizes,
 };
 use crate::{inventory::Inventory, telemetry::metrics::Metrics};
@@ -67,19 +66,18 @@ pub struct Settings {
     pub initialize: bool,
     pub sync_labels: bool,
     pub dry_run: bool,
-    /// Where to leave the Nodes for the drains to see.
-    pub census: Option<LatestCensus>,
 }
 
 /// Never returns.
-pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Inventory, metrics: Arc<Metrics>) {
-    let Settings { startup_taint, initialize, sync_labels, dry_run, census } = settings;
+pub async fn run(
+    api: Arc<dyn Kubernetes>,
+    store: Arc<Store>,
+    settings: Settings,
+    inventory: Inventory,
+    metrics: Arc<Metrics>,
+) {
+    let Settings { startup_taint, initialize, sync_labels, dry_run } = settings;
     let Inventory { groups, findings, attendance, journal, .. } = inventory.clone();
-    let store = Arc::new(Store::new(
-        startup_taint.clone(),
-        inventory.settings.now().templates.startup_taints.clone(),
-        sync_labels,
-    ));
     let poster = Arc::new(EventPoster::new(Arc::clone(&api), Arc::clone(&findings), dry_run));
     let labelling = labeller::Settings { taint_to_remove: startup_taint.filter(|_| initialize), sync_labels, dry_run };
     let labeller = Labeller::new(labelling, Arc::clone(&api), &inventory);
@@ -98,7 +96,6 @@ pub async fn run(api: Arc<dyn ApiServer>, settings: Settings, inventory: Invento
         groups: Arc::clone(&groups),
         freshness: Arc::clone(&inventory.freshness),
         initializer,
-        census,
         findings: Arc::clone(&findings),
         learner: Learner::new(lessons.clone(), &inventory, new_samples),
         group_changes: groups.changes(),

@@ -2,11 +2,15 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use jiff::Timestamp;
 use k8s_openapi::{ClusterResourceScope, api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
 
-use crate::fleet::provider_id::{self, ProviderId};
+use crate::fleet::{
+    node,
+    provider_id::{self, ProviderId},
+};
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Node {
@@ -37,10 +41,11 @@ pub struct Status {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
     r#type: String,
     status: String,
+    last_transition_time: Option<Time>,
 }
 
 fn slim_metadata<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
@@ -61,7 +66,18 @@ fn slim_metadata<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Ob
 
 impl Node {
     pub fn is_ready(&self) -> bool {
-        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+        self.condition().0 == node::Condition::Ready
+    }
+
+    /// Its Ready condition, and since when it has had that.
+    pub fn condition(&self) -> (node::Condition, Option<Timestamp>) {
+        let ready = self.status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        let condition = match ready.map(|ready| ready.status.as_str()) {
+            Some("True") => node::Condition::Ready,
+            Some("Unknown") => node::Condition::Unknown,
+            _ => node::Condition::NotReady,
+        };
+        (condition, ready.and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)))
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

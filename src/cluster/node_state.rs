@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Taint;
 use kube::ResourceExt;
 
-use super::{closing, node::Node};
+use super::{marks, node::Node};
 use crate::{
     fleet::node::{Drainer, NodeState, Readiness},
     template::{
-        labels,
+        duration, labels,
         resources::{GPUS, NVIDIA_GPU},
         taint,
     },
@@ -17,6 +18,8 @@ use crate::{
 
 const AUTOSCALERS_DRAIN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+const EKS_UPDATE_TAINT: &str = "eks.amazonaws.com/nodegroup";
 const STARTUP_TAINT_PREFIXES: [&str; 2] =
     ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
 const PASSING_TAINT_PREFIXES: [&str; 8] = [
@@ -24,10 +27,10 @@ const PASSING_TAINT_PREFIXES: [&str; 8] = [
     "node.cloudprovider.kubernetes.io/",
     "status-taint.cluster-autoscaler.kubernetes.io/",
     "aws-node-termination-handler/",
-    "eks.amazonaws.com/nodegroup",
+    EKS_UPDATE_TAINT,
     "NodeWithImpairedVolumes",
     AUTOSCALERS_DRAIN_TAINT,
-    closing::TAINT,
+    marks::TAINT,
 ];
 /// An older Node that is not ready is broken, as the autoscaler sees it too.
 const STARTS_WITHIN: SignedDuration = SignedDuration::from_mins(15);
@@ -39,10 +42,22 @@ pub fn of(node: &Node, startup_taints: &[String], is_uninitialized: bool, now: T
         && !node.spec.taints.iter().any(|taint| is_for_start_up(&taint.key, startup_taints))
         && (!expects_a_gpu || GPUS.into_iter().any(has));
     let is_new = node.creation_timestamp().is_none_or(|created| now.duration_since(created.0) < STARTS_WITHIN);
-    let drainers = [(AUTOSCALERS_DRAIN_TAINT, Drainer::Autoscaler), (closing::TAINT, Drainer::Provider)];
+    let drainers = [(AUTOSCALERS_DRAIN_TAINT, Drainer::Autoscaler), (marks::TAINT, Drainer::Provider)];
     let by_the_autoscaler = node.spec.taints.iter().find(|taint| taint.key == AUTOSCALERS_DRAIN_TAINT);
+    let (marks, (condition, condition_since)) = (marks::of(node), node.condition());
+    let created = node.creation_timestamp().map(|time| time.0).unwrap_or_default();
+    let is_unschedulable =
+        |taint: &Taint| taint.key == EKS_UPDATE_TAINT && taint.value.as_deref() == Some("unschedulable");
     NodeState {
         name: node.name_any().into(),
+        uid: node.uid().unwrap_or_default().into(),
+        created,
+        condition,
+        condition_since: condition_since.unwrap_or(created),
+        is_unschedulable: node.spec.unschedulable,
+        is_kept: node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|value| value == "true"),
+        undisturbed_until: undisturbed_until(node.annotations(), created),
+        is_in_eks_update: node.spec.taints.iter().any(is_unschedulable),
         readiness: match (takes_pods, is_new) {
             (true, _) => Readiness::Ready,
             (false, true) => Readiness::Starting,
@@ -51,11 +66,12 @@ pub fn of(node: &Node, startup_taints: &[String], is_uninitialized: bool, now: T
         drainer: drainers.into_iter().find(|(key, _)| node.has_taint(key)).map(|(_, drainer)| drainer),
         draining_since: match by_the_autoscaler {
             Some(taint) => taint.value.as_ref().and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok()),
-            None => closing::intent_of(node).map(|intent| intent.since),
+            None => marks.record.as_ref().and_then(|record| record.draining_since()),
         },
         lacks_its_gpu: expects_a_gpu && !has(NVIDIA_GPU),
         // An uninitialized Node takes no pods. Shielded, it would have the autoscaler buy again and again.
         is_unmatched: node.instance_id().is_none() && node.is_ready() && !is_uninitialized,
+        marks,
     }
 }
 
@@ -70,6 +86,8 @@ pub fn is_passing_taint(key: &String, startup_taints: &[String]) -> bool {
     is_for_start_up(key, startup_taints) || PASSING_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
-pub fn is_not_to_be_disrupted(annotations: &BTreeMap<String, String>) -> bool {
-    annotations.get(DO_NOT_DISRUPT).is_some_and(|value| value != "false")
+/// Karpenter's annotation is `true`, or a time from the start. Any other value but `false` is taken for `true`.
+pub fn undisturbed_until(annotations: &BTreeMap<String, String>, started: Timestamp) -> Option<Timestamp> {
+    let value = annotations.get(DO_NOT_DISRUPT).filter(|value| *value != "false")?;
+    Some(duration::parse(value).ok().and_then(|span| started.checked_add(span).ok()).unwrap_or(Timestamp::MAX))
 }

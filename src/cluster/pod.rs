@@ -1,11 +1,11 @@
 //! A Pod, as far as a drain reads it.
 
-use k8s_openapi::api::core::v1::Toleration;
-use kube::{ResourceExt, core::Object};
-use serde::{Deserialize, de::IgnoredAny};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{self as core, Toleration, Volume};
+use kube::ResourceExt;
 
-use super::{closing::TAINT, node_state::is_not_to_be_disrupted};
-use crate::fleet::drain::pods::Pod;
+use super::{marks::TAINT, node_state::undisturbed_until};
+use crate::disruption::pods::Pod;
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -13,52 +13,37 @@ pub const MIRROR: &str = "kubernetes.io/config.mirror";
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 const DEFAULT_GRACE_SECONDS: u32 = 30;
 
-pub type Listed = Object<Spec, Status>;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Spec {
-    priority: i32,
-    termination_grace_period_seconds: Option<i64>,
-    tolerations: Vec<Toleration>,
-    volumes: Vec<Volume>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    persistent_volume_claim: Option<IgnoredAny>,
-    ephemeral: Option<IgnoredAny>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    phase: String,
-}
-
-/// None for one that a drain has nothing to do with.
-pub fn convert(pod: &Listed) -> Option<Pod> {
-    let has_finished = pod.status.as_ref().is_some_and(|status| ["Succeeded", "Failed"].contains(&&*status.phase));
+/// None for one that a drain has nothing to do with. `ours` is `NAMESPACE/NAME`.
+pub fn convert(pod: &core::Pod, ours: Option<&str>) -> Option<Pod> {
+    let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref());
+    let has_finished = matches!(status.and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
     if has_finished || pod.annotations().contains_key(MIRROR) {
         return None;
     }
-    let is_daemon = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
-    let is_unsafe_to_evict = pod.annotations().get(SAFE_TO_EVICT).is_some_and(|value| value == "false");
-    let grace = pod.spec.termination_grace_period_seconds.and_then(|seconds| u32::try_from(seconds).ok());
+    let (name, created) =
+        (format!("{}/{}", pod.namespace()?, pod.name_any()), pod.creation_timestamp().map(|time| time.0));
+    let started = status.and_then(|status| Some(status.start_time.as_ref()?.0)).or(created).unwrap_or_default();
+    let is_to_finish =
+        matches!(pod.annotations().get(SAFE_TO_EVICT).map(String::as_str), Some("false" | "on-completion"));
+    let grace = spec.termination_grace_period_seconds.and_then(|seconds| u32::try_from(seconds).ok());
     let has_a_claim = |volume: &&Volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some();
     Some(Pod {
-        name: format!("{}/{}", pod.namespace()?, pod.name_any()).into(),
+        is_ours: Some(name.as_str()) == ours,
+        name: name.into(),
         uid: pod.uid()?.into(),
-        is_daemon,
-        is_critical: pod.spec.priority >= CRITICAL_PRIORITY,
-        // A daemon's pod never ends, so it would only put the drain off to the last moment.
-        is_protected: !is_daemon && (is_unsafe_to_evict || is_not_to_be_disrupted(pod.annotations())),
-        tolerates_our_taint: pod.spec.tolerations.iter().any(tolerates_our_taint),
-        created: pod.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+        is_daemon: pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet"),
+        is_critical: spec.priority >= Some(CRITICAL_PRIORITY),
+        undisturbed_until: if is_to_finish {
+            Some(Timestamp::MAX)
+        } else {
+            undisturbed_until(pod.annotations(), started)
+        },
+        has_host_path: spec.volumes.iter().flatten().any(|volume| volume.host_path.is_some()),
+        tolerates_our_taint: spec.tolerations.iter().flatten().any(tolerates_our_taint),
+        created: created.unwrap_or_default(),
         exits_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
         grace_seconds: grace.unwrap_or(DEFAULT_GRACE_SECONDS),
-        volume_claims: pod.spec.volumes.iter().filter(has_a_claim).count(),
+        volume_claims: spec.volumes.iter().flatten().filter(has_a_claim).count(),
     })
 }
 
@@ -71,27 +56,32 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::cluster::tests::fake::merge;
+    use crate::sim::kubernetes::merge;
 
     fn read(patch: &Value) -> Option<Pod> {
-        let mut pod = json!({"metadata": {"namespace": "shop", "name": "cart", "uid": "1"}, "spec": {}});
+        let mut pod =
+            json!({"metadata": {"namespace": "shop", "name": "cart", "uid": "1"}, "spec": {"containers": []}});
         merge(&mut pod, patch);
-        convert(&serde_json::from_value(pod).unwrap())
+        convert(&serde_json::from_value(pod).unwrap(), None)
     }
 
     #[test]
     fn a_pod_is_read_for_what_decides_its_turn() {
         let plain = Pod { name: "shop/cart".into(), uid: "1".into(), grace_seconds: 30, ..Pod::default() };
+        let until = |time| Some(Pod { undisturbed_until: Some(time), ..plain.clone() });
         let annotated = |key: &str, value: &str| json!({"metadata": {"annotations": {key: value}}});
         let tolerating = |toleration: Value| json!({"spec": {"tolerations": [toleration]}});
         let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "uid": "2"});
-        let volumes = json!([{"persistentVolumeClaim": {"claimName": "data"}}, {"emptyDir": {}}]);
+        let volumes =
+            json!([{"name": "a", "persistentVolumeClaim": {"claimName": "data"}}, {"name": "b", "emptyDir": {}}]);
         for (patch, expected) in [
             (json!({"status": {"phase": "Succeeded"}}), None),
             (annotated(MIRROR, "1"), None),
             (annotated(SAFE_TO_EVICT, "true"), Some(plain.clone())),
-            (annotated(SAFE_TO_EVICT, "false"), Some(Pod { is_protected: true, ..plain.clone() })),
-            (annotated("karpenter.sh/do-not-disrupt", "true"), Some(Pod { is_protected: true, ..plain.clone() })),
+            (annotated(SAFE_TO_EVICT, "false"), until(Timestamp::MAX)),
+            (annotated(SAFE_TO_EVICT, "on-completion"), until(Timestamp::MAX)),
+            (annotated("karpenter.sh/do-not-disrupt", "true"), until(Timestamp::MAX)),
+            (annotated("karpenter.sh/do-not-disrupt", "1h30m"), until(Timestamp::constant(5_400, 0))),
             (json!({"metadata": {"ownerReferences": [owner]}}), Some(Pod { is_daemon: true, ..plain.clone() })),
             (json!({"spec": {"priority": 2_000_001_000}}), Some(Pod { is_critical: true, ..plain.clone() })),
             (json!({"spec": {"volumes": volumes}}), Some(Pod { volume_claims: 1, ..plain.clone() })),

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{
-    api::{ApiResult, ApiServer},
+    api::{KubeResult, Kubernetes, Read},
     lessons::Lessons,
     pod::MIRROR,
 };
@@ -45,7 +45,7 @@ pub struct Sample {
 }
 
 pub struct StaticPods {
-    pub api: Arc<dyn ApiServer>,
+    pub api: Arc<dyn Kubernetes>,
     pub lessons: Lessons,
     pub findings: Arc<Findings>,
     pub samples: watch::Receiver<Samples>,
@@ -79,10 +79,10 @@ impl StaticPods {
         }
     }
 
-    async fn measure(&self, samples: impl Iterator<Item = &Sample>) -> ApiResult<()> {
+    async fn measure(&self, samples: impl Iterator<Item = &Sample>) -> KubeResult<()> {
         let mut found = Vec::new();
         for sample in samples {
-            found.push((sample, requests(&self.api.list_pods_on(&sample.node).await?)));
+            found.push((sample, requests(&self.api.list_pods(&sample.node, Read::Cached).await?)));
             sleep(BETWEEN_LISTS).await;
         }
         if found.is_empty() {

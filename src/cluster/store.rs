@@ -10,16 +10,17 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
+    Settings,
     facts::{Facts, Reader},
     node::Node,
     portraits::Portraits,
 };
-use crate::fleet::{
-    drain::cluster::{Census, NodeFacts},
-    group::InstanceId,
-    node::Drainer,
+use crate::{
+    fleet::{group::InstanceId, node::NodeState},
+    inventory::Inventory,
 };
 
+#[derive(Default)]
 pub struct Store {
     reader: Reader,
     contents: Mutex<Contents>,
@@ -32,6 +33,8 @@ struct Contents {
     /// Each Node's likely instance, and its name.
     by_instance: BTreeSet<(InstanceId, Arc<str>)>,
     unidentified: usize,
+    /// The instances whose Node has a disruption's record, and its name.
+    marked: BTreeSet<(InstanceId, Arc<str>)>,
     changes: Changes,
     /// Counts the lists. A Node that the latest one lacks was deleted while the watch was down.
     listing: u64,
@@ -62,8 +65,15 @@ pub struct KnownNode {
 }
 
 impl Store {
-    pub fn new(startup_taint: Option<String>, all_startup_taints: Vec<String>, keeps_labels: bool) -> Self {
-        let reader = Reader { startup_taint, all_startup_taints, keeps_labels, portraits: Portraits::default() };
+    pub fn new(settings: &Settings, inventory: &Inventory) -> Self {
+        let fleet = inventory.settings.now();
+        let reader = Reader {
+            clock: fleet.clock,
+            startup_taint: settings.startup_taint.clone(),
+            all_startup_taints: fleet.templates.startup_taints.clone(),
+            keeps_labels: settings.sync_labels,
+            portraits: Portraits::default(),
+        };
         Self { reader, contents: Mutex::default(), changed: Notify::new() }
     }
 
@@ -126,19 +136,32 @@ impl Store {
         self.changed.notify_one();
     }
 
-    pub fn census(&self) -> Census {
-        let mut census = Census::default();
-        self.recount(&mut census, &self.instances());
-        census
+    pub fn state_of(&self, id: &InstanceId) -> Option<Arc<NodeState>> {
+        self.node_of(id).map(|node| Arc::clone(&node.facts.state))
     }
 
-    /// Brings `census` up to date for these instances.
-    pub fn recount(&self, census: &mut Census, instances: &HashSet<InstanceId>) {
-        for id in instances {
-            census.nodes.remove(id);
-            census.nodes.extend(self.node_of(id).map(|node| (id.clone(), node.for_drains())));
-        }
-        census.unidentified = self.contents.lock().unidentified;
+    /// For a Node that did not come from the watch.
+    pub fn read(&self, node: &Node) -> Arc<NodeState> {
+        Facts::of(node, &self.reader).state
+    }
+
+    /// Those that have a disruption's record.
+    pub fn marked(&self) -> Vec<(InstanceId, Arc<NodeState>)> {
+        let contents = self.contents.lock();
+        let state = |(id, name): &(InstanceId, Arc<str>)| {
+            Some((id.clone(), Arc::clone(&contents.nodes.get(name)?.node.facts.state)))
+        };
+        contents.marked.iter().filter_map(state).collect()
+    }
+
+    /// Whether a Node does not say which machine it is.
+    pub fn has_unidentified(&self) -> bool {
+        self.contents.lock().unidentified > 0
+    }
+
+    /// Whether no Node can be this instance's.
+    pub fn rules_out(&self, id: &str) -> bool {
+        !self.has_unidentified() && self.node_of(&id.into()).is_none()
     }
 
     /// Whether it has every Node, as it is now.
@@ -185,6 +208,7 @@ impl Store {
 impl Contents {
     fn put_in(&mut self, node: &Arc<KnownNode>) {
         self.by_instance.extend(node.index_entry());
+        self.marked.extend(node.index_entry().filter(|_| node.facts.state.marks.record.is_some()));
         self.unidentified += usize::from(node.facts.is_unidentified());
         self.nodes.insert(Arc::clone(&node.name), Listed { node: Arc::clone(node), listing: self.listing });
     }
@@ -193,6 +217,7 @@ impl Contents {
         let node = self.nodes.remove(name)?.node;
         if let Some(entry) = node.index_entry() {
             self.by_instance.remove(&entry);
+            self.marked.remove(&entry);
         }
         self.unidentified -= usize::from(node.facts.is_unidentified());
         Some(node)
@@ -202,18 +227,6 @@ impl Contents {
 impl KnownNode {
     fn index_entry(&self) -> Option<(InstanceId, Arc<str>)> {
         Some((self.facts.likely_instance()?.clone(), Arc::clone(&self.name)))
-    }
-
-    fn for_drains(&self) -> NodeFacts {
-        let Facts { uid, state, intent, is_protected, .. } = &self.facts;
-        NodeFacts {
-            name: self.name.clone(),
-            uid: uid.clone(),
-            intent: intent.as_deref().copied(),
-            is_starting: state.readiness == crate::fleet::node::Readiness::Starting,
-            autoscaler_drains: state.drainer == Some(Drainer::Autoscaler),
-            is_protected: *is_protected,
-        }
     }
 }
 
@@ -230,7 +243,7 @@ mod tests {
 
     #[test]
     fn a_node_that_a_whole_list_lacks_is_dropped() {
-        let store = Store::new(None, Vec::new(), false);
+        let store = Store::default();
         store.apply(&node("stays", "1", "1"));
         store.apply(&node("goes", "2", "1"));
 
@@ -242,13 +255,13 @@ mod tests {
     }
 
     #[test]
-    fn only_what_has_changed_is_handed_on_and_a_recount_of_that_gives_the_whole_census() {
-        let store = Store::new(None, Vec::new(), false);
+    fn only_what_has_changed_is_handed_on_and_a_nameless_node_rules_no_instance_out() {
+        let store = Store::default();
         let ids = ["i-0000000000000000a", "i-0000000000000000b", "i-0000000000000000c"];
         for name in [ids[0], ids[1], "nameless"] {
             store.apply(&node(name, name, "1"));
         }
-        let mut census = store.census();
+        assert!(!store.rules_out(ids[2]));
         store.take_changes();
 
         store.remove(ids[1]);
@@ -257,15 +270,12 @@ mod tests {
         store.apply(&node(ids[2], ids[2], "1"));
         let changes = store.take_changes();
         assert_eq!((&changes.instances, changes.concern_all), (&[ids[1].into(), ids[2].into()].into(), false));
-        assert_eq!(census.unidentified, 1);
-        store.recount(&mut census, &changes.instances);
-        let counted: BTreeSet<&str> = census.nodes.keys().map(|id| &**id).collect();
-        assert_eq!((counted, census.unidentified), ([ids[0], ids[2]].into(), 0));
+        assert_eq!(ids.map(|id| store.rules_out(id)), [false, true, false]);
     }
 
     #[test]
     fn a_heartbeat_wakes_nobody() {
-        let store = Store::new(None, Vec::new(), false);
+        let store = Store::default();
         let wakes = |uid, version| {
             store.apply(&node("a", uid, version));
             store.changed().now_or_never().is_some()

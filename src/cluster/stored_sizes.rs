@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::{
-    api::{ApiFailure, ApiResult, ApiServer, CONFLICT, api_failing},
+    api::{KubeError, KubeResult, Kubernetes, api_failing},
     lessons::Lessons,
     stored_format::{Unreadable, config_map_of, parse},
 };
@@ -25,7 +25,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(15);
 const WRITE_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
 pub struct StoredSizes {
-    pub api: Arc<dyn ApiServer>,
+    pub api: Arc<dyn Kubernetes>,
     pub lessons: Lessons,
     pub findings: Arc<Findings>,
     pub dry_run: bool,
@@ -39,7 +39,7 @@ impl StoredSizes {
                     self.report(None);
                     let _ = timeout(REREAD_EVERY, self.lessons.learned_more()).await;
                 }
-                Err(failure) if failure.code == CONFLICT => {}
+                Err(KubeError::Conflict(_)) => {}
                 Err(failure) => {
                     self.report(Some(&failure));
                     sleep(RETRY_AFTER).await;
@@ -50,7 +50,7 @@ impl StoredSizes {
     }
 
     /// Merges what is stored with what we know, in both directions.
-    async fn exchange(&self) -> ApiResult<()> {
+    async fn exchange(&self) -> KubeResult<()> {
         let stored = self.api.get_config_map(NAME).await?;
         let theirs = match open(stored.as_ref(), &self.findings) {
             Ok(theirs) => theirs,
@@ -75,7 +75,7 @@ impl StoredSizes {
         }
     }
 
-    fn report(&self, failure: Option<&ApiFailure>) {
+    fn report(&self, failure: Option<&KubeError>) {
         let finding =
             failure.map(|failure| api_failing(Code::LearnedSizesNotStored, format!("ConfigMap {NAME}: {failure}")));
         self.findings.set(None, "learned", finding);
@@ -83,7 +83,7 @@ impl StoredSizes {
 }
 
 /// For a command that only looks: gives `inventory` what a running service has learned.
-pub async fn load_sizes(api: &dyn ApiServer, inventory: &Inventory) -> Result<(), String> {
+pub async fn load_sizes(api: &dyn Kubernetes, inventory: &Inventory) -> Result<(), String> {
     let stored = api.get_config_map(NAME).await.map_err(|failure| format!("ConfigMap {NAME}: {failure}"))?;
     take_in(open(stored.as_ref(), &inventory.findings).unwrap_or_default(), &Lessons::of(inventory)).await;
     Ok(())

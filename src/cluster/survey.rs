@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, interval_at, sleep, sleep_until},
 };
 
-use super::{draining::LatestCensus, initializer::Initializer, learner::Learner, roster::Roster, shield, store::Store};
+use super::{initializer::Initializer, learner::Learner, roster::Roster, shield, store::Store};
 use crate::{
     fleet::group::{GroupName, InstanceId},
     inventory::{Findings, Freshness, Groups, view::GroupView},
@@ -33,8 +33,6 @@ pub struct Survey {
     pub groups: Arc<Groups>,
     pub freshness: Arc<Freshness>,
     pub initializer: Arc<Initializer>,
-    /// None unless Nodes are drained.
-    pub census: Option<LatestCensus>,
     pub findings: Arc<Findings>,
     pub learner: Learner,
     pub group_changes: watch::Receiver<()>,
@@ -84,9 +82,6 @@ impl Survey {
 
         let state_of = |id: InstanceId| self.store.node_of(&id).map(|node| (id, Arc::clone(&node.facts.state)));
         self.groups.set_nodes(&self.store.instances().into_iter().filter_map(state_of).collect(), is_in_sync);
-        if let Some(census) = self.census.as_ref().filter(|_| is_in_sync) {
-            *census.lock() = Some(Arc::new(self.store.census()));
-        }
         if self.freshness.age().is_some() && !self.store.is_listing() {
             self.freshness.set_awaits_nodes(false);
         }
@@ -117,9 +112,6 @@ impl Survey {
         if is_in_sync {
             for id in instances {
                 self.groups.note_node(id, self.store.node_of(id).as_ref().map(|node| &*node.facts.state));
-            }
-            if let Some(latest) = &self.census {
-                latest.lock().iter_mut().for_each(|census| self.store.recount(Arc::make_mut(census), instances));
             }
         }
         let looked_at = rosters.iter().map(Roster::size).sum();

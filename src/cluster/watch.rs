@@ -13,7 +13,7 @@ use kube::{
 use tokio::time::{sleep, timeout};
 
 use super::{
-    api::{ApiServer, Watched, api_failing},
+    api::{Kubernetes, Watched, api_failing},
     initializer::Initializer,
     node::Node,
     store::Store,
@@ -27,7 +27,7 @@ const LIST_WITHIN: Duration = Duration::from_mins(1);
 const RELIST_AFTER: Duration = Duration::from_millis(250);
 
 pub struct NodeWatch {
-    pub api: Arc<dyn ApiServer>,
+    pub api: Arc<dyn Kubernetes>,
     pub store: Arc<Store>,
     /// Hears of each Node at once, since a new one takes no pods until it is initialized.
     pub initializer: Arc<Initializer>,

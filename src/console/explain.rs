@@ -1,6 +1,6 @@
 //! Whose a node is, and what became of it.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,9 +8,12 @@ use super::{
     Console,
     history::{Event, Filter, History},
 };
-use crate::fleet::{
-    group::InstanceId,
-    provider_id::{self, ProviderId},
+use crate::{
+    cluster::Node,
+    fleet::{
+        group::InstanceId,
+        provider_id::{self, ProviderId},
+    },
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -95,8 +98,11 @@ impl Console {
         let remembered = self.inventory.groups.node_names.instance_named(node);
         let known = instance_in_name(node).or(remembered.as_deref()).map(str::to_owned);
         let Some(cluster) = self.nodes.as_ref().filter(|_| instance_in_name(node).is_none()) else { return Ok(known) };
-        match cluster.provider_id_of(node).await {
-            Ok(current) => Ok(current.or(known)),
+        let found = OnceLock::new();
+        let take =
+            |node: &Node| drop(found.set(node.hinted_instance_id().unwrap_or(&node.spec.provider_id).to_owned()));
+        match cluster.list_nodes(Some(node), &take).await {
+            Ok(()) => Ok(found.get().cloned().or(known)),
             Err(failure) => known.map(Some).ok_or_else(|| format!("the Node cannot be looked up: {failure}")),
         }
     }

@@ -13,11 +13,11 @@ mod wording;
 
 use std::sync::Arc;
 
-use crate::{fleet::api::NodeFinder, inventory::Inventory};
+use crate::{cluster::Kubernetes, inventory::Inventory};
 
 #[derive(Clone)]
 pub struct Console {
     pub inventory: Inventory,
     /// None without a cluster to ask.
-    pub nodes: Option<Arc<dyn NodeFinder>>,
+    pub nodes: Option<Arc<dyn Kubernetes>>,
 }

@@ -52,7 +52,7 @@ pub fn of_decision(decision: &Decision) -> (&'static str, String) {
         Decision::LaunchFailed(failure) => {
             ("failure", format!("a launch failed ({}): {}", failure.code.name(), failure.message))
         }
-        Decision::Drain(progress) => ("drain", format!("{} ({})", progress.step, progress.cause.name())),
+        Decision::Drain(progress) => ("drain", format!("{} ({})", progress.step, progress.cause)),
         Decision::DrainLease { is_held: true } => ("service", "this replica holds the Lease, and drains".into()),
         Decision::DrainLease { is_held: false } => ("service", "this replica no longer holds the Lease".into()),
         Decision::Joined { instance_type, zone, .. } => ("joined", format!("a new {instance_type} in {zone}")),

@@ -16,6 +16,11 @@ impl Clock {
         Self::Simulated(Instant::now(), Timestamp::now())
     }
 
+    pub fn time_of(self, instant: Instant) -> Timestamp {
+        let (now, time) = (Instant::now(), self.now());
+        time.checked_add(instant - now).and_then(|time| time.checked_sub(now - instant)).unwrap_or(time)
+    }
+
     pub fn now(self) -> Timestamp {
         match self {
             Self::System => Timestamp::now(),

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use super::{
     activity::Activity,
     discovery::TagRule,
-    drain::cloud::{Departures, Forecasts},
     group::{Group, GroupName, InstanceId, LaunchSource},
     hardware::{Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone},
+    interruptions::{Departures, Forecasts},
     launch::{Launches, ZoneLaunch, ZoneLaunched},
     operation::Operation,
     split::ZonalShift,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{
     cloud::CloudError,
-    drain::step::Progress,
     finding::Finding,
     group::{InstanceId, ZoneName},
     launch::Failure,
@@ -13,6 +12,7 @@ use super::{
     sizing::Limit,
     write::{Rpc, Write},
 };
+use crate::disruption::step::Progress;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {

@@ -122,9 +122,12 @@ pub struct Instance {
     /// In `Terminating:Retained`: out of the group's capacity, and billed until someone terminates it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retained: bool,
-    /// In `Terminating:Wait`: its group waits for a lifecycle hook.
+    /// Its group waits for a lifecycle hook: a launch hook if it is pending, and otherwise a termination hook.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waits_for_hook: bool,
+    /// Its root volume is being replaced, which restarts it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces_root: bool,
     /// The launch template version number or launch configuration that it started from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<Arc<str>>,

@@ -226,6 +226,9 @@ pub struct Nodegroup {
     /// As `key=value:EFFECT`, in EKS's spelling.
     pub taints: Vec<String>,
     pub tags: Tags,
+    /// EKS is updating or deleting it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_busy: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,14 +1,19 @@
 //! Where each of a group's instances is in its life. Whatever needs to know asks its [`Phase`].
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use tokio::time::Instant;
 
 use super::{
     group::{Group, Instance, InstanceId, Lifecycle},
     node::{Drainer, NodeState, Nodes, Readiness},
+    plan::units,
     state::GroupState,
 };
+use crate::disruption::record::{Record, Replacement, Stage};
 
 /// An instance that has gone has no phase: it is no longer among the [`Members`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +45,8 @@ pub struct Member {
     is_watched: bool,
     /// One that turns unready later, or loses its Node, is not on its way for that.
     has_started: bool,
+    /// Whether this release sees disruptions through. If not, their records are only left over.
+    drains: bool,
 }
 
 /// Whether the autoscaler is told which group a Node is in.
@@ -60,11 +67,16 @@ pub struct Members {
     /// Whether the Node watch is in sync. If not, a phase tells only what AWS says.
     pub is_watched: bool,
     pub first_look: Option<Instant>,
+    /// The weight of the smallest node that the group can launch.
+    pub step: u32,
+    /// Those that stand in for a member which has yet to go. They are idle until it does, and must not be scaled down.
+    pub replacements: HashSet<InstanceId>,
 }
 
 /// Puts the members together anew whenever the group or its Nodes have changed.
 #[derive(Debug, Default)]
 pub struct Membership {
+    drains: bool,
     nodes: Nodes,
     is_watched: bool,
     /// None while the members are out of date.
@@ -120,6 +132,26 @@ impl Member {
         }
     }
 
+    /// Whether its group waits for a termination hook.
+    pub fn waits_to_leave(&self) -> bool {
+        self.instance.waits_for_hook && !self.waits_to_join()
+    }
+
+    pub fn waits_to_join(&self) -> bool {
+        self.instance.waits_for_hook && self.instance.state == Lifecycle::Pending
+    }
+
+    /// Whether the group has grown for it, and it is not draining yet.
+    pub fn is_being_replaced(&self) -> bool {
+        self.record()
+            .is_some_and(|record| record.stage == Stage::Replacing && record.replacement == Replacement::Bought)
+    }
+
+    /// Of its disruption, while it is in service.
+    pub fn record(&self) -> Option<&Record> {
+        self.node.as_ref().filter(|_| self.drains && self.is_live())?.marks.record.as_deref()
+    }
+
     fn watched_node(&self) -> Option<&NodeState> {
         self.node.as_deref().filter(|_| self.is_watched)
     }
@@ -136,6 +168,10 @@ impl Members {
 }
 
 impl Membership {
+    pub fn new(drains: bool) -> Self {
+        Self { drains, ..Self::default() }
+    }
+
     pub fn members(&self) -> &Arc<Members> {
         &self.members
     }
@@ -159,8 +195,10 @@ impl Membership {
         }
         let list: Vec<Member> = state.group().instances.iter().map(|instance| self.member(instance, state)).collect();
         let places = list.iter().enumerate().map(|(place, member)| (member.id().clone(), place)).collect();
-        let members = Members { list, places, is_watched: self.is_watched, first_look: Some(state.first_look()) };
-        self.members = Arc::new(members);
+        let replacements =
+            list.iter().filter_map(Member::record).flat_map(|record| record.replaced_by.iter().cloned()).collect();
+        let (first_look, step) = (Some(state.first_look()), units(state.sizing().step));
+        self.members = Arc::new(Members { list, places, is_watched: self.is_watched, first_look, step, replacements });
         self.made_from = Some(Arc::clone(state.group()));
     }
 
@@ -173,6 +211,7 @@ impl Membership {
             arrived: earlier.and_then(|member| member.arrived).or_else(|| state.arrival(&instance.id)),
             node: node.cloned(),
             is_watched: self.is_watched,
+            drains: self.drains,
             has_started: is_past_its_start || earlier.is_some_and(|member| member.has_started),
         }
     }

@@ -2,9 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::group::InstanceId;
+use crate::disruption::record::Marks;
+
+/// After an outage of the control plane, every Node can be unknown for a moment.
+const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
 /// Only of the instances that have a Node.
 pub type Nodes = BTreeMap<InstanceId, Arc<NodeState>>;
@@ -12,7 +16,17 @@ pub type Nodes = BTreeMap<InstanceId, Arc<NodeState>>;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeState {
     pub name: Arc<str>,
+    pub uid: Arc<str>,
+    pub created: Timestamp,
     pub readiness: Readiness,
+    pub condition: Condition,
+    pub condition_since: Timestamp,
+    pub is_unschedulable: bool,
+    pub marks: Marks,
+    /// The autoscaler is told not to scale it down.
+    pub is_kept: bool,
+    pub undisturbed_until: Option<Timestamp>,
+    pub is_in_eks_update: bool,
     pub drainer: Option<Drainer>,
     /// By the Node's own marks, so that a restart does not reset it.
     pub draining_since: Option<Timestamp>,
@@ -32,9 +46,25 @@ pub enum Readiness {
     Unready,
 }
 
+/// A Node's Ready condition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Condition {
+    #[default]
+    Ready,
+    NotReady,
+    /// Its kubelet has stopped reporting.
+    Unknown,
+}
+
 /// Who has begun to empty a Node. A cordon alone is nobody.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drainer {
     Autoscaler,
     Provider,
+}
+
+impl NodeState {
+    pub fn is_dead(&self, now: Timestamp) -> bool {
+        self.condition == Condition::Unknown && now.duration_since(self.condition_since) >= DEAD_AFTER
+    }
 }

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::wire::{self, instance_status::InstanceState, kubernetes};
 use crate::{
-    fleet::{group::Lifecycle, launch::Failure},
+    fleet::{group::Lifecycle, launch::Failure, provider_id::ProviderId},
     inventory::{Groups, view::GroupView},
     template::{Resources, Template},
 };
@@ -23,6 +23,19 @@ pub fn node_group(view: &GroupView) -> wire::NodeGroup {
     }
     let (min_size, max_size) = (view.limits.min as i32, view.limits.max as i32);
     wire::NodeGroup { id: (*view.id).to_owned(), min_size, max_size, debug }
+}
+
+/// The autoscaler takes the minimum for each Node from that Node's own answer. So one that stands in for another is
+/// kept from being scaled down, and the rest of its group is not.
+pub fn node_group_of(view: &GroupView, provider_id: &str) -> wire::NodeGroup {
+    let (mut group, replacements) = (node_group(view), &view.members.replacements);
+    if !replacements.is_empty()
+        && matches!(ProviderId::parse(provider_id), ProviderId::Instance(id) if replacements.contains(id))
+    {
+        group.min_size = view.limits.target as i32;
+        group.debug.push_str(" min:replacement");
+    }
+    group
 }
 
 pub fn instances(groups: &Groups, view: &GroupView) -> Vec<wire::Instance> {

@@ -60,7 +60,7 @@ pub struct Router {
 
 impl Router {
     pub fn new(
-        provider: Provider,
+        provider: Arc<Provider>,
         health: HealthReporter,
         metrics: Arc<Metrics>,
     ) -> Result<Self, tonic_reflection::server::Error> {
@@ -74,7 +74,7 @@ impl Router {
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
         let attendance = provider.attendance();
-        let provider = CloudProviderServer::new(provider).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let provider = CloudProviderServer::from_arc(provider).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self { provider, others: others.prepare(), attendance, metrics, successes: Default::default() })
     }
 }

@@ -8,9 +8,9 @@ use tracing::debug;
 
 use super::{brake::Brake, convert, deadline::timeout_of, options, pauses::Pauses, pricing, wire};
 use crate::{
+    controllers::scaler::{Call, NamedNode, Scaler},
     fleet::{cloud::ErrorKind, plan::Refusal, write::Unmet},
     inventory::{Attendance, Findings, Freshness, Groups, Inventory, Prices, Unavailable, view::GroupView},
-    scaler::{Call, NamedNode, Scaler},
     telemetry::metrics::Metrics,
     template::labels,
 };
@@ -116,7 +116,7 @@ impl wire::cloud_provider_server::CloudProvider for Provider {
         let node_group = match found {
             Ok(Some(view)) => {
                 self.managed.inc();
-                convert::node_group(&view)
+                convert::node_group_of(&view, &node.provider_id)
             }
             Ok(None) => {
                 self.unmanaged.inc();

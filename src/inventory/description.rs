@@ -78,6 +78,8 @@ impl Sources<'_> {
         let (about_group, general): (Vec<CloudError>, _) = walk
             .errors
             .into_iter()
+            // A self-managed group can carry EKS's tags.
+            .filter(|error| !(error.operation == Operation::DescribeNodegroup && error.kind == ErrorKind::NotFound))
             .partition(|error| error.is_about_the_request() && error.operation != Operation::ListZonalShifts);
         let general_findings = general.iter().map(service_failure).collect();
         // Half a template could wake the group for pods that do not fit it. One with members must be listed.

@@ -193,13 +193,14 @@ impl Groups {
 
     fn settings_for(&self, name: &str) -> machine::Settings {
         let settings = self.settings.now();
-        let Settings { dry_run, protect_instances, claim_launches, .. } = *settings;
+        let Settings { dry_run, protect_instances, claim_launches, drains, .. } = *settings;
         machine::Settings {
             bounds: settings.discovery.named.get(name).copied(),
             split_zones: settings.templates.config.splits_zones(name),
             dry_run,
             protect_instances,
             claim_launches,
+            drains,
         }
     }
 

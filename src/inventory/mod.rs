@@ -64,12 +64,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// Over a cloud whose launch specs come with their settings, as a simulated one's do.
-    pub fn new(settings: Settings, cloud: Cloud) -> Self {
-        Self::with_user_data(settings, cloud, Arc::default())
-    }
-
-    pub fn with_user_data(settings: Settings, cloud: Cloud, user_data: Arc<UserData>) -> Self {
+    pub fn new(settings: Settings, cloud: Cloud, user_data: Arc<UserData>) -> Self {
         let freshness = Arc::new(Freshness::new(settings.refresh_interval, settings.max_staleness));
         let (settings, journal, attendance) =
             (Arc::new(LiveSettings::new(settings)), Arc::<Journal>::default(), Arc::<Attendance>::default());

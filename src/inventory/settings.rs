@@ -23,6 +23,7 @@ pub struct Settings {
     pub protect_instances: bool,
     /// The autoscaler counts only the launches that it has asked for.
     pub claim_launches: bool,
+    pub drains: bool,
     pub clock: Clock,
 }
 
@@ -39,6 +40,7 @@ impl Settings {
             dry_run: false,
             protect_instances: false,
             claim_launches: false,
+            drains: false,
             clock: Clock::System,
         }
     }

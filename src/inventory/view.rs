@@ -1,6 +1,10 @@
 //! An unchanging snapshot of one group, or of one zone of a split group. It is all that a read touches.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -8,6 +12,7 @@ use crate::{
     fleet::{
         cloud::CloudError,
         group::{Group, Instance, Lifecycle},
+        hardware::Market,
         launch::Failure,
         limits::Limits,
         member::{Member, Members, Phase},
@@ -15,7 +20,7 @@ use crate::{
         shortage::{Shortage, Supply},
         sizing::Limit,
         split::Obstacle,
-        state::placeholders::Placeholder,
+        state::placeholders::{self, Placeholder},
     },
     template::{
         Template, Variant,
@@ -124,6 +129,14 @@ impl GroupView {
     /// The zones that it launches into.
     pub fn zone_names(&self) -> Vec<String> {
         self.zone.as_ref().map_or_else(|| self.group.zones.clone(), |zone| vec![zone.to_string()])
+    }
+
+    pub fn buys_spot(&self) -> bool {
+        self.description.supply.markets.contains(&Market::Spot)
+    }
+
+    pub fn placeholders_to_give_back(&self, nodes: u32) -> HashSet<Arc<str>> {
+        placeholders::to_give_back(&self.placeholders, nodes)
     }
 
     pub fn is_shifted(&self) -> bool {

@@ -3,9 +3,9 @@
 use tracing::{debug, error, info, warn};
 
 use super::Entry;
+use crate::disruption::step::Progress;
 use crate::fleet::{
     decision::{Decision, Subject},
-    drain::step::Progress,
     finding::{Finding, Severity},
     group::InstanceId,
     write::Write,
@@ -109,7 +109,7 @@ fn not_sent(group: Option<&str>, Subject { rpc, instances, desired }: &Subject, 
 }
 
 fn drain(group: Option<&str>, Progress { instance, node, cause, step }: &Progress) {
-    let (instances, node, cause) = (&**instance, node.as_deref(), cause.name());
+    let (instances, node, cause) = (&**instance, node.as_deref(), *cause);
     if step.is_warning() {
         warn!(group, instances, node, cause, step = step.name(), "{step}");
     } else {

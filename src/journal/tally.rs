@@ -36,7 +36,7 @@ impl Tally {
                 return;
             }
             (Decision::Drain(progress), _) => {
-                *self.drain_steps.entry((progress.cause.name(), progress.step.name())).or_default() += 1;
+                *self.drain_steps.entry((progress.cause, progress.step.name())).or_default() += 1;
                 return;
             }
             (Decision::GroupGone | Decision::GroupMadeAnew, Some(gone)) => {

@@ -8,9 +8,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
-    drain::cloud::Hook,
     group::{Group, InstanceId, LaunchSource},
     hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+    interruptions::Hook,
     split::ZonalShift,
 };
 use crate::text_file;

@@ -199,7 +199,8 @@ impl SimGroup {
     /// Whether a step would change nothing.
     pub(super) fn is_at_rest(&self) -> bool {
         let is_moving = |instance: &Instance| {
-            matches!(instance.state, Lifecycle::Pending | Lifecycle::Terminating) && !instance.retained
+            (matches!(instance.state, Lifecycle::Pending | Lifecycle::Terminating) && !instance.retained)
+                || instance.waits_for_hook
         };
         self.attempts.is_empty()
             && self.slow_launches.is_empty()
@@ -229,7 +230,8 @@ impl SimGroup {
             instance.state != Lifecycle::Terminating || instance.retained || instance.waits_for_hook || lingers()
         });
         let mut facts = Vec::new();
-        for instance in self.now.group.instances.iter_mut().filter(|instance| instance.state == Lifecycle::Pending) {
+        let is_done = |instance: &&mut Instance| instance.state == Lifecycle::Pending && !instance.waits_for_hook;
+        for instance in self.now.group.instances.iter_mut().filter(is_done) {
             instance.state = Lifecycle::Running;
             facts.push(Fact::InService(instance.id.clone()));
         }

@@ -6,13 +6,14 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::{Sim, group::SimGroup};
-use crate::fleet::{
-    cloud::{CloudResult, ErrorKind},
-    drain::{
-        cloud::{Action, Dated, Departures, Forecasts, Hook, Message},
-        notice::{Kind, Notice},
+use crate::{
+    disruption::notice::{Kind, Notice},
+    fleet::{
+        cloud::{CloudResult, ErrorKind},
+        group::InstanceId,
+        interruptions::{Dated, Departures, Forecasts, Hook, HookAction, Message},
+        operation::Operation,
     },
-    operation::Operation,
 };
 
 const LONG_POLL: Duration = Duration::from_secs(8);
@@ -48,7 +49,7 @@ impl Sim {
     }
 
     /// The latest that a read shows of each instance, among the notices of these kinds.
-    async fn published(&self, operation: Operation, kinds: &[Kind]) -> CloudResult<Dated<Notice>> {
+    async fn published(&self, operation: Operation, is_wanted: fn(&Kind) -> bool) -> CloudResult<Dated<Notice>> {
         self.call(operation, |shown| {
             let mut latest = BTreeMap::new();
             self.world().each_group(|group| {
@@ -56,7 +57,7 @@ impl Sim {
                     .fates
                     .published
                     .iter()
-                    .filter(|(from, notice)| *from <= shown.instances && kinds.contains(&notice.kind));
+                    .filter(|(from, notice)| *from <= shown.instances && is_wanted(&notice.kind));
                 latest.extend(visible.map(|(_, notice)| (notice.instance.clone(), notice.clone())));
             });
             Ok(self.dated(latest.into_values().collect()))
@@ -77,7 +78,7 @@ impl Sim {
     async fn act_in_hook(
         &self,
         operation: Operation,
-        action: Action<'_>,
+        action: HookAction<'_>,
         act: fn(&mut SimGroup, &str, &str) -> bool,
     ) -> CloudResult<()> {
         self.call(operation, |_| {
@@ -92,11 +93,16 @@ impl Sim {
 #[async_trait]
 impl Forecasts for Sim {
     async fn reclaims(&self) -> CloudResult<Dated<Notice>> {
-        self.published(Operation::DescribeSpotRequests, &[Kind::Reclaim]).await
+        self.published(Operation::DescribeSpotRequests, |kind| *kind == Kind::Reclaim).await
+    }
+
+    async fn spot_instances(&self) -> CloudResult<Vec<InstanceId>> {
+        self.call(Operation::DescribeSpotRequests, |_| Ok(self.catalog().spot_instances.iter().cloned().collect()))
+            .await
     }
 
     async fn scheduled_events(&self) -> CloudResult<Dated<Notice>> {
-        self.published(Operation::DescribeInstanceStatus, &[Kind::Maintenance, Kind::MaintenanceOver]).await
+        self.published(Operation::DescribeInstanceStatus, |kind| *kind != Kind::Reclaim).await
     }
 
     async fn hooks(&self, group: &str) -> CloudResult<Vec<Hook>> {
@@ -131,11 +137,11 @@ impl Departures for Sim {
         .await
     }
 
-    async fn heartbeat(&self, action: Action<'_>) -> CloudResult<()> {
+    async fn heartbeat(&self, action: HookAction<'_>) -> CloudResult<()> {
         self.act_in_hook(Operation::Heartbeat, action, SimGroup::heartbeat).await
     }
 
-    async fn complete(&self, action: Action<'_>) -> CloudResult<()> {
+    async fn complete(&self, action: HookAction<'_>) -> CloudResult<()> {
         self.act_in_hook(Operation::CompleteHook, action, SimGroup::complete).await
     }
 }

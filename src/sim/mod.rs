@@ -6,7 +6,6 @@
 
 pub mod activities;
 mod back_off;
-pub mod cluster;
 pub mod conditions;
 mod describe;
 mod fates;
@@ -14,6 +13,7 @@ pub mod faults;
 pub mod fixture;
 pub mod group;
 mod interruptions;
+pub mod kubernetes;
 pub mod recorder;
 mod replacements;
 pub mod world;

@@ -104,6 +104,15 @@ impl FleetCollector {
                 ConstGauge::new(lasted).encode(family.encode_family(&[("group", view.name())])?)?;
             }
         }
+        let help = "Time until the next scheduled event whose node has yet to be replaced, by `group`.";
+        let mut family =
+            encoder.encode_descriptor("asg_provider_group_next_event_seconds", help, None, MetricType::Gauge)?;
+        for view in self.groups.present() {
+            if let Some(next) = view.members.iter().filter_map(|member| member.record()?.unmet_deadline()).min() {
+                let left = self.clock.now().duration_until(next).as_secs().max(0);
+                ConstGauge::new(left).encode(family.encode_family(&[("group", view.name())])?)?;
+            }
+        }
         let help = "1 for each `reason` why a `bound` of a `group` differs from AWS's own.";
         let mut family = encoder.encode_descriptor("asg_provider_group_limited", help, None, MetricType::Gauge)?;
         for view in listed {

@@ -2,8 +2,8 @@
 
 use asg_provider::testkit::{
     fleet::{
-        drain::cloud::Hook,
         group::{Group, Lifecycle},
+        interruptions::Hook,
     },
     sim::fixture::Fixture,
 };
@@ -199,7 +199,9 @@ async fn doctor_says_what_each_group_would_see_coming_and_who_else_drains_it() {
         tagged(group("managed", 1, 1), &[("eks:nodegroup-name", "managed")]),
     ]);
     for (group, name) in [("spot", "asg-provider-drain"), ("handled", "nodes-NTHLifecycleHook")] {
-        fleet.lifecycle_hooks.insert(group.into(), vec![Hook { name: name.into(), timeout_seconds: 300 }]);
+        fleet
+            .lifecycle_hooks
+            .insert(group.into(), vec![Hook { name: name.into(), timeout_seconds: 300, launches: false }]);
     }
     fleet.denied.insert("ec2:DescribeInstanceStatus".into());
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -3,7 +3,9 @@
 use std::{cell::RefCell, io, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
+    app::{App, Aws},
     console::Console,
+    controllers::scaler::Scaler,
     fleet::{
         cloud::Cloud,
         discovery::Discovery,
@@ -17,13 +19,10 @@ use asg_provider::testkit::{
         wire::{self, cloud_provider_server::CloudProvider, instance_status::InstanceState},
     },
     inventory::{Inventory, Settings},
-    scaler::Scaler,
     sim::{Sim, conditions::Conditions, fixture::Fixture, world::Record},
-    telemetry::metrics::Metrics,
     user_data::UserData,
 };
 use prost::Message;
-use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Request, Response, Status};
 
 use crate::{
@@ -38,7 +37,7 @@ pub struct Harness {
     pub provider: Arc<Provider>,
     pub scaler: Arc<Scaler>,
     pub link: Arc<Link>,
-    background: AbortOnDropHandle<()>,
+    pub app: App,
 }
 
 pub fn settings() -> Settings {
@@ -108,14 +107,16 @@ impl Harness {
 
     pub fn with_user_data(link: Link, settings: Settings, user_data: Arc<UserData>) -> Self {
         let (sim, link) = (Arc::clone(&link.sim), Arc::new(link));
-        let inventory = Inventory::with_user_data(settings, Cloud::of(link.clone()), user_data);
-        let (scaler, executor) = Scaler::new(&inventory, link.clone(), link.clone());
-        let provider = Arc::new(Provider::new(&inventory, scaler.clone(), Policy::Send, &Metrics::default()));
-        let running = inventory.clone();
-        let background = tokio::spawn(async move {
-            tokio::join!(biased; running.run(), executor.run());
-        });
-        Self { sim, inventory, provider, scaler, link, background: AbortOnDropHandle::new(background) }
+        let aws = Aws { cloud: Cloud::of(link.clone()), writes: link.clone(), user_data };
+        let app = App::start(settings, Policy::Send, aws, Arc::default());
+        Self {
+            sim,
+            inventory: app.inventory.clone(),
+            provider: app.provider.clone(),
+            scaler: app.scaler.clone(),
+            link,
+            app,
+        }
     }
 
     /// A new process over the same AWS.
@@ -126,12 +127,11 @@ impl Harness {
 
     /// Its calls to AWS end where they are.
     pub async fn crash(&mut self) {
-        self.background.abort();
-        let _ = (&mut self.background).await;
+        self.app.crash().await;
     }
 
     pub fn console(&self) -> Console {
-        Console { inventory: self.inventory.clone(), nodes: None }
+        self.app.console()
     }
 
     pub async fn synced(self) -> Self {

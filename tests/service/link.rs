@@ -3,16 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
+    disruption::notice::Notice,
     fleet::{
         activity::Activity,
         cloud::{AutoScaling, CloudResult, Describe, ErrorKind, Receipt, Urgency, Writes},
         discovery::TagRule,
-        drain::{
-            cloud::{Action, Dated, Departures, Forecasts, Hook, Message},
-            notice::Notice,
-        },
         group::{Group, GroupName, InstanceId, LaunchSource},
         hardware::{Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone},
+        interruptions::{Dated, Departures, Forecasts, Hook, HookAction, Message},
         launch::{Launches, ZoneLaunch, ZoneLaunched},
         operation::Operation,
         split::ZonalShift,
@@ -188,6 +186,10 @@ impl Forecasts for Link {
         self.read(Operation::DescribeSpotRequests, Urgency::Listing, || self.sim.reclaims()).await
     }
 
+    async fn spot_instances(&self) -> CloudResult<Vec<InstanceId>> {
+        self.read(Operation::DescribeSpotRequests, Urgency::Load, || self.sim.spot_instances()).await
+    }
+
     async fn scheduled_events(&self) -> CloudResult<Dated<Notice>> {
         self.read(Operation::DescribeInstanceStatus, Urgency::Load, || self.sim.scheduled_events()).await
     }
@@ -207,11 +209,11 @@ impl Departures for Link {
         self.write(Operation::DeleteMessages, self.sim.delete_messages(queue, receipts)).await
     }
 
-    async fn heartbeat(&self, action: Action<'_>) -> CloudResult<()> {
+    async fn heartbeat(&self, action: HookAction<'_>) -> CloudResult<()> {
         self.read(Operation::Heartbeat, Urgency::Listing, || self.sim.heartbeat(action)).await
     }
 
-    async fn complete(&self, action: Action<'_>) -> CloudResult<()> {
+    async fn complete(&self, action: HookAction<'_>) -> CloudResult<()> {
         self.read(Operation::CompleteHook, Urgency::Poll, || self.sim.complete(action)).await
     }
 }

@@ -161,8 +161,7 @@ async fn connections_past_the_limit_are_told_so_and_idle_ones_make_room() {
 }
 
 fn serving(service: &Harness) -> Arc<Server<Router>> {
-    let metrics = Arc::new(Metrics::default());
-    let provider = Provider::new(&service.inventory, service.scaler.clone(), Policy::Send, &metrics);
+    let (provider, metrics) = (service.provider.clone(), service.app.metrics.clone());
     Server::new(Router::new(provider, tonic_health::server::HealthReporter::new(), metrics).unwrap(), None)
 }
 

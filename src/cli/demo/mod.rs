@@ -12,15 +12,16 @@ use self::reclaim::Reclaim;
 use super::{
     fleet_args::SIMULATED_PACE,
     output::{Text, print, table},
-    service::{self, Service},
+    service::Service,
 };
 use crate::{
+    app::{App, Aws},
     fleet::{cloud::Cloud, discovery::Discovery},
     grpc::{
         options::Policy,
         wire::{self, cloud_provider_client::CloudProviderClient, instance_status::InstanceState},
     },
-    inventory::{self, Inventory},
+    inventory,
     sim::{Sim, fixture::Fixture},
 };
 
@@ -32,12 +33,12 @@ const MAX_POLLS: usize = 200;
 pub async fn run() -> anyhow::Result<()> {
     let sim = Sim::new(Fixture::parse(FLEET).map_err(anyhow::Error::msg)?, Some(SIMULATED_PACE));
     let rule = "asg:tag=k8s.io/cluster-autoscaler/enabled".parse().map_err(anyhow::Error::msg)?;
-    let inventory =
-        Inventory::new(inventory::Settings::new(Discovery::from_flags(&[rule], &[])), Cloud::of(sim.clone()));
-    let listen = "127.0.0.1:0".parse().map_err(anyhow::Error::msg)?;
-    let settings = service::Settings { listen, tls: None, group_options: Policy::Send };
-    let service = Service::start(inventory.clone(), sim.clone(), sim.clone(), Arc::default(), settings).await?;
-    let reclaim = Reclaim::prepare(sim, inventory, service.scaler());
+    let settings =
+        inventory::Settings { drains: true, ..inventory::Settings::new(Discovery::from_flags(&[rule], &[])) };
+    let aws = Aws { cloud: Cloud::of(sim.clone()), writes: sim.clone(), user_data: Arc::default() };
+    let mut app = App::start(settings, Policy::Send, aws, Arc::default());
+    let service = Service::start(&app, &"127.0.0.1:0".parse().map_err(anyhow::Error::msg)?, None).await?;
+    let reclaim = Reclaim::prepare(sim, &mut app);
     print(&Text::line(&format!(
         "Serving a simulated fleet on {}, and calling it as cluster-autoscaler would.",
         service.address

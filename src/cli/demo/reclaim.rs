@@ -3,18 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{POLL_EVERY, Text, print, section};
 use crate::{
-    drain::{self, Drainer, Hands},
-    fleet::{cloud::MAX_LAG, decision::Decision},
+    app::App,
+    cluster,
+    controllers::disruption,
+    fleet::{clock::Clock, cloud::MAX_LAG, decision::Decision},
     inventory::Inventory,
-    scaler::Scaler,
     sim::{
         Sim,
-        cluster::{SimCluster, SimPod},
+        kubernetes::{SimKubernetes, SimPod},
     },
 };
 
@@ -22,27 +23,20 @@ const LONGEST_SCENE: Duration = Duration::from_mins(1);
 
 pub struct Reclaim {
     sim: Arc<Sim>,
-    cluster: Arc<SimCluster>,
+    cluster: Arc<SimKubernetes>,
     inventory: Inventory,
     started: Instant,
-    _running: (Drainer, AbortOnDropHandle<()>),
+    _kubelets: AbortOnDropHandle<()>,
 }
 
 impl Reclaim {
     /// Starts draining now, so that the scenes before this one count towards its wait.
-    pub fn prepare(sim: Arc<Sim>, inventory: Inventory, scaler: Arc<Scaler>) -> Self {
-        let cluster = Arc::<SimCluster>::default();
-        let hands = Hands { cluster: cluster.clone(), forecasts: sim.clone(), departures: sim.clone(), scaler };
-        let settings = drain::Settings { queue: Some("simulated".into()), ..drain::Settings::default() };
-        let drainer = Drainer::start(settings, hands, &inventory, Arc::default());
-        let (aws, nodes, groups) = (Arc::clone(&sim), Arc::clone(&cluster), Arc::clone(&inventory.groups));
-        let watch = tokio::spawn(async move {
-            loop {
-                groups.set_nodes(&nodes.follow(&aws).unwrap_or_default(), true);
-                sleep(POLL_EVERY).await;
-            }
-        });
-        Self { sim, cluster, inventory, started: Instant::now(), _running: (drainer, AbortOnDropHandle::new(watch)) }
+    pub fn prepare(sim: Arc<Sim>, app: &mut App) -> Self {
+        let cluster = SimKubernetes::new(Clock::System);
+        let kubelets = cluster.run_kubelets(&sim, POLL_EVERY);
+        let settings = disruption::Settings { queue: Some("simulated".into()), ..disruption::Settings::default() };
+        app.join(cluster.clone(), cluster::Settings::default(), settings);
+        Self { sim, cluster, inventory: app.inventory.clone(), started: Instant::now(), _kubelets: kubelets }
     }
 
     pub async fn play(&self, group: &str) -> anyhow::Result<()> {
@@ -50,7 +44,7 @@ impl Reclaim {
         sleep_until(self.started + MAX_LAG).await;
         let view = self.inventory.groups.get(group).context("the spot group is missing")?;
         let victim = view.group.live().next().context("the spot group is empty")?.id.clone();
-        self.cluster.state().nodes.entry(victim.clone()).or_default().pods.push(SimPod::named("jobs/encoder"));
+        self.cluster.state().pods.push(SimPod::on(&victim, "encoder"));
         let (mut journal, began) = (self.inventory.journal.follow(), Instant::now());
         self.sim.world().announce(group, |found, clock| found.reclaim(&victim, clock));
         section(&format!("AWS reclaims a busy spot node of {group}"), Text::line(&format!("instance: {victim}")))?;

@@ -5,11 +5,9 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{
-    fake::Call,
-    rig::{Rig, node, pass, provider_id, taint, watching},
-};
+use super::rig::{Rig, node, pass, provider_id, taint, watching};
 use crate::inventory::Unavailable;
+use crate::sim::kubernetes::Call;
 
 const AUTOSCALER_DRAINS: &str = "ToBeDeletedByClusterAutoscaler";
 const WE_DRAIN: &str = "status-taint.cluster-autoscaler.kubernetes.io/asg-provider-draining";
@@ -22,9 +20,9 @@ async fn with_first_node(patch: &Value) -> Rig {
     })
     .await;
     for member in 0..3 {
-        rig.api.add_node(node(&member.to_string(), &provider_id(member), &[]));
+        rig.api.state().add_node(node(&member.to_string(), &provider_id(member), &[]));
     }
-    rig.api.edit_node("0", patch);
+    rig.api.state().edit_node("0", patch);
     rig.start(watching()).await;
     rig.inventory.groups.note_new_autoscaler();
     rig
@@ -90,12 +88,12 @@ async fn a_drain_leaves_the_target_and_a_cordon_does_not() {
 async fn nothing_is_held_or_disowned_while_the_watch_is_down() {
     for patch in [unready_for(1), tainted(WE_DRAIN)] {
         let rig = with_first_node(&patch).await;
-        rig.api.fail(Call::ListNodes, 503);
-        rig.api.break_watches(500);
+        rig.api.state().fail(Call::WatchNodes, 503);
+        rig.api.state().break_watches(500);
         pass(2).await;
         assert_eq!((rig.web().limits.target, first_has_a_group(&rig)), (3, true), "{patch}");
 
-        rig.api.heal();
+        rig.api.state().heal();
         pass(61).await;
         assert_eq!(rig.web().limits.target, 2, "{patch}");
     }
@@ -106,9 +104,9 @@ async fn the_service_is_ready_once_the_nodes_are_listed_or_cannot_be() {
     for is_denied in [false, true] {
         let mut rig = Rig::new().await;
         if is_denied {
-            rig.api.fail(Call::ListNodes, 403);
+            rig.api.state().fail(Call::WatchNodes, 403);
         }
-        rig.api.delay_lists(Duration::from_secs(10));
+        rig.api.state().list_delay = Duration::from_secs(10);
         rig.start(watching()).await;
         assert_eq!(rig.inventory.freshness.check_ready(), Err(Unavailable::NodesNotListed));
         pass(8).await;
@@ -119,7 +117,7 @@ async fn the_service_is_ready_once_the_nodes_are_listed_or_cannot_be() {
 #[tokio::test(start_paused = true)]
 async fn a_list_that_hangs_delays_readiness_by_half_a_minute_at_most() {
     let mut rig = Rig::new().await;
-    rig.api.delay_lists(Duration::from_hours(1));
+    rig.api.state().list_delay = Duration::from_hours(1);
     rig.start(watching()).await;
     pass(28).await;
     assert_eq!(rig.inventory.freshness.check_ready(), Ok(()));

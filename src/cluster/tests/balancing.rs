@@ -11,8 +11,8 @@ use crate::{
 
 async fn labelling() -> Rig {
     let mut rig = Rig::with(|settings| settings.templates.balancing = Some(Rules { ignored: Vec::new() })).await;
-    rig.api.add_node(node("ours", &provider_id(0), &[]));
-    rig.api.add_node(node("foreign", &provider_id(9), &[]));
+    rig.api.state().add_node(node("ours", &provider_id(0), &[]));
+    rig.api.state().add_node(node("foreign", &provider_id(9), &[]));
     rig.start(watching()).await;
     rig
 }
@@ -22,13 +22,13 @@ fn set_of_the_template(rig: &Rig) -> Value {
 }
 
 fn set_of(rig: &Rig, name: &str) -> Value {
-    rig.api.node(name)["metadata"]["labels"][LABEL].clone()
+    rig.api.state().node(name)["metadata"]["labels"][LABEL].clone()
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_member_gets_the_set_and_no_other_label_and_a_foreign_node_gets_nothing() {
     let rig = labelling().await;
-    assert_eq!(rig.api.node("ours")["metadata"]["labels"], json!({LABEL: set_of_the_template(&rig)}));
+    assert_eq!(rig.api.state().node("ours")["metadata"]["labels"], json!({LABEL: set_of_the_template(&rig)}));
     assert_eq!((set_of(&rig, "foreign"), rig.patches("patched")), (Value::Null, 1));
 }
 
@@ -39,7 +39,7 @@ async fn no_set_is_given_from_half_a_template() {
         aws.faults().always(Operation::DescribeLaunchTemplates.action(), Fault::Fail(ErrorKind::Throttled));
     })
     .await;
-    rig.api.add_node(node("ours", &provider_id(0), &[]));
+    rig.api.state().add_node(node("ours", &provider_id(0), &[]));
     rig.start(watching()).await;
     pass(30).await;
     assert_eq!((rig.web().description.is_partial, set_of(&rig, "ours")), (true, Value::Null));
@@ -57,7 +57,7 @@ async fn a_node_follows_its_group_into_another_set() {
 #[tokio::test(start_paused = true)]
 async fn only_the_replica_that_leads_corrects_a_set() {
     let rig = labelling().await;
-    rig.api.edit_node("ours", &json!({"metadata": {"labels": {LABEL: "from-another-replica"}}}));
+    rig.api.state().edit_node("ours", &json!({"metadata": {"labels": {LABEL: "from-another-replica"}}}));
     pass(120).await;
     assert_eq!(set_of(&rig, "ours"), "from-another-replica");
 
@@ -68,7 +68,7 @@ async fn only_the_replica_that_leads_corrects_a_set() {
 #[tokio::test(start_paused = true)]
 async fn no_node_is_labelled_unless_that_is_asked_for() {
     let rig = Rig::started(watching()).await;
-    rig.api.add_node(node("ours", &provider_id(0), &[]));
+    rig.api.state().add_node(node("ours", &provider_id(0), &[]));
     rig.autoscaler_runs_for(20).await;
     assert_eq!(set_of(&rig, "ours"), Value::Null);
 }

@@ -1,9 +1,8 @@
-//! The room's loops, against a fake API server and a simulated fleet, in paused time.
+//! The Node loops, against a simulated cluster and fleet, in paused time.
 
 mod arrivals;
 mod balancing;
 mod events;
-pub mod fake;
 mod initializing;
 mod rig;
 mod shield;

@@ -1,24 +1,29 @@
-//! One replica of the room, with all that surrounds it.
+//! One replica, with all that surrounds it.
 
 use std::{io, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
 use tracing::{Dispatch, subscriber::DefaultGuard};
 
-use super::fake::FakeApi;
 use crate::{
-    cluster::{self, Settings},
+    app::{App, Aws},
+    cluster::Settings,
+    controllers::disruption,
     fleet::{
+        clock::Clock,
         cloud::Cloud,
         discovery::{Discovery, TagRule},
         group::{Group, LaunchSource},
     },
+    grpc::options::Policy,
     inventory::{self, Inventory, view::GroupView},
-    sim::{Sim, fixture::Fixture},
-    telemetry::metrics::Metrics,
+    sim::{
+        Sim,
+        fixture::Fixture,
+        kubernetes::{SimKubernetes, SimPod},
+    },
 };
 
 pub const STARTUP_TAINT: &str = "node.cluster.x-k8s.io/uninitialized";
@@ -28,7 +33,7 @@ pub const ANNOTATION: &str = "asg-provider/labels";
 type ChangeGroup = Box<dyn Fn(&dyn Fn(&mut Group))>;
 
 /// A running inventory of the group `web`, with three members and the label `team=web`, and a way to change it.
-fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings, &Sim)) -> (Inventory, ChangeGroup) {
+fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings, &Sim)) -> (App, ChangeGroup) {
     let member = |number| json!({"id": instance(number), "zone": "us-east-1a", "instanceType": "m5.large"});
     let spec = |version| json!({"source": launch(version), "spec": {"revision": version, "instanceType": "m5.large"}});
     let web = json!({
@@ -40,10 +45,11 @@ fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings, &Sim)) -> (Inve
     let sim = Sim::new(Fixture::parse(&fixture.to_string()).unwrap(), None);
     let mut settings = inventory::Settings::new(Discovery { rules: vec![TagRule::default()], ..Discovery::default() });
     adjust(&mut settings, &sim);
-    let inventory = Inventory::new(settings, Cloud::of(sim.clone()));
-    let running = inventory.clone();
-    tokio::spawn(async move { running.run().await });
-    (inventory, Box::new(move |change| sim.world().disturb("web", |web| change(&mut web.now.group))))
+    let aws = Aws { cloud: Cloud::of(sim.clone()), writes: sim.clone(), user_data: Arc::default() };
+    (
+        App::start(settings, Policy::Send, aws, Arc::default()),
+        Box::new(move |change| sim.world().disturb("web", |web| change(&mut web.now.group))),
+    )
 }
 
 pub fn launch(version: &str) -> LaunchSource {
@@ -90,17 +96,16 @@ pub async fn pass(seconds: u64) {
 }
 
 pub struct Rig {
-    pub api: Arc<FakeApi>,
+    pub api: Arc<SimKubernetes>,
     pub inventory: Inventory,
     change_group: ChangeGroup,
-    metrics: Arc<Metrics>,
-    room: Option<AbortOnDropHandle<()>>,
+    app: App,
     log: Log,
     _logging: (Dispatch, DefaultGuard),
 }
 
 impl Rig {
-    /// The fleet has been read, and the room has not started.
+    /// The fleet has been read, and Nodes are not watched yet.
     pub async fn new() -> Self {
         Self::with(|_| {}).await
     }
@@ -117,14 +122,13 @@ impl Rig {
         let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone()).finish();
         let guard = tracing::subscriber::set_default(subscriber);
 
-        let (inventory, change_group) = simulated_fleet(adjust);
+        let (app, change_group) = simulated_fleet(adjust);
         pass(1).await;
         Self {
-            api: Arc::default(),
-            inventory,
+            api: SimKubernetes::new(Clock::System),
+            inventory: app.inventory.clone(),
             change_group,
-            metrics: Arc::default(),
-            room: None,
+            app,
             log,
             _logging: (spare, guard),
         }
@@ -136,10 +140,9 @@ impl Rig {
         rig
     }
 
-    /// Replaces the room that runs, if any.
+    /// Replaces the watch that runs, if any.
     pub async fn start(&mut self, settings: Settings) {
-        let room = cluster::run(self.api.clone(), settings, self.inventory.clone(), Arc::clone(&self.metrics));
-        self.room = Some(AbortOnDropHandle::new(tokio::spawn(room)));
+        self.app.join(self.api.clone(), settings, disruption::Settings::default());
         pass(3).await;
     }
 
@@ -166,20 +169,24 @@ impl Rig {
         }
     }
 
+    pub fn add_pod(&self, pod: Value) {
+        self.api.state().pods.push(SimPod { object: serde_json::from_value(pod).unwrap(), ..SimPod::default() });
+    }
+
     pub fn web(&self) -> Arc<GroupView> {
         self.inventory.groups.present().remove(0)
     }
 
     pub fn is_initialized(&self, name: &str) -> bool {
-        !self.api.node(name)["spec"]["taints"].as_array().unwrap().contains(&taint(STARTUP_TAINT))
+        !self.api.state().node(name)["spec"]["taints"].as_array().unwrap().contains(&taint(STARTUP_TAINT))
     }
 
     pub fn tracked(&self, structure: &'static str) -> i64 {
-        self.metrics.tracked.get_or_create(&[("structure", structure)]).get()
+        self.app.metrics.tracked.get_or_create(&[("structure", structure)]).get()
     }
 
     pub fn patches(&self, outcome: &'static str) -> u64 {
-        self.metrics.node_patches.get_or_create(&[("outcome", outcome)]).get()
+        self.app.metrics.node_patches.get_or_create(&[("outcome", outcome)]).get()
     }
 
     /// The level of each log line that holds `text`.

@@ -21,12 +21,12 @@ fn shielded(rig: &Rig) -> Vec<usize> {
 #[tokio::test(start_paused = true)]
 async fn an_instance_is_shielded_until_its_node_has_a_provider_id() {
     let rig = Rig::started(watching()).await;
-    rig.api.add_node(without_provider_id(1, &["dedicated"]));
+    rig.api.state().add_node(without_provider_id(1, &["dedicated"]));
     pass(1).await;
     assert_eq!((shielded(&rig), rig.tracked("unidentified")), (vec![1], 1));
     assert_eq!(rig.logged("it is shielded from the autoscaler"), ["WARN"]);
 
-    rig.api.edit_node(&name(1), &json!({"spec": {"providerID": provider_id(1)}}));
+    rig.api.state().edit_node(&name(1), &json!({"spec": {"providerID": provider_id(1)}}));
     pass(1).await;
     assert_eq!((shielded(&rig), rig.tracked("unidentified")), (vec![], 0));
     assert_eq!(rig.logged("NodeWithoutProviderID"), ["WARN", "INFO"]);
@@ -36,14 +36,14 @@ async fn an_instance_is_shielded_until_its_node_has_a_provider_id() {
 async fn an_uninitialized_node_is_not_shielded_until_it_takes_pods() {
     for settings in [watching(), initializing()] {
         let rig = Rig::started(settings).await;
-        rig.api.add_node(without_provider_id(0, &[CLOUD_PROVIDER_TAINT]));
-        rig.api.add_node(without_provider_id(1, &[STARTUP_TAINT]));
+        rig.api.state().add_node(without_provider_id(0, &[CLOUD_PROVIDER_TAINT]));
+        rig.api.state().add_node(without_provider_id(1, &[STARTUP_TAINT]));
         pass(1).await;
         assert_eq!((shielded(&rig), rig.logged("NodeWithoutProviderID").len()), (vec![], 0));
 
-        rig.api.edit_node(&name(0), &json!({"spec": {"taints": []}}));
+        rig.api.state().edit_node(&name(0), &json!({"spec": {"taints": []}}));
         let lets_pods_in = json!({"key": STARTUP_TAINT, "effect": "PreferNoSchedule"});
-        rig.api.edit_node(&name(1), &json!({"spec": {"taints": [lets_pods_in]}}));
+        rig.api.state().edit_node(&name(1), &json!({"spec": {"taints": [lets_pods_in]}}));
         pass(1).await;
         assert_eq!(shielded(&rig), [0, 1]);
     }
@@ -54,10 +54,10 @@ async fn a_node_that_is_unready_foreign_or_a_double_shields_nothing() {
     let rig = Rig::started(watching()).await;
     let mut unready = without_provider_id(0, &[]);
     unready["status"]["conditions"][0]["status"] = json!("False");
-    rig.api.add_node(unready);
-    rig.api.add_node(without_provider_id(99, &[]));
-    rig.api.add_node(without_provider_id(1, &[]));
-    rig.api.add_node(node("the-same-instance", &provider_id(1), &[]));
+    rig.api.state().add_node(unready);
+    rig.api.state().add_node(without_provider_id(99, &[]));
+    rig.api.state().add_node(without_provider_id(1, &[]));
+    rig.api.state().add_node(node("the-same-instance", &provider_id(1), &[]));
     pass(1).await;
     assert_eq!((rig.tracked("nodes"), rig.tracked("unidentified"), shielded(&rig)), (4, 0, vec![]));
 }
@@ -65,14 +65,14 @@ async fn a_node_that_is_unready_foreign_or_a_double_shields_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_node_that_names_its_instance_counts_before_one_that_hints_at_it_in_whatever_order_they_come_and_go() {
     let rig = Rig::started(watching()).await;
-    rig.api.add_node(node("proper", &provider_id(1), &[]));
-    rig.api.add_node(without_provider_id(1, &[]));
+    rig.api.state().add_node(node("proper", &provider_id(1), &[]));
+    rig.api.state().add_node(without_provider_id(1, &[]));
     pass(1).await;
     assert_eq!(shielded(&rig), [0; 0]);
-    rig.api.delete_node("proper");
+    rig.api.state().delete_node("proper");
     pass(1).await;
     assert_eq!(shielded(&rig), [1]);
-    rig.api.delete_node(&name(1));
+    rig.api.state().delete_node(&name(1));
     pass(1).await;
     assert_eq!((shielded(&rig), rig.logged("NodeWithoutProviderID")), (vec![], vec!["WARN".into(), "INFO".into()]));
 }

@@ -1,9 +1,7 @@
 use serde_json::{Value, json};
 
-use super::{
-    fake::{Call, merge},
-    rig::{Rig, initializing, instance, new_node, node, pass, provider_id, taint, watching},
-};
+use super::rig::{Rig, initializing, instance, new_node, node, pass, provider_id, taint, watching};
+use crate::sim::kubernetes::{Call, merge};
 use crate::template::{Source, Template};
 
 const SETTLING: u64 = 9 * 60;
@@ -37,17 +35,17 @@ fn offers(rig: &Rig, name: &str) -> Option<String> {
 }
 
 async fn join(rig: &Rig, number: usize, patch: &Value) {
-    rig.api.add_node(member(number, patch));
+    rig.api.state().add_node(member(number, patch));
     pass(3).await;
 }
 
 async fn leave(rig: &Rig, number: usize) {
-    rig.api.delete_node(&format!("node-{number}"));
+    rig.api.state().delete_node(&format!("node-{number}"));
     pass(3).await;
 }
 
 async fn edit(rig: &Rig, number: usize, patch: &Value) {
-    rig.api.edit_node(&format!("node-{number}"), patch);
+    rig.api.state().edit_node(&format!("node-{number}"), patch);
     pass(3).await;
 }
 
@@ -74,7 +72,7 @@ async fn what_all_members_share_outlasts_them_and_a_restart() {
     leave(&rig, 0).await;
 
     let mut restarted = Rig::new().await;
-    restarted.api.set_config_map(rig.api.config_map().unwrap());
+    restarted.api.state().set_config_map(rig.api.state().config_map().unwrap());
     restarted.start(watching()).await;
     for rig in [&rig, &restarted] {
         assert_eq!(learned_labels(rig), ["cpu.example/avx=true"]);
@@ -129,10 +127,10 @@ async fn a_slow_or_restarting_plugin_takes_nothing_away_but_a_settled_node_does(
 #[tokio::test(start_paused = true)]
 async fn our_own_labels_are_not_learned_back() {
     let rig = Rig::started(initializing()).await;
-    rig.api.add_node(new_node("node-0", 0));
+    rig.api.state().add_node(new_node("node-0", 0));
     pass(3).await;
     rig.tag("label/team", None).await;
-    assert_eq!(rig.api.node("node-0")["metadata"]["labels"]["team"], "web");
+    assert_eq!(rig.api.state().node("node-0")["metadata"]["labels"]["team"], "web");
     assert!(!template(&rig).labels.contains_key("team"));
 }
 
@@ -144,25 +142,25 @@ async fn what_static_pods_request_is_taken_off() {
         json!({"metadata": {"annotations": annotations}, "spec": {"nodeName": "node-0", "containers": [container, container]}})
     };
     join(&rig, 0, &json!({})).await;
-    rig.api.add_pod(pod(json!({"kubernetes.io/config.mirror": "1"})));
-    rig.api.add_pod(pod(json!({})));
+    rig.add_pod(pod(json!({"kubernetes.io/config.mirror": "1"})));
+    rig.add_pod(pod(json!({})));
     pass(90).await;
     assert_eq!(["cpu", "memory", "pods"].map(|name| offers(&rig, name).unwrap()), ["1800m", "6900Mi", "109"]);
 
     pass(SETTLING).await;
-    let lists = rig.api.calls(Call::ListPods);
+    let lists = rig.api.state().calls(Call::ListPods);
     pass(3_600).await;
-    assert_eq!(rig.api.calls(Call::ListPods), lists, "a settled Node is asked about once");
+    assert_eq!(rig.api.state().calls(Call::ListPods), lists, "a settled Node is asked about once");
 }
 
 #[tokio::test(start_paused = true)]
 async fn without_the_right_to_list_pods_all_else_is_learned_in_silence() {
     let rig = Rig::started(watching()).await;
-    rig.api.fail(Call::ListPods, 403);
+    rig.api.state().fail(Call::ListPods, 403);
     join(&rig, 0, &labelled(&json!({"a": "1"}))).await;
     pass(3_600).await;
     assert_eq!((learned_labels(&rig), rig.logged("StaticPodsUnknown")), (vec!["a=1".into()], vec![]));
-    assert!(rig.api.calls(Call::ListPods) <= 13);
+    assert!(rig.api.state().calls(Call::ListPods) <= 13);
 }
 
 #[tokio::test(start_paused = true)]

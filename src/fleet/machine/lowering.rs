@@ -9,7 +9,7 @@ use super::{
 };
 use crate::fleet::{
     plan::{self, Refusal},
-    state::{GroupState, write_off::Taking},
+    state::{GroupState, placeholders, write_off::Taking},
     write::{Reason, Write},
 };
 
@@ -17,12 +17,10 @@ use crate::fleet::{
 pub fn plan(job: &mut Job, state: &GroupState, now: Instant) -> Result<Option<Plan>, Refusal> {
     let listed = state.placeholders().listed();
     if let Task::Decrease(nodes) = job.task {
-        let (failed, others): (Vec<_>, Vec<_>) = listed.iter().partition(|entry| entry.failure.is_some());
-        let chosen = failed.iter().chain(&others).take(nodes.min(state.idle_placeholders()) as usize);
         if state.idle_placeholders() == 0 {
             return Err(Refusal::NothingMissing);
         }
-        job.task = Task::GiveBack(chosen.map(|entry| entry.id.clone()).collect());
+        job.task = Task::GiveBack(placeholders::to_give_back(listed, nodes.min(state.idle_placeholders())));
     }
     let nodes = match &job.task {
         Task::GiveBack(_) if state.idle_placeholders() == 0 => return Err(Refusal::NothingMissing),

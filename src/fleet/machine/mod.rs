@@ -87,6 +87,7 @@ pub struct Settings {
     /// Unless the group's tag says otherwise.
     pub split_zones: bool,
     pub claim_launches: bool,
+    pub drains: bool,
 }
 
 #[derive(Debug)]
@@ -114,7 +115,7 @@ impl Machine {
         Self {
             settings,
             state: GroupState::new(group, settings.bounds, seed, now),
-            membership: Membership::default(),
+            membership: Membership::new(settings.drains),
             offers: Offers::new(settings.split_zones, settings.claim_launches, now),
             presence: Presence::new(now),
             queue: Queue::default(),
@@ -264,7 +265,7 @@ impl Machine {
 
     fn forget_the_group(&mut self, step: &mut Step) {
         self.queue.dismiss_all(&self.state, step);
-        self.membership = Membership::default();
+        self.membership = Membership::new(self.settings.drains);
         self.offers.forget(step.now);
         self.launcher.forget();
         self.guard = None;

@@ -186,7 +186,7 @@ impl Offers {
             held: claims.filter(|_| group.growth_blocker().is_none()).map_or(0, |claims| claims.held(share.failed())),
             surplus: claims.map_or(0, |_| incoming_surplus.count() as u32),
             draining: share.draining(),
-            replacing: 0,
+            replacing: share.instances().filter(|member| member.is_being_replaced()).count() as u32,
             shielded: share.instances().filter(|member| member.is_shielded()).count() as u32,
             placeholders: share.placeholders().cloned().collect(),
         }

@@ -46,6 +46,12 @@ impl Placeholder {
     }
 }
 
+/// Up to that many, the failed ones first.
+pub fn to_give_back(listed: &[Placeholder], nodes: u32) -> HashSet<Arc<str>> {
+    let (failed, others): (Vec<_>, Vec<_>) = listed.iter().partition(|entry| entry.failure.is_some());
+    failed.iter().chain(&others).take(nodes as usize).map(|entry| entry.id.clone()).collect()
+}
+
 /// When AWS tries to launch for a new placeholder.
 #[derive(Clone, Copy, Debug)]
 pub enum Trying {

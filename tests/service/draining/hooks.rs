@@ -1,9 +1,16 @@
-use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, operation::Operation},
-    sim::{DESCRIBE_GROUPS, cluster::SimPod, faults::Fault},
-};
+use std::time::Duration;
 
-use super::stage::{GROUP, HOOK, Stage, blocked, id, pass, spot};
+use asg_provider::testkit::{
+    fleet::{cloud::ErrorKind, group::Group, interruptions::Hook, operation::Operation},
+    sim::{
+        DESCRIBE_GROUPS,
+        faults::Fault,
+        kubernetes::{Call, SimPod, ready_condition},
+    },
+};
+use serde_json::json;
+
+use super::stage::{GROUP, HOOK, Stage, blocked, daemon, id, pass, pod, spot};
 use crate::{
     harness::{logged, seconds},
     support::fleet::provider_id,
@@ -32,8 +39,8 @@ async fn a_terminating_node_is_drained_and_not_replaced_and_then_its_hook_is_com
 
 #[tokio::test(start_paused = true)]
 async fn a_budget_that_never_allows_an_eviction_gets_heartbeats_until_the_limit() {
-    let mut stage = hooked();
-    stage.on_node(0, |node| node.pods = vec![blocked("db")]);
+    let mut stage = hooked().holding_for(Duration::from_mins(15));
+    stage.set_pods(0, [blocked("db")]);
     let replica = stage.start().await;
     stage.terminate(0);
     pass(869).await;
@@ -45,9 +52,8 @@ async fn a_budget_that_never_allows_an_eviction_gets_heartbeats_until_the_limit(
 #[tokio::test(start_paused = true)]
 async fn a_node_that_the_autoscaler_has_drained_is_let_go_at_once() {
     let mut stage = hooked();
-    let mut daemon = SimPod::named("logs");
-    daemon.pod.is_daemon = true;
-    stage.on_node(0, |node| (node.autoscaler_drains, node.pods) = (true, vec![daemon]));
+    stage.autoscaler_drains(0);
+    stage.set_pods(0, [daemon("logs")]);
     let replica = stage.start().await;
     replica.service.delete(GROUP, &[provider_id(GROUP, 0)]).await.unwrap();
     pass(2).await;
@@ -57,7 +63,8 @@ async fn a_node_that_the_autoscaler_has_drained_is_let_go_at_once() {
 #[tokio::test(start_paused = true)]
 async fn one_that_the_autoscaler_is_still_draining_is_not() {
     let mut stage = hooked();
-    stage.on_node(0, |node| (node.autoscaler_drains, node.pods) = (true, vec![blocked("db")]));
+    stage.autoscaler_drains(0);
+    stage.set_pods(0, [blocked("db")]);
     let _replica = stage.start().await;
     stage.terminate(0);
     pass(200).await;
@@ -66,18 +73,21 @@ async fn one_that_the_autoscaler_is_still_draining_is_not() {
 
 #[tokio::test(start_paused = true)]
 async fn an_instance_with_no_node_is_let_go_only_when_a_fresh_list_leaves_no_doubt() {
-    for (unidentified, denied) in [(1, ""), (0, "fresh_census")] {
+    for has_a_nameless_node in [true, false] {
         let mut stage = hooked();
-        stage.cluster.state().nodes.remove(&id(0));
-        stage.cluster.state().unidentified = unidentified;
-        stage.cluster.state().denied.insert(denied);
+        stage.cluster.state().delete_node(&id(0));
+        if has_a_nameless_node {
+            stage.cluster.state().add_node(json!({"metadata": {"name": "nameless"}}));
+        } else {
+            stage.cluster.state().fail(Call::ListNodes, 403);
+        }
         let _replica = stage.start().await;
         stage.terminate(0);
         pass(300).await;
         assert_eq!(stage.story(), "");
 
-        stage.cluster.state().unidentified = 0;
-        stage.cluster.state().denied.clear();
+        stage.cluster.state().delete_node("nameless");
+        stage.cluster.state().heal();
         pass(11).await;
         assert_eq!(stage.story(), "continue");
     }
@@ -92,7 +102,7 @@ async fn only_the_hooks_that_are_named_are_ours() {
         ("nth", false, "close evict continue"),
     ] {
         let mut stage = Stage::of(spot(3)).with_hooks(&["nth"]).without_a_queue();
-        stage.drain.hooks = vec![named.into()];
+        stage.drain.policy.hooks = vec![named.into()];
         if !may_describe {
             stage.sim.faults().always(Operation::DescribeHooks.action(), Fault::Fail(ErrorKind::Denied));
         }
@@ -108,7 +118,7 @@ async fn only_the_hooks_that_are_named_are_ours() {
 async fn without_the_right_to_send_heartbeats_the_drain_fits_the_hooks_own_timeout() {
     let mut stage = hooked();
     stage.sim.faults().always(HEARTBEAT, Fault::Fail(ErrorKind::Denied));
-    stage.on_node(0, |node| node.pods = vec![blocked("db")]);
+    stage.set_pods(0, [blocked("db")]);
     let replica = stage.start().await;
     stage.terminate(0);
     pass(200).await;
@@ -118,7 +128,7 @@ async fn without_the_right_to_send_heartbeats_the_drain_fits_the_hooks_own_timeo
 #[tokio::test(start_paused = true)]
 async fn a_wait_that_someone_else_has_ended_is_not_tried_again() {
     let stage = Stage::of(spot(3)).with_hooks(&[HOOK, "another"]);
-    stage.on_node(0, |node| node.pods = vec![blocked("db")]);
+    stage.set_pods(0, [blocked("db")]);
     let replica = stage.start().await;
     stage.terminate(0);
     pass(5).await;
@@ -135,4 +145,106 @@ async fn the_node_stays_closed_after_its_hook_while_reads_still_show_it_in_servi
     stage.terminate(0);
     pass(80).await;
     assert_eq!(stage.story(), "close evict continue");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_to_a_bad_image_is_held_for_as_long_as_aws_allows_and_its_alert_has_a_clock_that_survives_a_restart()
+{
+    let mut stage = hooked();
+    // The first pod never gets ready on its new node, so the budget holds the other two.
+    (1..3).for_each(|number| stage.set_pods(number, [blocked("app")]));
+    let first = stage.start().await;
+    (0..3).for_each(|number| stage.terminate(number));
+    pass(600).await;
+    first.kill().await;
+    let second = stage.launch();
+    pass(60).await;
+    assert!(matches!(second.gauge("asg_provider_group_longest_drain_seconds"), Some(655..=660)));
+
+    // AWS allows 100 timeouts of 90 s.
+    pass(9_000 - 660 - 31).await;
+    assert_eq!((stage.story().as_str(), stage.group().desired), ("close close close evict continue", 3));
+    pass(40).await;
+    assert_eq!(stage.story(), "close close close evict continue delete delete continue continue");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_is_not_held_through_the_groups_deletion() {
+    let mut stage = hooked();
+    stage.set_pods(0, [blocked("db")]);
+    let replica = stage.start().await;
+    stage.in_aws(|group, _| group.now.group.deleting = true);
+    stage.terminate(0);
+    pass(130).await;
+    assert_eq!((stage.story().as_str(), replica.steps("HookGivenUp")), ("close continue", 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_node_is_not_waited_for() {
+    let mut stage = hooked();
+    stage.set_pods(0, [blocked("db")]);
+    let _replica = stage.start().await;
+    stage.edit_node(0, &ready_condition("Unknown", stage.cluster.clock.now()));
+    stage.terminate(0);
+    pass(55).await;
+    assert_eq!(stage.story(), "close");
+    pass(15).await;
+    assert_eq!(stage.story(), "close continue");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_hook_is_completed_once_the_node_is_ready_if_it_is_named() {
+    for (named, story) in [("launch", "continue"), (HOOK, "timeout")] {
+        let mut stage = Stage::of(spot(3));
+        stage.in_aws(|group, _| {
+            group.fates.hooks = vec![Hook { name: "launch".into(), timeout_seconds: 300, launches: true }]
+        });
+        stage.drain.policy.hooks = vec![named.into()];
+        let _replica = stage.start().await;
+        stage.in_aws(|group, _| group.now.group.desired = 4);
+        pass(40).await;
+        assert_eq!(stage.story(), "");
+        pass(280).await;
+        assert_eq!(stage.story(), story);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_is_drained_for_a_new_root_volume_and_opened_again() {
+    let mut stage = hooked().without_a_queue();
+    let _replica = stage.start().await;
+    stage.in_aws(|group, clock| group.replace_root_volume(&id(0), clock));
+    pass(600).await;
+    assert_eq!(stage.story(), "close evict continue");
+    stage.in_aws(|group, _| group.now.group.instances[0].replaces_root = false);
+    pass(20).await;
+    assert!(stage.is_untouched(0) && stage.size() == (3, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_return_to_the_warm_pool_is_drained_and_its_node_is_opened_when_it_comes_back() {
+    for (has_a_queue, restarts) in [(true, false), (false, false), (true, true)] {
+        let mut stage = Stage::of(Group { has_warm_pool: true, ..spot(3) }).with_hooks(&[HOOK]);
+        stage.drain.queue.take_if(|_| !has_a_queue);
+        stage.set_pods(0, [SimPod { exit_takes: seconds(29), ..pod("app") }]);
+        let mut replica = stage.start().await;
+        stage.in_aws(|group, clock| group.return_to_warm_pool(&id(0), clock));
+        pass(20).await;
+        if restarts {
+            replica.kill().await;
+            replica = stage.launch();
+        }
+        pass(900).await;
+        assert_eq!(
+            (stage.story().as_str(), replica.steps("HookCompleted")),
+            ("close evict continue", 1),
+            "{has_a_queue} {restarts}"
+        );
+        stage.in_aws(|group, _| {
+            group.now.group.instances.append(&mut group.fates.warm_pool);
+            group.now.group.desired += 1;
+        });
+        pass(20).await;
+        assert!(stage.is_untouched(0));
+    }
 }

@@ -1,4 +1,4 @@
-use asg_provider::testkit::fleet::drain::cluster::Cluster;
+use asg_provider::testkit::sim::kubernetes::Call;
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use super::stage::{HOOK, Stage, blocked, id, pass, spot};
 use crate::harness::logged;
 
 fn post(stage: &Stage, kind: &str, instance: &str, age_seconds: i64) {
-    let time = stage.cluster.now() - SignedDuration::from_secs(age_seconds);
+    let time = stage.cluster.clock.now() - SignedDuration::from_secs(age_seconds);
     let detail = json!({"instance-id": instance, "state": "stopping"});
     stage
         .sim
@@ -19,7 +19,7 @@ const WARNING: &str = "EC2 Spot Instance Interruption Warning";
 #[tokio::test(start_paused = true)]
 async fn foreign_repeated_stale_and_malformed_messages_are_deleted_and_leave_no_line() {
     let mut stage = Stage::of(spot(3)).with_hooks(&[HOOK]);
-    stage.on_node(0, |node| node.pods = vec![blocked("db")]);
+    stage.set_pods(0, [blocked("db")]);
     let replica = stage.start().await;
     post(&stage, WARNING, &id(0), 0);
     pass(5).await;
@@ -31,7 +31,7 @@ async fn foreign_repeated_stale_and_malformed_messages_are_deleted_and_leave_no_
         stage.sim.queue().post("{not json".into());
     }
     pass(5).await;
-    let count = |outcome| replica.metrics.queue_messages.get_or_create(&[("outcome", outcome)]).get();
+    let count = |outcome| replica.service.app.metrics.queue_messages.get_or_create(&[("outcome", outcome)]).get();
     assert_eq!(["taken", "repeated", "stale", "foreign", "malformed"].map(count), [1, 25, 25, 25, 25]);
     assert_eq!((stage.story().as_str(), stage.sim.queue().depth(), logged("").len()), ("close size=4", 0, lines));
 }
@@ -39,12 +39,12 @@ async fn foreign_repeated_stale_and_malformed_messages_are_deleted_and_leave_no_
 #[tokio::test(start_paused = true)]
 async fn a_message_stays_in_the_queue_until_its_notice_is_on_the_node() {
     let stage = Stage::of(spot(3));
-    stage.cluster.state().denied.insert("swap_intent");
+    stage.cluster.state().fail(Call::PatchNode, 403);
     let _replica = stage.start().await;
     post(&stage, WARNING, &id(0), 0);
     pass(40).await;
     assert_eq!((stage.sim.queue().depth(), stage.group().desired, logged("WARN").len()), (1, 3, 1));
-    stage.cluster.state().denied.clear();
+    stage.cluster.state().heal();
     pass(16).await;
     assert_eq!((stage.sim.queue().depth(), logged("ReplacementRequested").len()), (0, 1));
 }

@@ -1,5 +1,6 @@
 //! A node that AWS is about to take is replaced and drained first.
 
+mod eks;
 mod hooks;
 mod maintenance;
 mod messages;

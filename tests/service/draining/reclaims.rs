@@ -4,18 +4,19 @@ use asg_provider::testkit::{
     fleet::{cloud::ErrorKind, group::Group, operation::Operation},
     sim::{
         DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
-        cluster::{Happening, SimPod},
         conditions::Conditions,
         faults::Fault,
+        kubernetes::{Call, Happening, SimPod},
     },
 };
 use jiff::SignedDuration;
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::stage::{GROUP, HOOK, Stage, blocked, id, pass, spot};
+use super::stage::{GROUP, HOOK, Stage, blocked, id, pass, patched, pod, spot};
 use crate::{
     harness::{logged, seconds},
-    support::fleet::{NO_SPOT, group, in_three_zones, mixed, provider_id, split, tagged},
+    support::fleet::{NO_SPOT, group, in_three_zones, mixed, provider_id, split},
 };
 
 const SPOT_POLL: &str = Operation::DescribeSpotRequests.action();
@@ -66,13 +67,14 @@ async fn pods_that_a_budget_holds_are_deleted_in_the_last_30_seconds_whatever_aw
     for skew in [-60, 60] {
         let mut stage = Stage::of(spot(3));
         stage.sim.world().conditions.skew = SignedDuration::from_secs(skew);
-        stage.on_node(0, |node| node.pods = vec![SimPod { exit_takes: seconds(20), ..blocked("db") }]);
+        stage.set_pods(0, [SimPod { exit_takes: seconds(20), ..blocked("db") }]);
         let replica = stage.start().await;
         stage.reclaim(0);
         pass(89).await;
         assert_eq!(stage.story(), "close size=4");
         pass(3).await;
-        let deleted = stage.cluster.state().log.last().unwrap().1.clone();
+        let deleted =
+            stage.cluster.state().log.iter().rfind(|(_, each)| !matches!(each, Happening::Ready(_))).unwrap().1.clone();
         assert!(matches!(deleted, Happening::Deleted { grace_seconds: 28..=30, .. }), "{deleted:?}");
 
         // So near the deadline, lowering the group could cross AWS's own replacement.
@@ -85,17 +87,18 @@ async fn pods_that_a_budget_holds_are_deleted_in_the_last_30_seconds_whatever_aw
 #[tokio::test(start_paused = true)]
 async fn ordinary_pods_exit_before_critical_ones_and_ours_and_then_volumes_detach() {
     let mut stage = Stage::of(spot(3));
-    stage.drain.own_pod = Some("ours".into());
-    let mut pods = ["ours", "dns", "app"].map(|name| SimPod { exit_takes: seconds(10), ..SimPod::named(name) });
-    pods[1].pod.is_critical = true;
-    pods[2].pod.volume_claims = 1;
+    stage.drain.own_pod = Some("default/ours".into());
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    let specs =
+        [("ours", json!({})), ("dns", json!({"priority": 2_000_000_000})), ("app", json!({"volumes": volumes}))];
+    let slow = |(name, spec)| patched(SimPod { exit_takes: seconds(10), ..pod(name) }, &json!({"spec": spec}));
     let _replica = stage.start().await;
-    stage
-        .on_node(0, |node| (node.pods, node.volume_attached_until) = (pods.into(), Some(Instant::now() + seconds(60))));
+    stage.set_pods(0, specs.map(slow));
+    stage.cluster.state().volume_attached_until.insert(id(0).to_string(), Instant::now() + seconds(60));
     stage.reclaim(0);
     pass(59).await;
     let evicted = |(at, happening): &(Instant, Happening)| match happening {
-        Happening::Evicted(_, pod) => Some((*at, pod.to_string())),
+        Happening::Evicted { pod, .. } => Some((*at, pod.clone())),
         _ => None,
     };
     let (times, order): (Vec<_>, Vec<_>) = stage.cluster.state().log.iter().filter_map(evicted).unzip();
@@ -111,7 +114,9 @@ async fn a_node_is_drained_also_where_we_do_not_or_cannot_replace_it() {
     let (full, rebalancing) = (Group { max: 3, ..spot(3) }, Group { capacity_rebalance: true, ..spot(3) });
     for (group, autoscaler_drains) in [(full, false), (rebalancing, false), (spot(3), true)] {
         let mut stage = Stage::of(group);
-        stage.on_node(0, |node| node.autoscaler_drains = autoscaler_drains);
+        if autoscaler_drains {
+            stage.autoscaler_drains(0);
+        }
         let _replica = stage.start().await;
         stage.reclaim(0);
         pass(200).await;
@@ -147,7 +152,7 @@ async fn an_instance_that_its_group_is_terminating_is_never_replaced() {
 #[tokio::test(start_paused = true)]
 async fn a_terminate_that_crosses_awss_own_replacement_leaves_a_spare_and_no_victim() {
     let mut stage = Stage::of(spot(3)).with_hooks(&["another"]);
-    stage.on_node(0, |node| node.pods[0].exit_takes = seconds(20));
+    stage.set_pods(0, [SimPod { exit_takes: seconds(20), ..pod("app") }]);
     let _replica = stage.start().await;
     stage.reclaim(0);
     pass(15).await;
@@ -179,13 +184,30 @@ async fn a_replacement_is_as_large_as_the_node_and_in_its_zone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_eks_managed_group_is_left_alone() {
-    let mut stage = Stage::of(tagged(spot(3), &[("eks:nodegroup-name", "web")])).with_hooks(&[HOOK]);
+async fn a_spot_member_of_a_group_that_has_switched_to_on_demand_is_polled_for_while_it_runs() {
+    let mut stage = Stage::of(group(GROUP, 3, 3)).without_a_queue();
+    stage.sim.catalog().spot_instances.insert(id(0));
     let replica = stage.start().await;
     stage.reclaim(0);
-    stage.terminate(1);
-    pass(60).await;
-    assert_eq!((stage.story(), replica.service.calls(SPOT_POLL), stage.sim.queue().depth()), (String::new(), 0, 0));
+    pass(200).await;
+    let polls = replica.service.calls(SPOT_POLL);
+    pass(200).await;
+    assert_eq!((stage.story().as_str(), replica.service.calls(SPOT_POLL)), ("close size=4 evict remove", polls));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_whose_namespace_is_being_deleted_is_going_and_no_finding() {
+    let mut stage = Stage::of(spot(3));
+    let refusal =
+        "pods \"app\" is forbidden: unable to create new content in namespace shop because it is being terminated";
+    stage.set_pods(
+        0,
+        [SimPod { refusal: Some((403, refusal)), gone_at: Some(Instant::now() + seconds(40)), ..pod("app") }],
+    );
+    let _replica = stage.start().await;
+    stage.reclaim(0);
+    pass(200).await;
+    assert_eq!((stage.story().as_str(), logged("WARN")), ("close size=4 remove", vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -219,21 +241,21 @@ async fn a_denied_source_is_one_warning_and_the_other_still_works() {
 #[tokio::test(start_paused = true)]
 async fn a_node_that_goes_in_the_middle_is_finished() {
     let mut stage = Stage::of(spot(3));
-    stage.on_node(0, |node| node.pods = vec![blocked("db")]);
+    stage.set_pods(0, [blocked("db")]);
     let replica = stage.start().await;
     stage.reclaim(0);
     pass(10).await;
-    stage.cluster.state().nodes.remove(&id(0));
+    stage.cluster.state().delete_node(&id(0));
     pass(200).await;
     assert_eq!((stage.story().as_str(), logged("WARN")), ("close size=4 death", vec![]));
-    assert_eq!(replica.metrics.tracked.get_or_create(&[("structure", "drains")]).get(), 0);
+    assert_eq!(replica.service.app.metrics.tracked.get_or_create(&[("structure", "drains")]).get(), 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_patch_whose_answer_is_lost_still_leads_to_the_replacement() {
     let mut stage = Stage::of(spot(3));
     let _replica = stage.start().await;
-    stage.cluster.state().loses_answer_to = Some("swap_intent");
+    stage.cluster.state().loses_answer_to = Some(Call::PatchNode);
     stage.reclaim(0);
     pass(200).await;
     assert_eq!(stage.story(), "close size=4 evict remove");

@@ -1,22 +1,27 @@
 //! A simulated AWS and cluster that move by themselves, and the replicas that drain in them.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    drain::{self, Drainer, Hands},
+    cluster::{self, Node, marks},
+    controllers::disruption,
+    disruption::{context::DEFAULT_NAME, record::Record},
     fleet::{
-        drain::{cloud::Hook, intent::Intent},
+        clock::Clock,
         group::{Group, InstanceId},
+        interruptions::Hook,
     },
     inventory::Settings,
     sim::{
         Sim,
-        cluster::{Happening, SimCluster, SimNode, SimPod},
         group::{Fact, SimGroup},
+        kubernetes::{Happening, SimKubernetes, SimPod, merge},
     },
-    telemetry::metrics::Metrics,
+    template::config::Config,
 };
 use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,22 +31,21 @@ use crate::{
 };
 
 pub const GROUP: &str = "web";
-pub const HOOK: &str = drain::DEFAULT_NAME;
+pub const HOOK: &str = DEFAULT_NAME;
 pub const BOOT: Duration = Duration::from_secs(40);
+pub const TEN_DAYS: Duration = Duration::from_hours(240);
 
 pub struct Stage {
     pub sim: Arc<Sim>,
-    pub cluster: Arc<SimCluster>,
+    pub cluster: Arc<SimKubernetes>,
     pub settings: Settings,
-    pub drain: drain::Settings,
+    pub drain: disruption::Settings,
     facts: Vec<(Instant, Fact)>,
+    _kubelets: AbortOnDropHandle<()>,
 }
 
 pub struct Replica {
     pub service: Harness,
-    pub metrics: Arc<Metrics>,
-    pub drainer: Drainer,
-    _watch: AbortOnDropHandle<()>,
 }
 
 pub fn spot(members: u32) -> Group {
@@ -56,27 +60,50 @@ pub async fn pass(count: u64) {
     sleep(seconds(count)).await;
 }
 
+pub fn pod(name: &str) -> SimPod {
+    SimPod::on("", name)
+}
+
+/// Its budget allows no eviction.
 pub fn blocked(name: &str) -> SimPod {
-    SimPod { is_blocked: true, ..SimPod::named(name) }
+    SimPod { refusal: Some((429, "Cannot evict pod as it would violate the pod's disruption budget.")), ..pod(name) }
+}
+
+pub fn patched(mut pod: SimPod, patch: &Value) -> SimPod {
+    let mut object = json!(pod.object);
+    merge(&mut object, patch);
+    pod.object = serde_json::from_value(object).unwrap();
+    pod
+}
+
+pub fn daemon(name: &str) -> SimPod {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": name, "uid": "1"});
+    patched(pod(name), &json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
+pub fn annotation(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
 }
 
 impl Stage {
-    /// Each member has a ready Node with one pod, which is named after it. There is a queue, and no hook.
+    /// Each member has a ready Node with one pod. There is a queue, and no hook.
     pub fn of(group: Group) -> Self {
-        let (sim, cluster) = (Sim::new(fixture([group]), Some(seconds(1))), Arc::<SimCluster>::default());
+        let (members, clock) = (group.instances.clone(), Clock::simulated());
+        let (sim, cluster) = (Sim::new(fixture([group]), Some(seconds(1))), SimKubernetes::new(clock));
         sim.world().disturb(GROUP, |found| found.trace = Some(Vec::new()));
-        cluster.follow(&sim);
+        let kubelets = cluster.run_kubelets(&sim, seconds(1));
         let mut state = cluster.state();
-        state.nodes.iter_mut().for_each(|(id, node)| node.pods.push(SimPod::named(id)));
-        state.boot = BOOT;
+        state.pods = members.iter().map(|member| SimPod::on(&member.id, "app")).collect();
+        (state.boot, state.latency) = (Some(BOOT), Duration::from_millis(10));
         drop(state);
-        let drain = drain::Settings { queue: Some("queue".into()), ..drain::Settings::default() };
-        Self { sim, cluster, settings: Settings { claim_launches: true, ..settings() }, drain, facts: Vec::new() }
+        let drain = disruption::Settings { queue: Some("queue".into()), ..disruption::Settings::default() };
+        let settings = Settings { claim_launches: true, drains: true, clock, ..settings() };
+        Self { sim, cluster, settings, drain, facts: Vec::new(), _kubelets: kubelets }
     }
 
     pub fn with_hooks(self, names: &[&str]) -> Self {
-        let hooks = names.iter().map(|name| Hook { name: (*name).to_owned(), timeout_seconds: 90 }).collect();
-        self.sim.world().disturb(GROUP, |found| found.fates.hooks = hooks);
+        let hooks = names.iter().map(|name| Hook { name: (*name).to_owned(), timeout_seconds: 90, launches: false });
+        self.sim.world().disturb(GROUP, |found| found.fates.hooks = hooks.collect());
         self
     }
 
@@ -85,21 +112,22 @@ impl Stage {
         self
     }
 
+    /// As with `--max-drain-time`.
+    pub fn holding_for(mut self, time: Duration) -> Self {
+        self.drain.policy.max_drain_time = Some(time.try_into().unwrap());
+        self
+    }
+
+    pub fn configure(&mut self, yaml: &str) {
+        self.settings.templates.config = Config::parse(yaml).unwrap();
+    }
+
     /// No autoscaler calls it.
     pub fn launch(&self) -> Replica {
-        let (service, metrics) = (Harness::start(&self.sim, self.settings.clone()), Arc::<Metrics>::default());
-        let (link, scaler) = (Arc::clone(&service.link), Arc::clone(&service.scaler));
-        let hands = Hands { cluster: self.cluster.clone(), forecasts: link.clone(), departures: link, scaler };
-        let drainer = Drainer::start(self.drain.clone(), hands, &service.inventory, Arc::clone(&metrics));
-        let (sim, cluster, groups) = (self.sim.clone(), self.cluster.clone(), service.inventory.groups.clone());
-        let watch = tokio::spawn(async move {
-            loop {
-                let nodes = cluster.follow(&sim);
-                groups.set_nodes(&nodes.clone().unwrap_or_default(), nodes.is_some());
-                sleep(Duration::from_millis(500)).await;
-            }
-        });
-        Replica { service, metrics, drainer, _watch: AbortOnDropHandle::new(watch) }
+        let mut service = Harness::start(&self.sim, self.settings.clone());
+        let nodes = cluster::Settings { dry_run: self.settings.dry_run, ..cluster::Settings::default() };
+        service.app.join(self.cluster.clone(), nodes, self.drain.clone());
+        Replica { service }
     }
 
     /// Old enough to write at once.
@@ -126,16 +154,58 @@ impl Stage {
         self.in_aws(|group, _| assert!(group.replace(&id(number))));
     }
 
-    pub fn on_node(&self, number: u32, change: impl FnOnce(&mut SimNode)) {
-        change(self.cluster.state().nodes.get_mut(&id(number)).unwrap());
+    pub fn schedule_reboot(&self, number: u32, after: Duration) {
+        self.in_aws(|group, clock| group.schedule_reboot(&id(number), after, clock));
     }
 
-    pub fn intent(&self, number: u32) -> Option<Intent> {
-        self.cluster.state().nodes.get(&id(number))?.intent
+    /// Replaces the pods of that member's Node.
+    pub fn set_pods(&self, number: u32, pods: impl IntoIterator<Item = SimPod>) {
+        let (node, mut state) = (id(number), self.cluster.state());
+        state.pods.retain(|pod| pod.node() != &*node);
+        for pod in pods {
+            let uid = format!("{node}-{}", pod.object.metadata.name.as_ref().unwrap());
+            state.pods.push(patched(pod, &json!({"metadata": {"uid": uid}, "spec": {"nodeName": node}})));
+        }
+    }
+
+    /// Budgets allow every eviction from now on.
+    pub fn unblock(&self) {
+        self.cluster.state().pods.iter_mut().for_each(|pod| pod.refusal = None);
+    }
+
+    pub fn edit_node(&self, number: u32, patch: &Value) {
+        self.cluster.state().edit_node(&id(number), patch);
+    }
+
+    pub fn autoscaler_drains(&self, number: u32) {
+        let mut taints = self.node(number).map(|node| json!(node.spec.taints)).unwrap_or(json!([]));
+        taints.as_array_mut().unwrap().push(json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}));
+        self.edit_node(number, &json!({"spec": {"taints": taints}}));
+    }
+
+    pub fn node(&self, number: u32) -> Option<Node> {
+        Node::deserialize(self.cluster.state().node(&id(number))).ok()
+    }
+
+    pub fn record(&self, number: u32) -> Option<Record> {
+        marks::of(&self.node(number)?).record.map(|record| *record)
     }
 
     pub fn is_closed(&self, number: u32) -> bool {
-        self.intent(number).is_some_and(Intent::is_closed)
+        self.node(number).is_some_and(|node| marks::of(&node).is_cordoned)
+    }
+
+    pub fn is_in_load_balancers(&self, number: u32) -> bool {
+        self.cluster.state().node(&id(number))["metadata"]["labels"][marks::EXCLUSION].is_null()
+    }
+
+    /// Whether it has no mark of ours at all.
+    pub fn is_untouched(&self, number: u32) -> bool {
+        let node = self.node(number).unwrap();
+        !node.spec.unschedulable
+            && node.spec.taints.is_empty()
+            && self.record(number).is_none()
+            && self.is_in_load_balancers(number)
     }
 
     pub fn group(&self) -> Group {
@@ -169,13 +239,19 @@ impl Stage {
             Some((*at, word.to_owned()))
         });
         let (in_aws, mut words): (Vec<(Instant, String)>, _) = (in_aws.collect(), Vec::new());
-        let mut closed = std::collections::BTreeSet::new();
+        let mut closed = BTreeSet::new();
         for (at, happening) in &self.cluster.state().log {
             let word = match happening {
-                Happening::Marked(node, Some(intent)) if intent.is_closed() && closed.insert(node.clone()) => "close",
-                Happening::Marked(_, Some(_)) => continue,
-                Happening::Marked(_, None) => "open",
-                Happening::Evicted(..) => "evict",
+                Happening::Patched(node)
+                    if marks::of(node).is_cordoned && closed.insert(node.metadata.name.clone()) =>
+                {
+                    "close"
+                }
+                Happening::Patched(node) if !marks::of(node).is_cordoned && closed.remove(&node.metadata.name) => {
+                    "open"
+                }
+                Happening::Patched(_) | Happening::Ready(_) => continue,
+                Happening::Evicted { .. } => "evict",
                 Happening::Deleted { .. } => "delete",
             };
             words.push((*at, word.to_owned()));
@@ -190,12 +266,28 @@ impl Stage {
 impl Replica {
     /// Its tasks end where they are, and it keeps the Lease.
     pub async fn kill(mut self) {
-        self.drainer.pause();
         self.service.crash().await;
     }
 
     pub fn holds_the_lease(&self) -> bool {
-        self.metrics.drain_lease.get() == 1
+        self.service.app.metrics.drain_lease.get() == 1
+    }
+
+    /// The cause of the finding with that code, if it holds.
+    pub fn finding(&self, code: &str) -> Option<String> {
+        let all = self.service.inventory.findings.current();
+        all.into_iter().find(|notice| notice.finding.code.name() == code).map(|notice| notice.finding.cause)
+    }
+
+    /// The value of the series with that name, for the group.
+    pub fn gauge(&self, name: &str) -> Option<i64> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(
+            &mut text,
+            &self.service.app.metrics.registry(&self.service.inventory),
+        )
+        .unwrap();
+        text.lines().find_map(|line| line.strip_prefix(&format!("{name}{{group=\"{GROUP}\"}} "))?.parse().ok())
     }
 
     pub fn steps(&self, step: &str) -> u64 {

@@ -7,8 +7,9 @@ use std::{
 };
 
 use asg_provider::testkit::{
+    cluster::{Node, marks},
     fleet::group::{Instance, InstanceId},
-    sim::{cluster::Happening, group::Fact},
+    sim::{group::Fact, kubernetes::Happening},
 };
 use tokio::time::Instant;
 
@@ -31,6 +32,11 @@ pub struct Record {
     pub dooms: BTreeMap<InstanceId, Instant>,
     pub scheduled: BTreeSet<InstanceId>,
     pub cancelled: BTreeSet<InstanceId>,
+    /// Those with an event in ten days. All are called off at the end.
+    pub far: BTreeSet<InstanceId>,
+    pub has_bad_launches: bool,
+    pub pauses: Vec<(Instant, bool)>,
+    pub slowest_api: Duration,
     pub refreshed: BTreeMap<InstanceId, Instant>,
     pub scaled_down: BTreeSet<InstanceId>,
     pub scale_ups: u32,
@@ -50,7 +56,11 @@ struct Oracle<'a> {
 pub fn judge(history: &History, record: &Record, stage: &mut Stage) -> Result<(), String> {
     let in_cluster = stage.cluster.state().log.clone();
     let oracle = Oracle { history, record, in_aws: stage.facts().to_vec(), in_cluster };
-    let verdict = oracle.judge_aws().and_then(|()| oracle.judge_cluster()).and_then(|()| oracle.judge_sizes());
+    let verdict = oracle
+        .judge_aws()
+        .and_then(|()| oracle.judge_cluster())
+        .and_then(|()| oracle.judge_capacity())
+        .and_then(|()| oracle.judge_sizes());
     verdict.and_then(|lost| oracle.judge_the_end(stage, lost)).map_err(|violation| oracle.tell(violation))
 }
 
@@ -58,13 +68,24 @@ fn require(holds: bool, what: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(what) }
 }
 
+fn describe(happening: &Happening) -> String {
+    match happening {
+        Happening::Patched(node) => format!("{} has {}", name_of(node), serde_json::json!(marks::of(node).record)),
+        other => format!("{other:?}"),
+    }
+}
+
+fn name_of(node: &Node) -> InstanceId {
+    node.metadata.name.as_deref().unwrap().into()
+}
+
 impl Oracle<'_> {
     /// When the member's one pod had exited, if it ever did.
     fn emptied(&self, node: &InstanceId) -> Option<Instant> {
         let exit = seconds(self.history.pods[(0..MEMBERS).position(|number| id(number) == *node)?].0);
         self.in_cluster.iter().find_map(|(at, happening)| match happening {
-            Happening::Evicted(from, _) if from == node => Some(*at + exit),
-            Happening::Deleted { node: from, grace_seconds, .. } if from == node => {
+            Happening::Evicted { node: from, .. } if **from == **node => Some(*at + exit),
+            Happening::Deleted { node: from, grace_seconds, .. } if **from == **node => {
                 Some(*at + exit.min(seconds((*grace_seconds).into())))
             }
             _ => None,
@@ -105,7 +126,10 @@ impl Oracle<'_> {
             match fact {
                 Fact::LaunchDecided(_) => launched += 1,
                 Fact::Resized(to) => {
-                    require(*to >= size || self.is_early(*at), "a resize lowered the group")?;
+                    require(
+                        *to >= size || self.is_early(*at) || self.record.has_bad_launches,
+                        "a resize lowered the group",
+                    )?;
                     // Making room buys nothing. An early write may build on a size from before a terminate.
                     let there = size.max(MEMBERS + launched - ended_since(None));
                     let unseen = if self.is_early(*at) { ended_since(Some(*at - EARLY)) } else { 0 };
@@ -126,7 +150,10 @@ impl Oracle<'_> {
                 _ => {}
             }
         }
-        require(bought <= self.record.scale_ups + self.record.dooms.len() as u32, "replaced twice")?;
+        // Another try follows each failure, and may add a spare to make AWS try anew.
+        let leaving = self.record.far.iter().chain(self.record.dooms.keys()).collect::<BTreeSet<_>>().len() as u32;
+        let spares = if self.record.has_bad_launches { self.record.scale_ups + leaving } else { 0 };
+        require(bought <= self.record.scale_ups + leaving + 2 * self.failures() + spares, "replaced twice")?;
         let victims = self.in_aws.iter().filter(|(_, fact)| matches!(fact, Fact::ScaledIn(_))).count() as u32;
         require(victims <= lost, "AWS picked a victim").map(|()| lost)
     }
@@ -142,7 +169,9 @@ impl Oracle<'_> {
                 }
                 Fact::HookTimedOut { hook, .. } => require(hook == ANOTHERS_HOOK, "our hook was left open")?,
                 Fact::Died(id) => {
-                    let had_no_time = self.record.outages >= seconds(60) || self.record.take_overs.len() > 2;
+                    let had_no_time = self.record.outages >= seconds(60)
+                        || self.record.take_overs.len() > 2
+                        || (self.record.slowest_api > seconds(3) && self.record.is_disturbed);
                     require(
                         self.emptied(id).is_some() || self.is_empty(id, *at) || had_no_time,
                         "a pod died unwarned",
@@ -154,25 +183,96 @@ impl Oracle<'_> {
         Ok(())
     }
 
+    /// Whether nothing but an event that is days off bears on the node at that time.
+    fn is_voluntary(&self, node: &InstanceId, at: Instant) -> bool {
+        let is_forced = self.record.dooms.get(node).is_some_and(|doom| *doom <= at + seconds(120));
+        self.record.far.contains(node) && !is_forced && self.replaced_by_aws(node).is_none_or(|began| at < began)
+    }
+
+    fn failures(&self) -> u32 {
+        let failure = |(_, happening): &(Instant, Happening)| match happening {
+            Happening::Patched(node) => Some((name_of(node), marks::of(node).record?.failure?.retry_at)),
+            _ => None,
+        };
+        self.in_cluster.iter().filter_map(failure).collect::<BTreeSet<_>>().len() as u32
+    }
+
     fn judge_cluster(&self) -> Result<(), &'static str> {
+        let mut cordoned = BTreeSet::new();
         for (at, happening) in &self.in_cluster {
+            let node: InstanceId = match happening {
+                Happening::Patched(node) => name_of(node),
+                Happening::Evicted { node, .. } | Happening::Deleted { node, .. } => node.as_str().into(),
+                Happening::Ready(_) => continue,
+            };
+            let is_leaving = self.deadline(&node).is_some() || self.record.scaled_down.contains(&node);
+            require(is_leaving || self.record.far.contains(&node), "a node was touched that was not leaving")?;
+            // What was planned just before a change lands a few calls after it.
+            let planned = *at - seconds(2) - self.record.slowest_api * 3;
             match happening {
-                Happening::Marked(node, None) => {
-                    let is_known_to_go = self.replaced_by_aws(node).is_some_and(|began| began + seconds(45) < *at);
+                Happening::Patched(patched) if marks::of(patched).is_cordoned => {
+                    let since = self.record.pauses.iter().rposition(|(time, _)| *time < planned).unwrap_or(usize::MAX);
+                    let pauses = self.record.pauses.iter().skip(since).take_while(|(time, _)| time <= at);
+                    let is_paused = pauses.map(|(_, is_paused)| *is_paused).min() == Some(true);
+                    let is_new = cordoned.insert(node.clone());
                     require(
-                        self.record.cancelled.contains(node) && !is_known_to_go,
-                        "a node that is leaving was opened",
+                        !(is_new && is_paused && self.is_voluntary(&node, *at)),
+                        "a pause did not hold a disruption",
                     )?;
                 }
-                Happening::Marked(node, _) | Happening::Evicted(node, _) => {
-                    let is_leaving = self.deadline(node).is_some() || self.record.scaled_down.contains(node);
-                    require(is_leaving, "a node was touched that was not leaving")?;
+                Happening::Patched(_) if cordoned.remove(&node) => {
+                    let is_known_to_go = self.replaced_by_aws(&node).is_some_and(|began| began + seconds(45) < planned);
+                    let is_off = self.record.cancelled.contains(&node) || self.record.far.contains(&node);
+                    require(is_off && !is_known_to_go, "a node that is leaving was opened")?;
                 }
-                Happening::Deleted { node, .. } => {
-                    let is_due = self.deadline(node).is_some_and(|deadline| deadline <= *at + seconds(30));
+                Happening::Deleted { .. } => {
+                    let is_due = self.deadline(&node).is_some_and(|deadline| deadline <= *at + seconds(30));
                     require(is_due, "a pod was deleted before the last 30 s")?;
                 }
+                _ => {}
             }
+        }
+        Ok(())
+    }
+
+    /// Whenever a voluntary disruption takes a node or a pod, a new Node takes pods for each node that they have taken.
+    fn judge_capacity(&self) -> Result<(), &'static str> {
+        let ends = self.in_aws.iter().filter_map(|(at, fact)| match fact {
+            Fact::Terminated(id) | Fact::Retired(id) => Some((*at, id.clone())),
+            _ => None,
+        });
+        let ends: Vec<(Instant, InstanceId)> = ends.filter(|(_, id)| !self.record.scaled_down.contains(id)).collect();
+        let is_first = |node: &InstanceId| (0..MEMBERS).any(|number| id(number) == *node);
+        let (mut new, mut taken) = (BTreeSet::<InstanceId>::new(), BTreeSet::new());
+        for (at, happening) in &self.in_cluster {
+            match happening {
+                Happening::Ready(node) => new.extend(Some(node.as_str().into()).filter(|node| !is_first(node))),
+                Happening::Patched(node) if marks::of(node).is_cordoned => drop(taken.insert(name_of(node))),
+                Happening::Patched(node) => drop(taken.remove(&name_of(node))),
+                Happening::Evicted { node, .. } => {
+                    let is_seen_opened =
+                        self.record.slowest_api > seconds(1) || self.record.cancelled.contains(node.as_str());
+                    require(taken.contains(node.as_str()) || is_seen_opened, "a pod was evicted from an open node")?;
+                }
+                Happening::Deleted { .. } => {}
+            }
+            let voluntary =
+                taken.iter().filter(|node| self.is_voluntary(node, *at) && !self.record.scaled_down.contains(*node));
+            require(voluntary.count() <= new.len(), "a voluntary disruption lowered the ready capacity")?;
+        }
+        for (at, node) in &ends {
+            let was_ready = |(time, each): &(Instant, Happening)| {
+                matches!(each, Happening::Ready(ready) if **ready == **node)
+                    && *time + EARLY + self.record.slowest_api < *at
+            };
+            require(
+                is_first(node) || !self.in_cluster.iter().any(was_ready),
+                "a replacement that took pods was given back",
+            )?;
+            require(
+                !self.is_voluntary(node, *at) || taken.contains(node),
+                "a voluntary disruption ended an open node",
+            )?;
         }
         Ok(())
     }
@@ -180,13 +280,18 @@ impl Oracle<'_> {
     fn judge_the_end(&self, stage: &Stage, lost: u32) -> Result<(), &'static str> {
         let group = stage.group();
         require(group.live().count() == group.instances.len(), "an instance was never let go")?;
-        require(stage.cluster.state().nodes.values().all(|node| node.intent.is_none()), "a node stayed marked")?;
+        let is_open =
+            |node: Node| !node.spec.unschedulable && !node.has_taint(marks::TAINT) && marks::of(&node).record.is_none();
+        require(stage.cluster.state().nodes().all(is_open), "a node stayed marked")?;
         require(stage.sim.queue().depth() == 0, "a message stayed in the queue")?;
 
         let least = MEMBERS - self.record.scaled_down.len() as u32;
         require(group.desired + lost >= least, "the group ended smaller than it began")?;
         let has_no_cause_for_a_spare = !self.record.is_disturbed
             && self.record.scale_ups == 0
+            && self.record.far.is_empty()
+            && self.record.slowest_api < seconds(1)
+            && !self.record.has_bad_launches
             && self.record.dooms.keys().all(|id| !self.record.refreshed.contains_key(id))
             && self.history.pods.iter().all(|(_, is_blocked)| !is_blocked);
         require(group.desired == least || !has_no_cause_for_a_spare, "the group ended larger than it began")
@@ -194,8 +299,7 @@ impl Oracle<'_> {
 
     fn tell(&self, violation: &str) -> String {
         let in_aws = self.in_aws.iter().map(|(at, fact)| (*at, format!("{fact:?}")));
-        let mut lines: Vec<_> =
-            in_aws.chain(self.in_cluster.iter().map(|(at, each)| (*at, format!("{each:?}")))).collect();
+        let mut lines: Vec<_> = in_aws.chain(self.in_cluster.iter().map(|(at, each)| (*at, describe(each)))).collect();
         lines.sort();
         let mut story = violation.to_owned();
         for (at, line) in &lines {

@@ -3,10 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::{drain::intent::Replacement, group::Group},
-    sim::{cluster::SimPod, conditions::Conditions},
+    cluster::marks,
+    fleet::group::Group,
+    sim::{
+        conditions::Conditions,
+        kubernetes::{SimPod, ready_condition},
+    },
 };
 use jiff::SignedDuration;
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -15,9 +20,9 @@ use super::{
     oracle::{self, Record},
 };
 use crate::{
-    draining::stage::{GROUP, HOOK, Replica, Stage, id, pass, spot},
+    draining::stage::{GROUP, HOOK, Replica, Stage, TEN_DAYS, blocked, id, pass, pod, spot},
     harness::seconds,
-    support::fleet::provider_id,
+    support::fleet::{NO_SPOT, provider_id, tagged},
 };
 
 pub const ANOTHERS_HOOK: &str = "another";
@@ -26,7 +31,9 @@ pub const HOOK_LIMIT: Duration = Duration::from_mins(3);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Defect {
     /// The Node forgets that a replacement was asked for.
-    IntentsAreLost,
+    RecordsAreLost,
+    /// A new Node seems to take pods long before it does.
+    ReadyTooSoon,
     TakesEveryHook,
 }
 
@@ -39,16 +46,20 @@ struct Run {
 
 pub async fn play(history: &History, defect: Option<Defect>) -> Result<(), String> {
     let hooks = [history.has_our_hook.then_some(HOOK), history.has_anothers_hook.then_some(ANOTHERS_HOOK)];
-    let group = Group { max: MEMBERS + history.headroom, ..spot(MEMBERS) };
-    let mut stage = Stage::of(group).with_hooks(&hooks.into_iter().flatten().collect::<Vec<_>>());
-    stage.drain.longest_hold = HOOK_LIMIT.try_into().unwrap();
+    // So that a replacement which never joins is given up within a history.
+    let patience = ("k8s.io/cluster-autoscaler/node-template/autoscaling-options/maxnodeprovisiontime", "2m");
+    let group = tagged(Group { max: MEMBERS + history.headroom, ..spot(MEMBERS) }, &[patience]);
+    let mut stage =
+        Stage::of(group).with_hooks(&hooks.into_iter().flatten().collect::<Vec<_>>()).holding_for(HOOK_LIMIT);
     stage.drain.queue.take_if(|_| !history.has_queue);
-    stage.drain.hooks.extend((defect == Some(Defect::TakesEveryHook)).then(|| ANOTHERS_HOOK.to_owned()));
+    stage.drain.policy.hooks.extend((defect == Some(Defect::TakesEveryHook)).then(|| ANOTHERS_HOOK.to_owned()));
     for (number, (exit, is_blocked)) in (0..).zip(&history.pods) {
-        let pod = SimPod { exit_takes: seconds(*exit), is_blocked: *is_blocked, ..SimPod::named(&id(number)) };
-        stage.on_node(number, |node| node.pods = vec![pod]);
+        stage.set_pods(
+            number,
+            [SimPod { exit_takes: seconds(*exit), ..if *is_blocked { blocked("app") } else { pod("app") } }],
+        );
     }
-    let _forgetting = (defect == Some(Defect::IntentsAreLost)).then(|| forget_replacements(&stage));
+    let _defect = defect.map(|defect| tamper_with_nodes(&stage, defect));
 
     let replicas = vec![stage.start().await, stage.launch()];
     stage.sim.world().conditions = Conditions {
@@ -62,18 +73,23 @@ pub async fn play(history: &History, defect: Option<Defect>) -> Result<(), Strin
     for step in &history.steps {
         run.play(step).await;
     }
-    run.stage.sim.faults().clear();
     run.settle().await;
     oracle::judge(history, &run.record, &mut run.stage)
 }
 
-fn forget_replacements(stage: &Stage) -> AbortOnDropHandle<()> {
+fn tamper_with_nodes(stage: &Stage, defect: Defect) -> AbortOnDropHandle<()> {
     let cluster = Arc::clone(&stage.cluster);
     AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             pass(3).await;
-            for intent in cluster.state().nodes.values_mut().filter_map(|node| node.intent.as_mut()) {
-                intent.replacement = Replacement::Unasked;
+            let nodes: Vec<_> = cluster.state().nodes().collect();
+            for node in nodes {
+                let patch = match defect {
+                    Defect::RecordsAreLost => json!({"metadata": {"annotations": {marks::ANNOTATION: null}}}),
+                    Defect::ReadyTooSoon if !node.is_ready() => ready_condition("True", cluster.clock.now()),
+                    _ => continue,
+                };
+                cluster.state().edit_node(node.metadata.name.as_ref().unwrap(), &patch);
             }
         }
     }))
@@ -87,10 +103,36 @@ impl Run {
                 self.stage.reclaim(member);
                 self.record.dooms.insert(id(member), now + seconds(120));
             }
-            Step::Maintenance(member, after) if self.is_untouched(member) => {
+            Step::Maintenance(member, after) if self.is_untouched(member) && !self.record.far.contains(&id(member)) => {
                 self.stage.schedule(member, after);
                 self.record.dooms.insert(id(member), now + after);
                 self.record.scheduled.insert(id(member));
+            }
+            Step::FarEvent(member, is_a_reboot) if self.is_untouched(member) && self.record.far.insert(id(member)) => {
+                if is_a_reboot {
+                    self.stage.schedule_reboot(member, TEN_DAYS)
+                } else {
+                    self.stage.schedule(member, TEN_DAYS)
+                }
+            }
+            Step::LaunchesFail(fails) => {
+                self.stage.in_aws(|group, _| group.failure = fails.then(|| NO_SPOT.into()));
+                self.record.has_bad_launches |= fails;
+            }
+            Step::BootsTake(time) => {
+                self.stage.cluster.state().boot = time;
+                self.record.has_bad_launches = true;
+            }
+            Step::Pause(is_paused) => {
+                self.stage.configure(&format!("groups: {{web: {{paused: {is_paused}}}}}"));
+                for replica in &self.replicas {
+                    replica.service.inventory.reconfigure(self.stage.settings.clone()).await;
+                }
+                self.record.pauses.push((now, is_paused));
+            }
+            Step::ApiTakes(time) => {
+                self.stage.cluster.state().latency = time;
+                self.record.slowest_api = self.record.slowest_api.max(time);
             }
             Step::Cancel(member) if self.record.scheduled.contains(&id(member)) => {
                 self.stage.in_aws(|group, _| group.cancel_retirement(&id(member)));
@@ -110,7 +152,10 @@ impl Run {
                 self.stage.sim.faults().once(call.action(), fault);
                 self.record.is_disturbed = true;
             }
-            Step::Kill => {
+            Step::Kill | Step::Stop => {
+                if matches!(step, Step::Stop) {
+                    self.replicas[0].service.app.finish().await;
+                }
                 self.replicas.remove(0).kill().await;
                 self.replicas.insert(0, self.stage.launch());
                 self.take_calls().await;
@@ -120,9 +165,9 @@ impl Run {
                 self.take_calls().await;
             }
             Step::Outage(time) => {
-                self.stage.cluster.state().is_down = true;
+                self.stage.cluster.state().go_down();
                 sleep(time).await;
-                self.stage.cluster.state().is_down = false;
+                self.stage.cluster.state().heal();
                 self.record.is_disturbed = true;
                 self.record.outages += time;
             }
@@ -145,19 +190,28 @@ impl Run {
 
     /// As the autoscaler does: it drains the Node first.
     async fn scale_down(&mut self, member: u32) {
-        self.stage.on_node(member, |node| (node.autoscaler_drains, node.pods) = (true, Vec::new()));
+        self.stage.autoscaler_drains(member);
+        self.stage.set_pods(member, []);
         self.record.scaled_down.insert(id(member));
         let _ = self.replicas[0].service.delete(GROUP, &[provider_id(GROUP, member)]).await;
     }
 
     /// Until every doom has passed, and the guards and hooks that it set off have ended.
     async fn settle(&mut self) {
+        // The polls have yet to show the last events.
+        pass(if self.record.far.is_empty() { 0 } else { 150 }).await;
+        self.stage.sim.faults().clear();
+        self.stage.cluster.state().latency = Duration::from_millis(10);
+        for member in self.record.far.iter().filter(|member| !self.record.dooms.contains_key(*member)) {
+            self.stage.in_aws(|group, _| group.cancel_retirement(member));
+        }
         let last_doom = self.record.dooms.values().max().copied();
         tokio::time::sleep_until(last_doom.unwrap_or_else(Instant::now)).await;
         for _ in 0..20 {
             pass(45).await;
             let group = self.stage.group();
-            if group.instances.len() == group.live().count() && self.stage.sim.queue().depth() == 0 {
+            let is_marked = self.stage.cluster.state().nodes().any(|node| marks::of(&node).record.is_some());
+            if group.instances.len() == group.live().count() && self.stage.sim.queue().depth() == 0 && !is_marked {
                 return pass(45).await;
             }
         }

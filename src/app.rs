@@ -1,0 +1,93 @@
+//! The one wiring, for `serve`, `demo` and the tests. It listens on nothing.
+
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    cluster::{self, Kubernetes, Store},
+    console::Console,
+    controllers::{
+        disruption::{self, Clients, Disruptions},
+        scaler::Scaler,
+    },
+    fleet::cloud::{Cloud, Writes},
+    grpc::{options::Policy, service::Provider},
+    inventory::{self, Inventory},
+    telemetry::metrics::Metrics,
+    user_data::UserData,
+};
+
+/// AWS, real or simulated.
+#[derive(Clone)]
+pub struct Aws {
+    pub cloud: Cloud,
+    pub writes: Arc<dyn Writes>,
+    /// Where the cloud leaves the user data that it reads. A simulated one has none.
+    pub user_data: Arc<UserData>,
+}
+
+/// Runs on the caller's runtime until it is dropped.
+pub struct App {
+    pub aws: Aws,
+    pub inventory: Inventory,
+    pub scaler: Arc<Scaler>,
+    pub provider: Arc<Provider>,
+    pub metrics: Arc<Metrics>,
+    #[cfg_attr(not(feature = "unstable-testkit"), allow(dead_code, reason = "it is held to be dropped"))]
+    fleet_work: AbortOnDropHandle<()>,
+    cluster: Option<ClusterWork>,
+}
+
+struct ClusterWork {
+    kubernetes: Arc<dyn Kubernetes>,
+    disruptions: Disruptions,
+    _nodes: AbortOnDropHandle<()>,
+}
+
+impl App {
+    pub fn start(settings: inventory::Settings, options: Policy, aws: Aws, metrics: Arc<Metrics>) -> Self {
+        let inventory = Inventory::new(settings, aws.cloud.clone(), Arc::clone(&aws.user_data));
+        let (scaler, executor) = Scaler::new(&inventory, Arc::clone(&aws.cloud.autoscaling), Arc::clone(&aws.writes));
+        let provider = Arc::new(Provider::new(&inventory, Arc::clone(&scaler), options, &metrics));
+        let running = inventory.clone();
+        let fleet_work = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::join!(biased; running.run(), executor.run());
+        }));
+        Self { aws, inventory, scaler, provider, metrics, fleet_work, cluster: None }
+    }
+
+    /// Watches the cluster's Nodes from now on, and acts on them as the settings say.
+    pub fn join(&mut self, kubernetes: Arc<dyn Kubernetes>, nodes: cluster::Settings, drains: disruption::Settings) {
+        let store = Arc::new(Store::new(&nodes, &self.inventory));
+        let (inventory, metrics) = (self.inventory.clone(), Arc::clone(&self.metrics));
+        let watching =
+            tokio::spawn(cluster::run(Arc::clone(&kubernetes), Arc::clone(&store), nodes, inventory, metrics));
+        let disruptions = Disruptions::start(Clients::new(self, Arc::clone(&kubernetes), store, drains));
+        self.cluster = Some(ClusterWork { kubernetes, disruptions, _nodes: AbortOnDropHandle::new(watching) });
+    }
+
+    pub fn console(&self) -> Console {
+        Console {
+            inventory: self.inventory.clone(),
+            nodes: self.cluster.as_ref().map(|work| Arc::clone(&work.kubernetes)),
+        }
+    }
+
+    /// Begins nothing new, finishes the requests and guards that are under way, and then hands the Lease on.
+    pub async fn finish(&self) {
+        self.cluster.iter().for_each(|work| work.disruptions.pause());
+        self.scaler.finish().await;
+        if let Some(work) = &self.cluster {
+            work.disruptions.release().await;
+        }
+    }
+
+    /// As a kill does: its calls end where they are, and it keeps the Lease.
+    #[cfg(feature = "unstable-testkit")]
+    pub async fn crash(&mut self) {
+        self.cluster = None;
+        self.fleet_work.abort();
+        let _ = (&mut self.fleet_work).await;
+    }
+}

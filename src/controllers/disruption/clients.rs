@@ -1,0 +1,197 @@
+//! Carries one action out, and says what came of it.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use tokio::time::Instant;
+
+use super::{Settings, eviction, health::Health, shared_reads::SharedReads};
+use crate::{
+    app,
+    cluster::{CONFLICTS_PER_TRY, Kubernetes, Node, Read, Store, marks, pod},
+    controllers::scaler::Scaler,
+    disruption::{
+        action::{Action, Outcome},
+        pods::{Pod, Workload},
+        record::{Marks, Record},
+    },
+    fleet::{
+        api::{KubeError, KubeResult},
+        cloud::{Cloud, CloudError, CloudResult},
+        group::{GroupName, InstanceId},
+        interruptions::{Departures, HookAction},
+        node::{NodeState, Readiness},
+        operation::Operation,
+        plan::Refusal,
+        write::{Ask, Reason, Unmet},
+    },
+    inventory::Inventory,
+    telemetry::metrics::Metrics,
+};
+
+/// All that a disruption acts through.
+pub struct Clients {
+    pub(super) settings: Settings,
+    pub(super) inventory: Inventory,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) cloud: Cloud,
+    pub(super) departures: Arc<dyn Departures>,
+    scaler: Arc<Scaler>,
+    pub(super) kubernetes: Arc<dyn Kubernetes>,
+    pub(super) nodes: Arc<Store>,
+    pub(super) health: Health,
+    pub(super) reads: SharedReads,
+}
+
+/// Whom an action is for.
+pub struct Subject {
+    pub group: GroupName,
+    pub instance: InstanceId,
+    /// A default one if it has none.
+    pub node: Arc<NodeState>,
+    /// Another process may have written to the group until then.
+    pub took_over: Instant,
+}
+
+impl Clients {
+    pub fn new(app: &app::App, kubernetes: Arc<dyn Kubernetes>, nodes: Arc<Store>, settings: Settings) -> Self {
+        Self {
+            settings,
+            inventory: app.inventory.clone(),
+            metrics: Arc::clone(&app.metrics),
+            cloud: app.aws.cloud.clone(),
+            departures: app.aws.writes.clone(),
+            scaler: Arc::clone(&app.scaler),
+            kubernetes,
+            nodes,
+            health: Health::new(Arc::clone(&app.inventory.findings)),
+            reads: SharedReads::default(),
+        }
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.inventory.settings.now().clock.now()
+    }
+
+    pub(super) async fn carry_out(&self, subject: &Subject, action: Action) -> Outcome {
+        let Subject { group, instance, node, .. } = subject;
+        match action {
+            Action::ReadMarks => Outcome::Marks(self.read_node(node).await.ok().map(|node| marks::of(&node))),
+            Action::Mark { from, to } => Outcome::Marks(self.mark(node, &from, to.as_deref()).await.ok()),
+            Action::Inspect { is_fresh } => Outcome::Inspected(self.inspect(node, is_fresh).await.ok()),
+            Action::Evict(rules) => Outcome::Evicted(eviction::pass(self, node, &rules).await.ok()),
+            Action::FindNode => Outcome::NodeSought { is_absent: self.has_no_node(instance).await },
+            Action::Replace { part, within } => {
+                let is_shifted = |zone| {
+                    self.inventory.groups.get(group).is_some_and(|view| {
+                        view.parts().any(|each| each.zone.as_ref() == Some(zone) && each.is_shifted())
+                    })
+                };
+                Outcome::Replaced(if part.as_ref().is_some_and(is_shifted) {
+                    Err(Refusal::CannotGrow("the zone is under a zonal shift").into())
+                } else {
+                    self.ask(subject, Ask::Replace { instance: instance.clone(), part }, within).await
+                })
+            }
+            Action::GiveBack { instances, placeholders } => {
+                Outcome::GivenBack(self.give_back(subject, instances, placeholders).await)
+            }
+            Action::Terminate { reason, within } => {
+                let ask = Ask::Terminate { instance: instance.clone(), reason };
+                Outcome::Terminated(reason, self.ask(subject, ask, within).await)
+            }
+            Action::LeaveSpare => Outcome::SpareLeft,
+            Action::Heartbeat(hook) => {
+                let answer = self.departures.heartbeat(HookAction { group, hook: &hook, instance }).await;
+                self.note_hook(Operation::Heartbeat, &answer);
+                Outcome::Heartbeat(hook, answer)
+            }
+            Action::CompleteHook(hook, completion) => {
+                let answer = self.departures.complete(HookAction { group, hook: &hook, instance }).await;
+                self.note_hook(Operation::CompleteHook, &answer);
+                Outcome::HookCompleted(hook, completion, answer)
+            }
+        }
+    }
+
+    pub(super) async fn read_node(&self, known: &NodeState) -> KubeResult<Node> {
+        let answer = self.kubernetes.get_node(&known.name).await;
+        self.health.note_api("read a Node", &answer);
+        let is_the_same = |node: &Node| node.uid().as_deref() == Some(&known.uid);
+        Some(answer?).filter(is_the_same).ok_or_else(|| KubeError::NotFound("another Node has taken its name".into()))
+    }
+
+    /// Returns the marks that the Node has then. They are another's if it did not have `from`.
+    pub(super) async fn mark(&self, known: &NodeState, from: &Marks, to: Option<&Record>) -> KubeResult<Marks> {
+        let mut conflicts = 0;
+        loop {
+            let node = self.read_node(known).await?;
+            if marks::of(&node) != *from {
+                return Ok(marks::of(&node));
+            }
+            match self.kubernetes.patch_node(&known.name, &marks::patch(&node, to)).await {
+                Err(KubeError::Conflict(_)) if conflicts < CONFLICTS_PER_TRY => conflicts += 1,
+                answer => {
+                    self.health.note_api("mark a Node for draining", &answer);
+                    let is_cordoned = to.is_some_and(Record::needs_a_cordon);
+                    return answer.map(|()| Marks { record: to.cloned().map(Box::new), is_cordoned });
+                }
+            }
+        }
+    }
+
+    pub(super) async fn pods_on(&self, node: &str, read: Read) -> KubeResult<Vec<Pod>> {
+        let answer = self.kubernetes.list_pods(node, read).await;
+        self.health.note_api("list a Node's pods", &answer);
+        Ok(answer?.iter().filter_map(|each| pod::convert(each, self.settings.own_pod.as_deref())).collect())
+    }
+
+    async fn inspect(&self, node: &NodeState, is_fresh: bool) -> KubeResult<Workload> {
+        let pods = self.pods_on(&node.name, if is_fresh { Read::Fresh } else { Read::Cached }).await?;
+        // A fresh look is for a node that is leaving anyway.
+        let hosts = if is_fresh { None } else { self.reads.hosts_of_local_volumes(self).await };
+        // A volume names its Node, or the Node's host name.
+        let names = [&*node.name, node.name.split('.').next().unwrap_or_default()];
+        Ok(Workload::of(&pods, hosts.map(|hosts| names.iter().any(|name| hosts.contains(*name))), self.now()))
+    }
+
+    async fn has_no_node(&self, instance: &str) -> bool {
+        self.reads.nodes(self).await.is_ok_and(|nodes| nodes.rules_out(instance))
+    }
+
+    async fn give_back(
+        &self,
+        subject: &Subject,
+        instances: Vec<InstanceId>,
+        placeholders: HashSet<Arc<str>>,
+    ) -> Result<(), Unmet> {
+        for instance in instances {
+            if self.has_no_pod_to_lose(&instance).await {
+                self.ask(subject, Ask::Terminate { instance, reason: Reason::NeverJoined }, SignedDuration::MAX)
+                    .await?;
+            }
+        }
+        self.ask(subject, Ask::Delete { instances: Vec::new(), placeholders }, SignedDuration::MAX).await
+    }
+
+    /// In doubt it has one, and is left to the autoscaler.
+    async fn has_no_pod_to_lose(&self, instance: &InstanceId) -> bool {
+        let Some(known) = self.nodes.state_of(instance) else { return self.has_no_node(instance).await };
+        let is_empty =
+            self.pods_on(&known.name, Read::Fresh).await.is_ok_and(|pods| pods.iter().all(|pod| pod.is_daemon));
+        is_empty && self.read_node(&known).await.is_ok_and(|node| self.nodes.read(&node).readiness != Readiness::Ready)
+    }
+
+    async fn ask(&self, subject: &Subject, ask: Ask, within: SignedDuration) -> Result<(), Unmet> {
+        let within = Duration::try_from(within).unwrap_or_default();
+        self.scaler.for_a_drain(&subject.group, ask, subject.took_over, within).await
+    }
+
+    /// A wait that is over is an ordinary answer.
+    fn note_hook(&self, operation: Operation, answer: &CloudResult<()>) {
+        if !answer.as_ref().is_err_and(CloudError::is_about_the_request) {
+            self.health.note_aws(operation, answer);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The group waits for a hook of ours: to terminate the instance, to return it to the warm pool, or to replace its root volume.
+
+use jiff::SignedDuration;
+
+use super::{Context, Demand, Disruption, Fate, Replacer, Urgency};
+use crate::{disruption::record::Cause, fleet::member::Member};
+
+/// For this long after its hooks are over, or after we first looked, reads may still show the instance in service.
+const READS_CATCH_UP: SignedDuration = SignedDuration::from_mins(2);
+
+pub fn demand(context: &Context<'_>, disruption: &Disruption) -> Option<Demand> {
+    let hooks = &disruption.hooks;
+    let deadline = hooks.deadline(context.policy)?;
+    let member = context.member(&disruption.instance);
+    let replaces_root = member.is_some_and(|member| member.instance.replaces_root);
+    let is_in_service = member.is_some_and(Member::is_live) && !replaces_root;
+    let is_over = !hooks.may_be_waiting() && context.age_of(hooks.last_active()) > READS_CATCH_UP;
+    (!(is_in_service && is_over)).then_some(Demand {
+        cause: Cause::Termination,
+        deadline,
+        urgency: Urgency::Forced,
+        replacer: Replacer::Nobody,
+        fate: if replaces_root { Fate::Survives } else { Fate::Taken },
+    })
+}

@@ -1,0 +1,144 @@
+//! What we mean to do about a node, and how far we are. It is stored on the Node, so that any process can carry on.
+//!
+//! Release 0.2.0 reads the first five fields, and takes a value that it does not know for no record at all. It would
+//! then leave the Node cordoned. So add no value to them: whatever is new goes into a new field, with a default.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::{
+    group::{GroupName, InstanceId},
+    is_default,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub cause: Cause,
+    pub deadline: Timestamp,
+    pub stage: Stage,
+    /// When that stage began.
+    pub since: Timestamp,
+    pub replacement: Replacement,
+    /// For when the instance is no longer in the group's list. None in a record of 0.2.0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<GroupName>,
+    /// When its group began to wait for our hook.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hook_began: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub asked: Option<Timestamp>,
+    /// Its own replacement. In a group with weights, that can be several smaller instances.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaced_by: Vec<InstanceId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<ReplacementFailure>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cordoned: Option<Timestamp>,
+    /// Its pods still get traffic through it, although it is cordoned.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_load_balancers: bool,
+    /// Its scheduled event is known to end the instance. Any other is taken for a reboot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retires: bool,
+    /// It is marked to be kept, or has local volumes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: bool,
+}
+
+/// The mildest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cause {
+    #[default]
+    Rebalance,
+    Maintenance,
+    /// By its group, which waits for a hook of ours.
+    Termination,
+    Reclaim,
+    Stopping,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    #[default]
+    Waiting,
+    /// It waits for a mark that asks not to disturb it.
+    Postponed,
+    /// It waits for its replacement to take pods.
+    Replacing,
+    /// From here on the Node is cordoned and tainted.
+    Draining,
+    Drained,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Replacement {
+    #[default]
+    Unasked,
+    /// Stored before we ask, so that nobody asks again until reads show that nothing came of it.
+    Asked,
+    /// The group has grown by it.
+    Bought,
+    Refused,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplacementFailure {
+    pub message: String,
+    pub count: u32,
+    pub retry_at: Timestamp,
+}
+
+/// What a Node has of ours.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// Boxed, as few Nodes have one.
+    pub record: Option<Box<Record>>,
+    /// It is cordoned and has our taint, whatever the record says.
+    pub is_cordoned: bool,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rebalance => "rebalance",
+            Self::Maintenance => "maintenance",
+            Self::Termination => "termination",
+            Self::Reclaim => "reclaim",
+            Self::Stopping => "stopping",
+        }
+    }
+}
+
+impl Record {
+    pub fn needs_a_cordon(&self) -> bool {
+        self.stage >= Stage::Draining
+    }
+
+    /// None also while a drained node only waits for its reboot.
+    pub fn draining_since(&self) -> Option<Timestamp> {
+        let awaits_its_reboot = self.cause == Cause::Maintenance && !self.retires && self.stage == Stage::Drained;
+        (self.needs_a_cordon() && !awaits_its_reboot).then(|| self.cordoned.unwrap_or(self.since))
+    }
+
+    /// The time of the scheduled event that it has yet to be replaced for.
+    pub fn unmet_deadline(&self) -> Option<Timestamp> {
+        (self.cause == Cause::Maintenance && !self.keep && self.stage < Stage::Drained).then_some(self.deadline)
+    }
+
+    pub(super) fn move_to(&mut self, stage: Stage, now: Timestamp) {
+        if self.stage != stage {
+            (self.stage, self.since) = (stage, now);
+        }
+        self.cordoned = self.needs_a_cordon().then(|| self.cordoned.unwrap_or(self.since));
+        self.in_load_balancers &= self.needs_a_cordon();
+    }
+
+    pub(super) fn forget_the_replacement(&mut self) {
+        (self.replacement, self.asked, self.replaced_by) = (Replacement::Unasked, None, Vec::new());
+    }
+}

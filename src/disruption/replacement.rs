@@ -1,0 +1,171 @@
+//! Follows a disruption's own replacement, from the request to a Node that takes pods.
+//!
+//! AWS does not say which instance is for which raise. So one is named only once the group lacks nothing, and it is the
+//! newest: whatever fails or lags meanwhile is taken to be ours.
+
+use std::{cmp::Reverse, collections::HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    action::Action,
+    context::Context,
+    later,
+    record::{Record, Replacement, ReplacementFailure},
+    state::{Disruption, Request},
+};
+use crate::{
+    fleet::{
+        group::InstanceId,
+        member::{Member, Phase},
+    },
+    inventory::view::GroupView,
+};
+
+/// What the autoscaler allows by default, too.
+const JOINS_WITHIN: SignedDuration = SignedDuration::from_mins(15);
+const FIRST_RETRY_AFTER: SignedDuration = SignedDuration::from_mins(5);
+const LONGEST_BETWEEN_RETRIES: SignedDuration = SignedDuration::from_hours(1);
+/// An annotation is no place for a page of text.
+const MOST_CHARACTERS: usize = 300;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    Unasked,
+    Coming,
+    TakesPods,
+    Failed(String),
+}
+
+/// One member's replacement, in the node group that it launches in.
+#[derive(Clone, Copy)]
+pub struct Replacing<'a> {
+    pub context: &'a Context<'a>,
+    pub disruption: &'a Disruption,
+    pub member: &'a Member,
+    pub part: &'a GroupView,
+}
+
+impl Replacing<'_> {
+    /// Brings the record up to date with the answer to our request or, if that is lost, with what reads show.
+    pub fn follow_the_request(&self, record: &mut Record, is_voluntary: bool) {
+        let unanswered_since = match (&self.disruption.request, record.replacement) {
+            (Request::Bought, Replacement::Asked) => return record.replacement = Replacement::Bought,
+            (Request::Refused(_), _) => return record.replacement = Replacement::Refused,
+            (Request::None, Replacement::Asked) => record.asked.unwrap_or(record.since),
+            (Request::Unknown(since), Replacement::Asked) => *since,
+            _ => return,
+        };
+        if !self.context.shows_writes_until(unanswered_since) {
+            return;
+        }
+        if !self.has_something_coming() && self.newcomers(record).next().is_none() {
+            record.forget_the_replacement();
+        } else if is_voluntary {
+            // A forced one shares its moment with others, so it cannot tell that the launch is its own.
+            record.replacement = Replacement::Bought;
+        }
+    }
+
+    /// `taken` are the instances that stand in for other members.
+    pub fn name_it(&self, record: &mut Record, taken: &mut HashSet<InstanceId>) {
+        let is_known = self.disruption.request == Request::Bought || self.context.shows_writes_until(record.since);
+        if !record.replaced_by.is_empty() || !self.part.placeholders.is_empty() || !is_known {
+            return;
+        }
+        let mut newcomers: Vec<&Member> = self.newcomers(record).filter(|each| !taken.contains(each.id())).collect();
+        newcomers.sort_by_key(|each| Reverse((each.arrived, each.node.as_ref().map(|node| node.created))));
+        let (mut chosen, mut lacking) = (Vec::new(), self.member.weight);
+        for newcomer in newcomers {
+            if lacking > 0 {
+                lacking = lacking.saturating_sub(newcomer.weight);
+                chosen.push(newcomer.id().clone());
+            }
+        }
+        // After a restart, a member that has no Node yet cannot be dated.
+        if lacking == 0 || !self.has_something_coming() {
+            taken.extend(chosen.iter().cloned());
+            record.replaced_by = chosen;
+        }
+    }
+
+    pub fn progress(&self, record: &Record) -> Progress {
+        let Some(asked) = record.asked else { return Progress::Unasked };
+        let phases: Vec<Option<Phase>> = record.replaced_by.iter().map(|id| self.phase_of(id)).collect();
+        let has_left =
+            |phase: &Option<Phase>| matches!(phase, None | Some(Phase::Draining | Phase::Terminating | Phase::Outside));
+        let failure = match (record.replacement, &self.disruption.request) {
+            (Replacement::Refused, Request::Refused(why)) => why.clone(),
+            (Replacement::Refused, _) => "the request for it was refused".to_owned(),
+            _ if !phases.is_empty() && phases.iter().all(|phase| *phase == Some(Phase::Ready)) => {
+                return Progress::TakesPods;
+            }
+            _ if phases.iter().any(has_left) => "it has left the group".to_owned(),
+            (Replacement::Bought, _)
+                if phases.is_empty()
+                    && let Some(failure) = self.part.failures().next() =>
+            {
+                failure.message.to_string()
+            }
+            (Replacement::Bought, _)
+                if phases.is_empty() && !self.has_something_coming() && self.context.shows_writes_until(asked) =>
+            {
+                self.part
+                    .launch_failure()
+                    .map_or("it was given back before it had launched", |failure| &failure.message)
+                    .to_owned()
+            }
+            _ if self.context.age_of(asked) >= joins_within(self.part) => "it did not take pods in time".to_owned(),
+            _ => return Progress::Coming,
+        };
+        Progress::Failed(failure.chars().take(MOST_CHARACTERS).collect())
+    }
+
+    /// None if there is nothing of ours to give back. A replacement that has taken pods is left to the autoscaler.
+    pub fn give_back(&self, record: &Record) -> Option<Action> {
+        let is_incoming = |id: &&InstanceId| self.phase_of(id).is_some_and(Phase::is_incoming);
+        let instances: Vec<InstanceId> = record.replaced_by.iter().filter(is_incoming).cloned().collect();
+        let missing =
+            if record.replaced_by.is_empty() { self.member.weight.div_ceil(self.part.members.step) } else { 0 };
+        let placeholders = self.part.placeholders_to_give_back(missing);
+        let is_ours = record.replacement == Replacement::Bought && self.disruption.request != Request::GivenBack;
+        (is_ours && !(instances.is_empty() && placeholders.is_empty()))
+            .then_some(Action::GiveBack { instances, placeholders })
+    }
+
+    /// A cordoned Node takes no pods, however ready it is.
+    fn phase_of(&self, id: &str) -> Option<Phase> {
+        let member = self.context.member(id)?;
+        let is_cordoned = member.node.as_ref().is_some_and(|node| node.is_unschedulable);
+        Some(if member.phase() == Phase::Ready && is_cordoned { Phase::Unready } else { member.phase() })
+    }
+
+    fn has_something_coming(&self) -> bool {
+        !self.part.placeholders.is_empty() || self.part.own_members().any(|member| member.phase().is_incoming())
+    }
+
+    /// The members that have come since the request: as this process saw, or else by the age of their Nodes.
+    fn newcomers(&self, record: &Record) -> impl Iterator<Item = &Member> {
+        let age = record.asked.map(|asked| self.context.age_of(asked));
+        let is_new = move |member: &&Member| {
+            let seen = member.arrived.and_then(|at| SignedDuration::try_from(self.context.instant - at).ok());
+            let own_age = seen.or_else(|| Some(self.context.age_of(member.node.as_ref()?.created)));
+            own_age.is_some() && own_age <= age
+        };
+        let may_serve =
+            |member: &&Member| member.is_live() && member.drainer().is_none() && member.id() != self.member.id();
+        self.part.own_members().filter(may_serve).filter(is_new)
+    }
+}
+
+pub fn joins_within(part: &GroupView) -> SignedDuration {
+    let by_its_tag = part.template().and_then(|template| template.options.provision_time?.try_into().ok());
+    by_its_tag.unwrap_or(JOINS_WITHIN)
+}
+
+/// Each failure doubles the wait for the next try.
+pub fn failure_after(earlier: Option<&ReplacementFailure>, message: String, now: Timestamp) -> ReplacementFailure {
+    let count = earlier.map_or(0, |failure| failure.count).saturating_add(1);
+    let pause = (FIRST_RETRY_AFTER * (1 << (count - 1).min(8))).min(LONGEST_BETWEEN_RETRIES);
+    ReplacementFailure { message, count, retry_at: later(now, pause) }
+}

@@ -1,0 +1,291 @@
+//! Moves one disruption's record on: from waiting, through its replacement, to a drained Node, or back.
+
+use std::collections::HashSet;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    action::Action,
+    context::Context,
+    later,
+    plan::Wait,
+    pods::Left,
+    reasons::{Demand, Replacer, Urgency},
+    record::{Cause, Record, Replacement, ReplacementFailure, Stage},
+    replacement::{self, Progress, Replacing},
+    state::Disruption,
+};
+use crate::{
+    fleet::{
+        group::InstanceId,
+        limits::{Bound, LimitReason},
+        member::Member,
+    },
+    inventory::view::GroupView,
+};
+
+/// This long before its deadline, a forced disruption no longer waits for the others of its group.
+const LAST_CALL: SignedDuration = SignedDuration::from_mins(15);
+/// This long before its deadline, we drain even if the replacement does not take pods.
+const TIME_TO_DRAIN: SignedDuration = SignedDuration::from_mins(5);
+/// This long before its deadline, a Node leaves its load balancers even if it still has pods.
+const TIME_TO_DEREGISTER: SignedDuration = SignedDuration::from_mins(2);
+/// Nearer to the deadline, a resize of ours could cross AWS's own replacement.
+pub const NO_RESIZE_WITHIN: SignedDuration = SignedDuration::from_secs(20);
+/// The longest that release 0.2.0 waited for a replacement before it cordoned a Node.
+const RELEASED_WAIT: SignedDuration = SignedDuration::from_mins(10);
+
+/// What the disruptions of a group share.
+pub struct Shared {
+    /// Those that are being replaced or drained. One that can wait does so while there is another.
+    pub active: HashSet<InstanceId>,
+    /// The instances that stand in for a member.
+    pub replacements: HashSet<InstanceId>,
+    /// The failure that the group backs off from.
+    pub failure: Option<ReplacementFailure>,
+    /// None until EKS has been asked.
+    pub is_eks_busy: Option<bool>,
+}
+
+/// Where a disruption stands next.
+pub struct Next {
+    pub record: Record,
+    pub wait: Option<Wait>,
+    /// To be done before the record moves on.
+    pub give_back: Option<Action>,
+    /// Whether its pods may be evicted now, if its Node is cordoned.
+    pub may_evict: bool,
+    /// Whether its replacement is known to take pods.
+    pub is_replaced: bool,
+}
+
+pub fn next(context: &Context<'_>, disruption: &Disruption, demand: Demand, shared: &mut Shared) -> Next {
+    let record = updated(context, disruption, demand);
+    let is_forced = demand.urgency == Urgency::Forced;
+    let mut next = Next { record, wait: None, give_back: None, may_evict: is_forced, is_replaced: false };
+    let member = context.member(&disruption.instance).filter(|member| member.is_live());
+    // Only the holder of the Lease, with all the facts at hand, makes a choice.
+    let can_choose = context.took_over.is_some() && shared.is_eks_busy.is_some();
+    let can_wait = !demand.strikes_within(TIME_TO_DRAIN, context.now) && demand.replacer == Replacer::We;
+    match member.filter(|_| can_choose) {
+        Some(member) => {
+            let part = context.part_of(member);
+            let stages = Stages { replacing: Replacing { context, disruption, member, part: &part }, demand };
+            stages.move_on(&mut next, shared);
+        }
+        None if is_forced && !(can_wait && member.is_some()) => cordon(&mut next.record, context.now),
+        None => {}
+    }
+    if next.record.needs_a_cordon() && next.may_evict {
+        follow_the_drain(&mut next.record, disruption, demand, context.now);
+    }
+    if next.record.stage >= Stage::Replacing && member.is_some() {
+        shared.active.insert(disruption.instance.clone());
+    }
+    next
+}
+
+/// The stored record or a new one, with what the demand says now.
+fn updated(context: &Context<'_>, disruption: &Disruption, demand: Demand) -> Record {
+    let mut record = disruption.record().cloned().unwrap_or(Record { since: context.now, ..Record::default() });
+    if record.group.replace(context.view.group.name.clone()).is_none() && record.replacement != Replacement::Unasked {
+        let waited = if record.needs_a_cordon() { RELEASED_WAIT } else { SignedDuration::ZERO };
+        record.asked = Some(later(record.since, -waited));
+    }
+    // Each repeat of a notice, and each replica, gives a time that is a little different.
+    if record.cause != demand.cause || !demand.cause.is_same_time(record.deadline, demand.deadline) {
+        (record.cause, record.deadline) = (demand.cause, demand.deadline);
+    }
+    record.hook_began = record.hook_began.or(disruption.hooks.began).filter(|_| demand.cause == Cause::Termination);
+    if demand.cause == Cause::Maintenance {
+        (record.retires, record.keep) = (disruption.retires, disruption.is_kept(context));
+    }
+    record.move_to(record.stage, context.now);
+    record
+}
+
+fn cordon(record: &mut Record, now: Timestamp) {
+    if !record.needs_a_cordon() {
+        record.move_to(Stage::Draining, now);
+        record.in_load_balancers = true;
+    }
+}
+
+fn follow_the_drain(record: &mut Record, disruption: &Disruption, demand: Demand, now: Timestamp) {
+    let left = disruption.eviction.left();
+    if disruption.record().is_some_and(Record::needs_a_cordon) && !disruption.marks.is_cordoned {
+        // Someone has opened the Node, so anything may have landed on it.
+        record.move_to(Stage::Replacing, now);
+        cordon(record, now);
+    } else if let Some(left) = left {
+        record.move_to(if left == Left::Nothing { Stage::Drained } else { Stage::Draining }, now);
+    }
+    let has_workloads = left.is_none_or(|left| left == Left::Workloads);
+    record.in_load_balancers &= has_workloads && !demand.strikes_within(TIME_TO_DEREGISTER, now);
+}
+
+/// For a member that is in service.
+struct Stages<'a> {
+    replacing: Replacing<'a>,
+    demand: Demand,
+}
+
+impl Stages<'_> {
+    fn move_on(&self, next: &mut Next, shared: &mut Shared) {
+        let (Replacing { context, .. }, demand) = (self.replacing, self.demand);
+        self.replacing.follow_the_request(&mut next.record, demand.urgency != Urgency::Forced);
+        // Nothing waits for the replacement of an instance that AWS takes in two minutes.
+        let has_a_say = demand.cause <= Cause::Maintenance && context.view.members.is_watched;
+        let is_expected = next.record.replacement == Replacement::Bought || demand.replacer == Replacer::Aws;
+        if has_a_say && is_expected {
+            self.replacing.name_it(&mut next.record, &mut shared.replacements);
+        }
+        let progress = if has_a_say { self.replacing.progress(&next.record) } else { Progress::Coming };
+        next.is_replaced = progress == Progress::TakesPods;
+        match demand.urgency {
+            Urgency::Forced => self.force(next, &progress, shared),
+            _ if !has_a_say => {}
+            Urgency::Voluntary => self.volunteer(next, progress, shared),
+            Urgency::NotYet => {
+                next.record.forget_the_replacement();
+                next.record.move_to(Stage::Postponed, context.now);
+                next.wait = Some(Wait::Kept);
+            }
+        }
+    }
+
+    fn force(&self, next: &mut Next, progress: &Progress, shared: &Shared) {
+        let (Replacing { context, disruption, part, .. }, demand) = (self.replacing, self.demand);
+        let (record, now) = (&mut next.record, context.now);
+        let buys = demand.replacer == Replacer::We
+            && !demand.strikes_within(NO_RESIZE_WITHIN, now)
+            && !disruption.is_the_autoscalers()
+            && !disruption.hooks.may_be_waiting()
+            && shared.is_eks_busy == Some(false);
+        // A node that was not replaced first leaves its group short for a while, and the next waits for that too.
+        let is_short = || part.pending() > 0 || part.own_members().any(|member| member.phase().is_incoming());
+        let may_queue = buys && record.stage < Stage::Replacing && !demand.strikes_within(LAST_CALL, now);
+        if may_queue && (self.is_anothers_turn(shared) || is_short()) {
+            next.wait = Some(Wait::Turn);
+            return;
+        }
+        let asks = buys && record.replacement == Replacement::Unasked;
+        if asks {
+            (record.replacement, record.asked) = (Replacement::Asked, Some(now));
+        }
+        let is_coming = asks || (buys && *progress == Progress::Coming);
+        if is_coming && !record.needs_a_cordon() && !demand.strikes_within(TIME_TO_DRAIN, now) {
+            record.move_to(Stage::Replacing, now);
+            next.wait = Some(Wait::Replacement);
+        } else {
+            cordon(record, now);
+        }
+    }
+
+    fn volunteer(&self, next: &mut Next, progress: Progress, shared: &mut Shared) {
+        let (record, now) = (&mut next.record, self.replacing.context.now);
+        let hold = self.hold(shared);
+        next.wait = match progress {
+            Progress::Unasked => {
+                let wait = hold.or_else(|| self.reason_not_to_start(shared));
+                match wait {
+                    Some(Wait::DoNotDisrupt) => record.move_to(Stage::Postponed, now),
+                    Some(_) => record.move_to(Stage::Waiting, now),
+                    // The record goes back first, so that the next request is told from the last.
+                    None if self.replacing.disruption.record().is_some_and(|stored| stored.asked.is_some()) => {
+                        record.move_to(Stage::Waiting, now);
+                    }
+                    None => self.ask(record),
+                }
+                wait
+            }
+            Progress::TakesPods if hold.is_none() => {
+                (record.failure, next.may_evict) = (None, true);
+                cordon(record, now);
+                None
+            }
+            Progress::TakesPods | Progress::Coming => {
+                record.move_to(Stage::Replacing, now);
+                let earlier = record.failure.as_ref().map(|failure| Wait::Failed(failure.message.clone()));
+                hold.or(earlier).or(Some(Wait::Replacement))
+            }
+            Progress::Failed(why) => {
+                next.give_back = self.replacing.give_back(record);
+                record.move_to(if next.give_back.is_some() { Stage::Replacing } else { Stage::Waiting }, now);
+                // The failure is stored before the give-back takes its cause out of sight.
+                if record.failure.as_ref().is_none_or(|earlier| Some(earlier.retry_at) <= record.asked) {
+                    record.failure = Some(replacement::failure_after(record.failure.as_ref(), why, now));
+                } else if next.give_back.is_none() {
+                    record.forget_the_replacement();
+                }
+                shared.failure.clone_from(&record.failure);
+                record.failure.as_ref().map(|failure| Wait::Failed(failure.message.clone()))
+            }
+        };
+    }
+
+    fn ask(&self, record: &mut Record) {
+        let now = self.replacing.context.now;
+        record.move_to(Stage::Replacing, now);
+        record.asked = Some(now);
+        if self.demand.replacer == Replacer::We {
+            record.replacement = Replacement::Asked;
+        }
+    }
+
+    fn is_anothers_turn(&self, shared: &Shared) -> bool {
+        shared.active.iter().any(|other| *other != self.replacing.disruption.instance)
+    }
+
+    /// What stops a voluntary disruption at any stage.
+    fn hold(&self, shared: &Shared) -> Option<Wait> {
+        let Replacing { context, disruption, .. } = self.replacing;
+        let group = &context.view.group;
+        let is_marked = disruption.node.as_ref().is_some_and(|node| node.undisturbed_until > Some(context.now));
+        [
+            context.view.limit.is_paused.then_some(Wait::Limit(LimitReason::Paused)),
+            group.growth_blocker().map(|blocker| Wait::Limit(LimitReason::Blocked(blocker))),
+            group.has_suspended("Terminate").then_some(Wait::Suspended),
+            (shared.is_eks_busy == Some(true)).then_some(Wait::EksUpdate),
+            disruption.is_the_autoscalers().then_some(Wait::Autoscaler),
+            is_marked.then_some(Wait::DoNotDisrupt),
+        ]
+        .into_iter()
+        .flatten()
+        .next()
+    }
+
+    fn reason_not_to_start(&self, shared: &Shared) -> Option<Wait> {
+        let Replacing { context, disruption, part, .. } = self.replacing;
+        if disruption.workload.flatten().is_none_or(|workload| workload.is_protected) {
+            return Some(Wait::DoNotDisrupt);
+        }
+        if self.is_anothers_turn(shared) {
+            return Some(Wait::Turn);
+        }
+        if self.demand.replacer != Replacer::We {
+            return None;
+        }
+        let backs_off = shared.failure.as_ref().filter(|failure| context.now < failure.retry_at);
+        let failure = backs_off.map(|failure| failure.message.clone());
+        let failure = failure.or_else(|| part.failures().next().map(|failure| failure.message.to_string()));
+        failure.map(Wait::Failed).or_else(|| lack_of_room(part)).or_else(|| never_joined(context, part))
+    }
+}
+
+fn lack_of_room(part: &GroupView) -> Option<Wait> {
+    let is_only_a_count =
+        |reason: &LimitReason| matches!(reason, LimitReason::Zone | LimitReason::Draining | LimitReason::Shielded);
+    let reasons = part.limits.reasons.iter().filter(|(bound, reason)| *bound == Bound::Max && !is_only_a_count(reason));
+    let wait = reasons.map(|(_, reason)| Wait::Limit(*reason)).next_back().unwrap_or(Wait::Maximum);
+    (part.limits.max <= part.limits.target + part.held).then_some(wait)
+}
+
+/// While one launch has not become a Node, the next would fare no better.
+fn never_joined(context: &Context<'_>, part: &GroupView) -> Option<Wait> {
+    let is_overdue = |member: &&Member| {
+        let age = member.arrived.or(part.members.first_look).map(|since| context.instant - since);
+        member.phase().is_incoming() && age >= Some(replacement::joins_within(part).unsigned_abs())
+    };
+    part.own_members().find(is_overdue).map(|member| Wait::NeverJoined(member.id().clone()))
+}

@@ -1,0 +1,77 @@
+//! What the journal is told of a drain.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::fleet::group::InstanceId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    pub instance: InstanceId,
+    pub node: Option<Arc<str>>,
+    /// A [`Cause`](super::record::Cause)'s name, or `launch` for a launch hook.
+    pub cause: &'static str,
+    pub step: Step,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Step {
+    #[error("AWS is going to take the instance, by {0:.0}")]
+    Noticed(Timestamp),
+    #[error("AWS recommends moving off the instance")]
+    Recommended,
+    #[error("dry run: would drain the node")]
+    WouldDrain,
+    #[error("put the drain off, as the node or one of its pods is not to be disturbed")]
+    Postponed,
+    #[error("asked the group for a replacement")]
+    Replaced,
+    #[error("no replacement: {0}")]
+    NotReplaced(String),
+    #[error("cordoned the Node")]
+    Closed,
+    #[error("an eviction was refused, and is tried again: {0}")]
+    Blocked(String),
+    #[error("deleted pods, as time has run out: {0}")]
+    PodsDeleted(String),
+    #[error("the Node is drained")]
+    Drained,
+    #[error("opened the Node again")]
+    Reopened,
+    #[error("terminated the instance, for its group to replace")]
+    Retired,
+    #[error("left the instance for AWS to take, so the group will have a spare node")]
+    SpareLeft,
+    #[error("completed the hook {0}")]
+    HookCompleted(String),
+    #[error("completed the hook {0}, with the Node not known to be drained")]
+    HookGivenUp(String),
+}
+
+impl Step {
+    /// The reason of its Event, and its label in the metric. These are a public interface.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Noticed(_) => "InterruptionNoticed",
+            Self::Recommended => "RebalanceRecommended",
+            Self::WouldDrain => "WouldDrain",
+            Self::Postponed => "DrainPostponed",
+            Self::Replaced => "ReplacementRequested",
+            Self::NotReplaced(_) => "NotReplaced",
+            Self::Closed => "NodeClosed",
+            Self::Blocked(_) => "EvictionBlocked",
+            Self::PodsDeleted(_) => "PodsDeleted",
+            Self::Drained => "NodeDrained",
+            Self::Reopened => "NodeReopened",
+            Self::Retired => "InstanceRetired",
+            Self::SpareLeft => "SpareLeft",
+            Self::HookCompleted(_) => "HookCompleted",
+            Self::HookGivenUp(_) => "HookGivenUp",
+        }
+    }
+
+    pub fn is_warning(&self) -> bool {
+        matches!(self, Self::NotReplaced(_) | Self::PodsDeleted(_) | Self::HookGivenUp(_))
+    }
+}
