@@ -10,10 +10,10 @@ use tracing::info;
 use super::{
     api::{CONFLICTS_PER_TRY, KubeError, KubeResult, Kubernetes},
     facts::Facts,
-    patch::{self, ANNOTATION, Basis, Change, Wanted},
+    patch::{self, ANNOTATION, Change, Wanted},
 };
 use crate::{
-    inventory::{Attendance, Freshness, Groups, Inventory, LiveSettings, view::GroupView},
+    inventory::{Attendance, Freshness, Groups, Inventory, view::GroupView},
     template::balancing,
 };
 
@@ -43,7 +43,6 @@ pub struct Labeller {
     attendance: Arc<Attendance>,
     labels_balancing_sets: bool,
     places: Semaphore,
-    fleet: Arc<LiveSettings>,
 }
 
 impl Labeller {
@@ -54,7 +53,6 @@ impl Labeller {
             attendance: Arc::clone(&inventory.attendance),
             labels_balancing_sets: inventory.settings.now().templates.balancing.is_some(),
             places: Semaphore::new(CONCURRENT_PATCHES),
-            fleet: Arc::clone(&inventory.settings),
             groups: Arc::clone(&inventory.groups),
             freshness: Arc::clone(&inventory.freshness),
         }
@@ -145,19 +143,11 @@ impl Labeller {
         annotation: Option<&str>,
         initializing: bool,
     ) -> Option<Change> {
-        let (read, (config, config_read)) = (view.labels_read, self.fleet.labels_basis());
-        let basis = Basis {
-            tags_read: read.map(|read| read.tags),
-            eks_read: read.and_then(|read| read.eks),
-            config,
-            config_read: Some(config_read),
-        };
-        let may_sync = self.settings.sync_labels && read.is_some() && self.freshness.check().is_ok();
-        patch::plan(
-            labels,
-            annotation,
-            Wanted { labels: &view.description.built.node_labels, basis, may_sync },
-            initializing,
-        )
+        // Only the leading replica changes a label, so that two never fight.
+        let may_sync = self.settings.sync_labels
+            && view.are_labels_current
+            && self.freshness.check().is_ok()
+            && self.attendance.leads();
+        patch::plan(labels, annotation, Wanted { labels: &view.description.built.node_labels, may_sync }, initializing)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// Holds a [`Record`]. Its format is stored in users' clusters: add fields with a default, and never rename one.
@@ -10,21 +9,11 @@ pub const ANNOTATION: &str = "asg-provider/labels";
 
 type Labels = BTreeMap<String, String>;
 
-/// The labels that we set on a Node, and how recent our knowledge then was.
+/// The labels that we set on a Node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
     labels: Labels,
-    basis: Basis,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Basis {
-    pub tags_read: Option<Timestamp>,
-    pub eks_read: Option<Timestamp>,
-    pub config: String,
-    pub config_read: Option<Timestamp>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -36,7 +25,6 @@ pub struct Change {
 
 pub struct Wanted<'a> {
     pub labels: &'a Labels,
-    pub basis: Basis,
     /// Whether labels that we set earlier may be changed or removed.
     pub may_sync: bool,
 }
@@ -46,20 +34,10 @@ pub fn given_keys(annotation: &str) -> impl Iterator<Item = String> {
     serde_json::from_str::<Record>(annotation).unwrap_or_default().labels.into_keys()
 }
 
-impl Basis {
-    /// A replica that knows less than the one that wrote last leaves the Node alone, so two never fight.
-    fn knows_as_much_as(&self, other: &Self) -> bool {
-        self.tags_read >= other.tags_read
-            && (self.eks_read.is_none() || self.eks_read >= other.eks_read)
-            && (self.config == other.config || self.config_read >= other.config_read)
-    }
-}
-
 /// A Node that is `initializing` always gets a change, since its taint must go.
 pub fn plan(current: &Labels, annotation: Option<&str>, wanted: Wanted<'_>, initializing: bool) -> Option<Change> {
     let mut record: Record = annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    let is_informed = wanted.basis.knows_as_much_as(&record.basis);
-    let syncs = wanted.may_sync && is_informed;
+    let syncs = wanted.may_sync;
     if !syncs && !initializing {
         return None;
     }
@@ -76,9 +54,6 @@ pub fn plan(current: &Labels, annotation: Option<&str>, wanted: Wanted<'_>, init
     }
     let withdrawn = record.labels.extract_if(.., |key, _| syncs && !wanted.labels.contains_key(key));
     labels.extend(withdrawn.map(|(key, _)| (key, None)));
-    if is_informed {
-        record.basis = wanted.basis;
-    }
     (initializing || !labels.is_empty()).then_some(Change { labels, record })
 }
 
@@ -90,9 +65,8 @@ mod tests {
     struct Node(Labels, Option<String>);
 
     impl Node {
-        fn visit(&mut self, declared: &[(&str, &str)], read_at: i64, may_sync: bool, initializing: bool) -> bool {
-            let basis = Basis { tags_read: Timestamp::from_second(read_at).ok(), ..Basis::default() };
-            let wanted = Wanted { labels: &tags(declared), basis, may_sync };
+        fn visit(&mut self, declared: &[(&str, &str)], may_sync: bool, initializing: bool) -> bool {
+            let wanted = Wanted { labels: &tags(declared), may_sync };
             let Some(change) = plan(&self.0, self.1.as_deref(), wanted, initializing) else { return false };
             for (key, value) in change.labels {
                 self.0.remove(&key);
@@ -104,30 +78,20 @@ mod tests {
     }
 
     #[test]
-    fn an_earlier_releases_annotation_opens_whole() {
+    fn an_earlier_releases_annotation_keeps_all_its_labels() {
         let text = include_str!("../../fixtures/released/ef90e08/node-annotation.json");
         let stored: serde_json::Value = serde_json::from_str(text).unwrap();
         let record: Record = serde_json::from_str(text).unwrap();
-        assert_eq!(serde_json::json!(record), stored);
+        assert_eq!(serde_json::json!(record.labels), stored["labels"]);
     }
 
     #[test]
     fn only_labels_that_we_set_are_ever_changed_or_removed() {
         let mut node = Node(tags(&[("theirs", "1"), ("same", "1")]), None);
-        node.visit(&[("theirs", "2"), ("same", "1"), ("a", "1"), ("b", "1"), ("edited", "1")], 1, false, true);
+        node.visit(&[("theirs", "2"), ("same", "1"), ("a", "1"), ("b", "1"), ("edited", "1")], false, true);
         node.0.insert("edited".into(), "by-hand".into());
-        assert!(!node.visit(&[], 2, false, false), "nothing follows the tags without --sync-labels");
-        node.visit(&[("a", "2"), ("edited", "2")], 2, true, false);
+        assert!(!node.visit(&[], false, false), "nothing follows the tags without --sync-labels");
+        node.visit(&[("a", "2"), ("edited", "2")], true, false);
         assert_eq!(node.0, tags(&[("theirs", "1"), ("same", "1"), ("a", "2"), ("edited", "by-hand")]));
-    }
-
-    #[test]
-    fn a_replica_with_an_older_read_does_not_undo_a_newer_one() {
-        let mut node = Node(Labels::new(), None);
-        node.visit(&[("a", "old"), ("b", "old")], 1, true, true);
-        assert!(node.visit(&[("a", "new")], 3, true, false));
-        assert!(!node.visit(&[("a", "old"), ("b", "old")], 2, true, false));
-        assert!(!node.visit(&[("a", "new")], 4, true, false));
-        assert_eq!(node.0, tags(&[("a", "new")]));
     }
 }

@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use jiff::Timestamp;
-
 use super::{
     catalog::{Catalog, Choice, Walk},
     memo::Loaded,
-    view::{Description, GroupView, LabelsRead},
+    view::{Description, GroupView},
 };
 use crate::{
     fleet::{
@@ -46,20 +44,14 @@ pub struct Outcome {
 pub struct Found {
     pub description: Description,
     pub types: KnownTypes,
-    pub labels_read: Option<LabelsRead>,
+    pub are_labels_current: bool,
     /// Whether we know all of the group's labels that we are going to.
     pub has_all_labels: bool,
 }
 
 impl Sources<'_> {
-    /// `last` is what the group launched when it was last described, and `listed` when its tags were read.
-    pub async fn describe(
-        &self,
-        view: &GroupView,
-        last: &[Variant],
-        listed: Timestamp,
-        cluster: Option<&str>,
-    ) -> Outcome {
+    /// `last` is what the group launched when it was last described.
+    pub async fn describe(&self, view: &GroupView, last: &[Variant], cluster: Option<&str>) -> Outcome {
         let (group, mut walk) = (&*view.group, self.catalog.cached());
         let launchable = launchable_variants(&mut walk, group).await;
         let reason = walk.errors.last().map(ToString::to_string);
@@ -100,7 +92,7 @@ impl Sources<'_> {
         let mut findings = std::mem::take(&mut built.findings);
         findings.extend(broken_group(fallback, reason, about_group.first()).filter(|_| !is_early));
 
-        let (labels_read, has_all_labels) = judge_label_sources(group, eks.as_deref(), listed);
+        let (are_labels_current, has_all_labels) = judge_label_sources(group, eks.as_deref());
         let candidates = variants.iter().map(|variant| Arc::clone(&variant.instance_type)).collect();
         let purchase = Purchase::of(group, &variants, built.windows);
         let description = Description {
@@ -112,7 +104,8 @@ impl Sources<'_> {
             shifted_zones,
             is_partial: is_early && last.is_empty(),
         };
-        let found = Found { description, types: KnownTypes { candidates, members }, labels_read, has_all_labels };
+        let found =
+            Found { description, types: KnownTypes { candidates, members }, are_labels_current, has_all_labels };
         Outcome { found: Some(found), findings, general_findings }
     }
 
@@ -148,13 +141,13 @@ fn supply(group: &Group, purchase: &Purchase, variants: &[Variant]) -> Supply {
     }
 }
 
-/// When the group's labels were read in full, and whether we know all of them that we are going to.
-fn judge_label_sources(group: &Group, eks: Option<&Loaded<Nodegroup>>, tags: Timestamp) -> (Option<LabelsRead>, bool) {
+/// Whether the last read of each source of the group's labels worked, and whether we know all of them that we are going to.
+fn judge_label_sources(group: &Group, eks: Option<&Loaded<Nodegroup>>) -> (bool, bool) {
     match eks.map(|loaded| (loaded.value.as_ref(), loaded.error.as_ref())) {
-        None if declared::nodegroup_of(&group.tags).is_none() => (Some(LabelsRead { tags, eks: None }), true),
-        Some((Some((_, at)), error)) => (error.is_none().then_some(LabelsRead { tags, eks: Some(*at) }), true),
-        Some((None, Some(error))) => (None, error.kind == ErrorKind::Denied || error.is_about_the_request()),
-        _ => (None, false),
+        None if declared::nodegroup_of(&group.tags).is_none() => (true, true),
+        Some((Some(_), error)) => (error.is_none(), true),
+        Some((None, Some(error))) => (false, error.kind == ErrorKind::Denied || error.is_about_the_request()),
+        _ => (false, false),
     }
 }
 

@@ -10,7 +10,6 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use jiff::Timestamp;
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -162,20 +161,17 @@ impl Groups {
         }
     }
 
-    /// Takes in a complete listing that began at `began`, which is `wall` on the wall clock.
-    pub(super) fn take_in(&self, mut listed: BTreeMap<GroupName, Group>, began: Instant, wall: Timestamp) {
+    /// Takes in a complete listing that began at `began`.
+    pub(super) fn take_in(&self, mut listed: BTreeMap<GroupName, Group>, began: Instant) {
         let mut slots = BTreeMap::clone(&self.slots.load());
         slots.retain(|name, slot| {
             let group = listed.remove(name);
-            if group.is_some() {
-                slot.contents.lock().listed = wall;
-            }
             self.apply(slot, Event::Listed { group, began });
             slot.contents.lock().machine.gone_since().is_none_or(|since| since.elapsed() < REMEMBER_GONE_FOR)
         });
         for (name, group) in listed {
             let machine = Machine::new(group, self.settings_for(&name), fastrand::u128(..), Instant::now());
-            let slot = Slot::new(machine, wall);
+            let slot = Slot::new(machine);
             self.configure(&slot);
             if self.freshness.age().is_none() {
                 self.apply(&slot, Event::TookOver);

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::info;
 
@@ -95,7 +94,7 @@ impl Lister {
 
     /// A read that fails halfway changes nothing.
     async fn read_groups(&self) -> CloudResult<Instant> {
-        let (began, wall) = (Instant::now(), Timestamp::now());
+        let began = Instant::now();
         let settings = self.settings.now();
         let result = self.list_groups(&settings.discovery).await;
         let failure = result
@@ -106,7 +105,7 @@ impl Lister {
 
         let (ours, others): (BTreeMap<_, _>, _) =
             result?.into_iter().partition(|(_, group)| settings.discovery.is_ours(group));
-        self.groups.take_in(ours, began, wall);
+        self.groups.take_in(ours, began);
         let advice = listing_advice::on_listing(&settings, &self.groups.present(), others.values());
         self.findings.set_for_all("discovery", advice);
         Ok(began)

@@ -3,7 +3,6 @@
 
 use std::{hash::Hash, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use moka::future::Cache;
 use tokio::time::Instant;
 
@@ -20,8 +19,8 @@ pub struct Memo<K, V> {
 }
 
 pub struct Loaded<V> {
-    /// The last good answer, and when it was asked for.
-    pub value: Option<(Arc<V>, Timestamp)>,
+    /// The last good answer.
+    pub value: Option<Arc<V>>,
     /// Why the last load failed, if it did.
     pub error: Option<CloudError>,
     renew_at: Instant,
@@ -29,7 +28,7 @@ pub struct Loaded<V> {
 
 impl<V> Loaded<V> {
     pub fn get(&self) -> Option<Arc<V>> {
-        self.value.as_ref().map(|(value, _)| Arc::clone(value))
+        self.value.clone()
     }
 
     /// AWS has so far only throttled the call, failed to answer, or found our credentials wanting.
@@ -60,7 +59,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static> Mem
 
     /// With no jitter: entries that one call gives should come due together.
     pub async fn put(&self, key: K, value: V) {
-        let value = Some((Arc::new(value), Timestamp::now()));
+        let value = Some(Arc::new(value));
         self.cache.insert(key, Arc::new(Loaded { value, error: None, renew_at: Instant::now() + self.lifetime })).await;
     }
 
@@ -71,9 +70,8 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Send + Sync + 'static> Mem
             return known;
         }
         let renewal = async {
-            let asked_at = Timestamp::now();
             let (value, error) = match load.await {
-                Ok(value) => (Some((Arc::new(value), asked_at)), None),
+                Ok(value) => (Some(Arc::new(value)), None),
                 Err(error) => (known.and_then(|known| known.value.clone()), Some(error)),
             };
             let keep = match error.as_ref().map(|error| error.kind) {

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::{
@@ -48,44 +47,25 @@ impl Settings {
 
 /// Only what the config file gives ever changes: `discovery.rules` and `templates.config`.
 pub struct LiveSettings {
-    current: ArcSwap<Edition>,
+    current: ArcSwap<Settings>,
     changed: watch::Sender<()>,
-}
-
-struct Edition {
-    settings: Arc<Settings>,
-    labels_fingerprint: String,
-    read: Timestamp,
 }
 
 impl LiveSettings {
     pub(super) fn new(settings: Settings) -> Self {
-        Self { current: ArcSwap::new(Edition::of(settings)), changed: watch::Sender::new(()) }
+        Self { current: ArcSwap::from_pointee(settings), changed: watch::Sender::new(()) }
     }
 
     pub fn now(&self) -> Arc<Settings> {
-        Arc::clone(&self.current.load().settings)
-    }
-
-    /// A fingerprint of the config's labels, and when it was read.
-    pub fn labels_basis(&self) -> (String, Timestamp) {
-        let edition = self.current.load();
-        (edition.labels_fingerprint.clone(), edition.read)
+        self.current.load_full()
     }
 
     pub(super) fn replace(&self, settings: Settings) {
-        self.current.store(Edition::of(settings));
+        self.current.store(Arc::new(settings));
         self.changed.send_replace(());
     }
 
     pub(super) fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
-    }
-}
-
-impl Edition {
-    fn of(settings: Settings) -> Arc<Self> {
-        let labels_fingerprint = settings.templates.config.labels_fingerprint();
-        Arc::new(Self { settings: Arc::new(settings), labels_fingerprint, read: Timestamp::now() })
     }
 }

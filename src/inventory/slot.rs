@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    view::{Description, GroupView, LabelsRead},
+    view::{Description, GroupView},
     witness::Witness,
 };
 use crate::fleet::{
@@ -37,8 +36,6 @@ pub(super) struct Contents {
     /// Its options are held back, so no node may go by the autoscaler's own.
     pub holds_options: bool,
     pub discovered: Instant,
-    /// When the last listing that had the group began.
-    pub listed: Timestamp,
 }
 
 /// What the keeper of templates has worked out for the group.
@@ -46,13 +43,13 @@ pub(super) struct Contents {
 pub(super) struct Described {
     pub description: Arc<Description>,
     pub may_initialize: bool,
-    pub labels_read: Option<LabelsRead>,
+    pub are_labels_current: bool,
     /// The description is that of an earlier group of this name.
     pub is_outdated: bool,
 }
 
 impl Slot {
-    pub(super) fn new(machine: Machine, listed: Timestamp) -> Arc<Self> {
+    pub(super) fn new(machine: Machine) -> Arc<Self> {
         let name = machine.state().group().name.clone();
         let contents = Contents {
             machine,
@@ -60,7 +57,6 @@ impl Slot {
             witness: Witness::default(),
             holds_options: false,
             discovered: Instant::now(),
-            listed,
         };
         Arc::new(Self { name, contents: Mutex::new(contents), view: ArcSwap::default() })
     }
@@ -122,7 +118,7 @@ impl Contents {
     }
 
     fn present_view(&self, zone: Part, offer: &Offer, shortages: &Shortages) -> GroupView {
-        let (state, Described { description, may_initialize, labels_read, is_outdated }) =
+        let (state, Described { description, may_initialize, are_labels_current, is_outdated }) =
             (self.machine.state(), self.described.clone());
         // A write-off has no zone, so it shows in the first.
         let has_the_write_off =
@@ -141,7 +137,7 @@ impl Contents {
             description,
             is_description_outdated: is_outdated,
             may_initialize,
-            labels_read,
+            are_labels_current,
             launches_error: self.machine.launches_error().cloned(),
             protection_error: self.machine.protection_error().cloned(),
             ..GroupView::default()

@@ -210,7 +210,7 @@ impl Templates {
 
     /// Returns the findings on the group, and those on every group alike. None if it is gone.
     async fn rebuild_group(&self, slot: &Arc<Slot>) -> Option<(Vec<Finding>, Vec<Finding>)> {
-        let (view, listed) = (slot.view(), slot.contents.lock().listed);
+        let view = slot.view();
         if view.gone {
             return None;
         }
@@ -222,19 +222,19 @@ impl Templates {
         let settings = self.settings.now();
         let sources = Sources { catalog: &self.catalog, settings: &settings.templates, learned: &self.learned() };
         let cluster = settings.discovery.cluster_name.as_deref();
-        let Outcome { found, findings, general_findings } = sources.describe(&view, last, listed, cluster).await;
+        let Outcome { found, findings, general_findings } = sources.describe(&view, last, cluster).await;
         if let Some(found) = found {
             self.store(slot, found);
         }
         Some((findings, general_findings))
     }
 
-    fn store(&self, slot: &Arc<Slot>, Found { description, types, labels_read, has_all_labels }: Found) {
+    fn store(&self, slot: &Arc<Slot>, Found { description, types, are_labels_current, has_all_labels }: Found) {
         let (known, discovered) = (Arc::clone(&slot.view().description), slot.contents.lock().discovered);
         let described = Described {
             description: if *known == description { known } else { Arc::new(description) },
             may_initialize: has_all_labels || discovered.elapsed() > WAIT_FOR_EKS_LABELS,
-            labels_read,
+            are_labels_current,
             is_outdated: false,
         };
         self.groups.describe(slot, described, types);

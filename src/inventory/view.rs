@@ -6,8 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
-
 use crate::{
     fleet::{
         cloud::CloudError,
@@ -59,8 +57,8 @@ pub struct GroupView {
     pub is_description_outdated: bool,
     /// False while a new group's labels are still being looked up.
     pub may_initialize: bool,
-    /// None while a source of the group's labels cannot be read.
-    pub labels_read: Option<LabelsRead>,
+    /// False while a source of the group's labels cannot be read.
+    pub are_labels_current: bool,
     pub launches_error: Option<CloudError>,
     pub protection_error: Option<CloudError>,
     /// AWS no longer has it, or it is no longer ours. It reads as empty.
@@ -83,13 +81,6 @@ pub struct Description {
 
 /// As for a [`Group`].
 impl Eq for Description {}
-
-/// When the sources of a group's declared labels were read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LabelsRead {
-    pub tags: Timestamp,
-    pub eks: Option<Timestamp>,
-}
 
 impl GroupView {
     /// Of the Auto Scaling group.

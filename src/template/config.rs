@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::Write,
     str::FromStr,
 };
 
@@ -146,18 +145,6 @@ impl Config {
 
     fn strongest<T>(&self, name: &str, field: impl Fn(&GroupConfig) -> Option<T>) -> Option<T> {
         self.entries_for(name).filter_map(field).last()
-    }
-
-    /// Equal for two configs that declare the same labels.
-    pub fn labels_fingerprint(&self) -> String {
-        let groups = self.groups.iter().map(|(name, group)| (name.as_str(), group));
-        let mut text = String::new();
-        for (name, group) in [("", &self.defaults)].into_iter().chain(groups) {
-            for (key, value) in &group.labels {
-                let _ = writeln!(text, "{name} {} {}", key.0, value.as_ref().map_or("~", |value| &value.0));
-            }
-        }
-        crate::fleet::fingerprint(&text)
     }
 }
 

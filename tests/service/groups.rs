@@ -172,10 +172,10 @@ async fn eks_labels_survive_an_eks_outage_but_are_then_not_fit_to_sync() {
     let labels = [("role".into(), "ci".into())].into();
     fleet.nodegroups.push(Nodegroup { cluster: "prod".into(), name: "ci".into(), labels, ..Nodegroup::default() });
     let service = Harness::with(fleet, settings()).await;
-    assert!(service.inventory.groups.get("web").unwrap().labels_read.is_some());
+    assert!(service.inventory.groups.get("web").unwrap().are_labels_current);
 
     service.sim.faults().always("eks:DescribeNodegroup", Fault::Fail(ErrorKind::Denied));
     service.pass(400).await;
     assert_eq!((service.label("web", "role").await.unwrap(), logged("eks:DescribeNodegroup").len()), ("ci".into(), 1));
-    assert!(service.inventory.groups.get("web").unwrap().labels_read.is_none());
+    assert!(!service.inventory.groups.get("web").unwrap().are_labels_current);
 }

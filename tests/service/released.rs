@@ -165,10 +165,6 @@ fn every_key_of_the_config_is_read() {
         [PodDensity::PrefixDelegation, PodDensity::Fixed, PodDensity::Eni].map(Some)
     );
     assert_eq!(json!(config.prices["m5.large"].0), 0.096);
-
-    // Nodes carry this, and replicas of two releases compare it.
-    let annotation: Value = serde_json::from_str(&frozen("node-annotation.json")).unwrap();
-    assert_eq!(annotation["basis"]["config"], config.labels_fingerprint());
 }
 
 #[tokio::test]

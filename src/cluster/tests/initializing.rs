@@ -136,7 +136,7 @@ async fn deleting_a_node_cancels_the_work_on_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn labels_follow_the_group_only_with_sync_and_only_if_we_set_them() {
+async fn labels_follow_the_group_only_with_sync_in_the_leading_replica_and_only_if_we_set_them() {
     let mut rig = Rig::started(initializing()).await;
     rig.api.state().add_node(new_node("ours", 0));
     rig.api.state().add_node(new_node("edited", 1));
@@ -145,7 +145,10 @@ async fn labels_follow_the_group_only_with_sync_and_only_if_we_set_them() {
     rig.tag("label/team", Some("data")).await;
     assert_eq!(labels(&rig, "ours"), json!({"team": "web"}));
 
+    pass(60).await;
     rig.start(Settings { sync_labels: true, ..initializing() }).await;
+    assert_eq!(labels(&rig, "ours"), json!({"team": "web"}), "no autoscaler calls this replica");
+    rig.autoscaler_runs_for(20).await;
     assert_eq!(labels(&rig, "ours"), json!({"team": "data"}));
     rig.tag("label/team", None).await;
     assert_eq!((labels(&rig, "ours"), labels(&rig, "edited")), (json!({}), json!({"team": "by-hand"})));
