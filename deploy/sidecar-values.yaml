@@ -74,25 +74,6 @@ extraArgs:
   # With balance-similar-node-groups, the groups that have the same value of this label are balanced.
   # It overrides every balancing-ignore-label: give any of your own to the provider's args instead.
   balancing-label_asg-provider: asg-provider/balancing-set
-  # Without that line, and up to 1.36.1, the autoscaler compares groups itself, and must pass over these labels.
-  # It knows these by itself only when its provider is "aws":
-  balancing-ignore-label_aws1: alpha.eksctl.io/instance-id
-  balancing-ignore-label_aws2: alpha.eksctl.io/nodegroup-name
-  balancing-ignore-label_aws3: eks.amazonaws.com/nodegroup
-  balancing-ignore-label_aws4: k8s.amazonaws.com/eniConfig
-  balancing-ignore-label_aws5: lifecycle
-  balancing-ignore-label_aws6: topology.ebs.csi.aws.com/zone
-  balancing-ignore-label_aws7: topology.k8s.aws/zone-id
-  # Only templates carry these:
-  balancing-ignore-label_template1: nodegroup-name
-  balancing-ignore-label_template2: cluster-name
-  balancing-ignore-label_template3: amiType
-  balancing-ignore-label_template4: diskSize
-  balancing-ignore-label_template5: k8sVersion
-  # Only real nodes carry these:
-  balancing-ignore-label_node1: k8s.io/cloud-provider-aws
-  balancing-ignore-label_node2: eks.amazonaws.com/sourceLaunchTemplateId
-  balancing-ignore-label_node3: eks.amazonaws.com/sourceLaunchTemplateVersion
 
 # In a cluster of thousands of Nodes this shortens a quiet loop, but may lengthen one with many pending pods.
 # docs/performance.md has the figures.

@@ -22,12 +22,12 @@ use crate::{
     inventory::{self, Inventory},
     pacing::metrics::CallMetrics,
     sim::{Sim, fixture::Fixture},
-    template::{self, Mode, balancing, config::Config, duration, syntax, taint},
+    template::{self, Mode, balancing, config::Config, duration, syntax},
     text_file,
     user_data::UserData,
 };
 
-const DEFAULT_STARTUP_TAINT: &str = "node.cluster.x-k8s.io/uninitialized";
+pub const DEFAULT_STARTUP_TAINT: &str = "node.cluster.x-k8s.io/uninitialized";
 /// How often the simulated AWS takes a step.
 pub const SIMULATED_PACE: Duration = Duration::from_millis(500);
 
@@ -192,17 +192,6 @@ impl FleetArgs {
             static_instance_list: self.aws_use_static_instance_list,
             ..inventory::Settings::new(discovery)
         })
-    }
-
-    /// For one who has not said which: the default if it is given, else the first. But never a known agent's own gate.
-    pub fn likely_taint_to_remove(&self) -> &str {
-        let first = self.startup_taint.iter().find(|key| !taint::is_of_a_starting_agent(key));
-        first.filter(|_| !self.names_the_default_taint()).map_or(DEFAULT_STARTUP_TAINT, String::as_str)
-    }
-
-    /// Whether [`Self::likely_taint_to_remove`] is more than a guess.
-    pub fn names_the_default_taint(&self) -> bool {
-        self.startup_taint.iter().any(|key| key == DEFAULT_STARTUP_TAINT)
     }
 
     /// Over a cloud from [`Self::connect`].

@@ -12,7 +12,7 @@ use tracing::{info, level_filters::LevelFilter, warn};
 use super::{
     Switch, UsageError,
     drain_args::DrainArgs,
-    fleet_args::{ClusterArgs, FleetArgs, OptionsArgs, parse_taint_key},
+    fleet_args::{ClusterArgs, DEFAULT_STARTUP_TAINT, FleetArgs, OptionsArgs, parse_taint_key},
     reload,
     service::Service,
 };
@@ -99,9 +99,9 @@ pub struct Args {
     #[arg(long, switch(), help_heading = "Kubernetes")]
     initialize_nodes: bool,
 
-    /// The start-up taint that --initialize-nodes removes; by default node.cluster.x-k8s.io/uninitialized
-    #[arg(long, value_name = "KEY", value_parser = parse_taint_key, help_heading = "Kubernetes")]
-    taint_to_remove: Option<String>,
+    /// The start-up taint that --initialize-nodes removes
+    #[arg(long, value_name = "KEY", default_value = DEFAULT_STARTUP_TAINT, value_parser = parse_taint_key, help_heading = "Kubernetes")]
+    taint_to_remove: String,
 
     /// Follow later changes to a group's labels on its Nodes. Implies --initialize-nodes
     #[arg(long, switch(), help_heading = "Kubernetes")]
@@ -154,18 +154,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(flag) = args.missing_for_claims() {
         info!("without {flag}, an autoscaler of 1.36 or later buys again the nodes that it did not ask for");
     }
-    let initializes = args.initialize_nodes || args.sync_labels;
-    if initializes && args.taint_to_remove.is_none() && !args.fleet.names_the_default_taint() {
-        warn!(
-            taint = args.own_taint(),
-            "this is the taint that new Nodes lose; name it with --taint-to-remove, so that it is no other controller's gate"
-        );
-    }
 
     if let Some(connection) = connection {
         let nodes = cluster::Settings {
-            startup_taint: Some(args.own_taint().to_owned()),
-            initialize: initializes,
+            startup_taint: Some(args.taint_to_remove.clone()),
+            initialize: args.initialize_nodes || args.sync_labels,
             sync_labels: args.sync_labels,
             dry_run: args.dry_run,
         };
@@ -226,17 +219,13 @@ impl Args {
         }
     }
 
-    fn own_taint(&self) -> &str {
-        self.taint_to_remove.as_deref().unwrap_or(self.fleet.likely_taint_to_remove())
-    }
-
     pub(super) fn inventory_settings(&self, config: Option<&str>) -> Result<inventory::Settings, UsageError> {
         let Self { refresh_interval, max_staleness, dry_run, protect_instances, .. } = *self;
         if max_staleness <= refresh_interval {
             return Err(UsageError("--max-staleness must be longer than --refresh-interval".into()));
         }
         let mut settings = self.fleet.settings_with(config)?;
-        settings.templates.startup_taints.push(self.own_taint().to_owned());
+        settings.templates.startup_taints.push(self.taint_to_remove.clone());
         settings.templates.knows_every_gpu = self.autoscaler_version.is_some_and(AutoscalerVersion::knows_every_gpu);
         Ok(inventory::Settings {
             refresh_interval,

@@ -90,6 +90,15 @@ mod tests {
     }
 
     #[test]
+    fn what_an_earlier_release_packed_opens_whole() {
+        let text = include_str!("../../fixtures/released/2fce1ee/learned-config-map.json");
+        let stored: ConfigMap = serde_json::from_str(text).unwrap();
+        let packed = &stored.binary_data.as_ref().unwrap()["learned.json.gz"].0;
+        let document: serde_json::Value = serde_json::from_reader(GzDecoder::new(&packed[..])).unwrap();
+        assert_eq!(json!(parse(&stored).unwrap()), document["entries"]);
+    }
+
+    #[test]
     fn more_than_a_config_map_holds_is_packed_and_opens_whole() {
         let labels: serde_json::Value =
             (0..40).map(|number| (format!("feature.example.com/flag-{number}"), "true")).collect();

@@ -9,8 +9,6 @@ use super::{
 use crate::template::config::Config;
 
 const OLDEST_MINOR: u32 = 29;
-/// From this one on, `--balancing-ignore-label` may do nothing for `externalgrpc`.
-const BALANCES_BY_OUR_LABEL_FROM: u32 = 36;
 /// The shipped overlay has examples of these.
 const TO_FILL_IN: [&str; 4] =
     ["node-group-auto-discovery", "cluster-name", "autoscaler-version", "label-balancing-sets"];
@@ -112,15 +110,9 @@ impl Draft<'_> {
     }
 
     fn balancing_flags(&mut self) -> Vec<String> {
-        let has_own_labels = self.release.flag("balancing-label").next().is_some();
-        let needs_our_label = self.version.is_none_or(|version| version.minor >= BALANCES_BY_OUR_LABEL_FROM);
-        let uses_our_label = needs_our_label && !has_own_labels;
-        if let Some(arguments) = self.values["extraArgs"].as_object_mut() {
-            arguments.retain(|key, _| match key.split('_').next() {
-                Some("balancing-label") => uses_our_label,
-                Some("balancing-ignore-label") => !needs_our_label && !has_own_labels,
-                _ => true,
-            });
+        let uses_our_label = self.release.flag("balancing-label").next().is_none();
+        if !uses_our_label {
+            self.remove("/extraArgs", "balancing-label_asg-provider");
         }
         let ignored = self.release.flag("balancing-ignore-label").map(|key| format!("--balancing-ignore-label={key}"));
         ["--label-balancing-sets".to_owned()].into_iter().chain(ignored).filter(|_| uses_our_label).collect()

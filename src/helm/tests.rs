@@ -75,20 +75,14 @@ fn credentials_proxies_and_the_cloud_config_reach_the_sidecar_and_no_key_is_prin
 }
 
 #[test]
-fn the_balancing_flags_suit_the_autoscalers_version() {
-    for (more, by_our_label, by_ignoring) in [
-        ("image: {tag: v1.35.2}\nextraArgs: {balancing-ignore-label_1: rack}", false, true),
-        ("image: {tag: v1.37.0}\nextraArgs: {balancing-ignore-label_1: rack}", true, false),
-        ("extraArgs: {balancing-ignore-label_1: rack}", true, false),
-        ("image: {tag: v1.37.0}\nextraArgs: {balancing-label: pool}", false, false),
+fn groups_are_balanced_by_our_label_unless_the_release_names_its_own() {
+    for (more, by_our_label) in [
+        ("image: {tag: v1.35.2}\nextraArgs: {balancing-ignore-label_1: rack}", true),
+        ("image: {tag: v1.37.0}\nextraArgs: {balancing-ignore-label_1: rack}", true),
+        ("image: {tag: v1.37.0}\nextraArgs: {balancing-label: pool}", false),
     ] {
         let (values, flags, _) = with(more);
-        let has = |key: &str| values["extraArgs"].get(key).is_some();
-        assert_eq!(
-            (has("balancing-label_asg-provider"), has("balancing-ignore-label_aws1")),
-            (by_our_label, by_ignoring),
-            "{more}"
-        );
+        assert_eq!(values["extraArgs"].get("balancing-label_asg-provider").is_some(), by_our_label, "{more}");
         let ours = ["--label-balancing-sets", "--balancing-ignore-label=rack"].map(|flag| flags.contains(&flag.into()));
         assert_eq!(ours, [by_our_label; 2], "{more}");
     }

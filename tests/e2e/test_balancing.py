@@ -11,10 +11,7 @@ from harness.version import autoscaler_version, version_flag
 
 pytestmark = pytest.mark.scaling
 
-CURRENT, RELEASED = (
-    yaml.safe_load((REPO / directory / "sidecar-values.yaml").read_text())
-    for directory in ("deploy", "fixtures/released/ef90e08")
-)
+OVERLAY = yaml.safe_load((REPO / "deploy/sidecar-values.yaml").read_text())
 # What depends on the place: these tests have their own addresses, groups and autoscaler.
 LOCAL = ("serve", "--listen", "--http-listen", "--node-group-auto-discovery", "--cluster-name", "--autoscaler-version")
 SET = "asg-provider/balancing-set"
@@ -25,10 +22,9 @@ def sidecar(kube, serve, keep):
     keep(kube.start_scheduler())
     kube.grant_documented_rbac("initializeNodes=true")
 
-    def start(overlay, *args):
-        shipped = [arg for arg in overlay["initContainers"][0]["args"] if arg.split("=")[0] not in LOCAL]
-        version = [version_flag()] if overlay is CURRENT else []
-        return serve(*args, *shipped, *version, f"--kubeconfig={kube.provider_config}")
+    def start(*args):
+        shipped = [arg for arg in OVERLAY["initContainers"][0]["args"] if arg.split("=")[0] not in LOCAL]
+        return serve(*args, *shipped, version_flag(), f"--kubeconfig={kube.provider_config}")
 
     return start
 
@@ -37,12 +33,12 @@ def sidecar(kube, serve, keep):
 def scale_up(kube, keep):
     """Makes pods that need a node each. They all wait before the autoscaler starts, so that one scale-up has them."""
 
-    def start(overlay, provider, pods):
+    def start(provider, pods):
         for number in range(pods):
             kube.add_pod(objects.pod(f"app-{number}"))
         eventually(lambda: all(pod["status"].get("conditions") for pod in kube.items("pods")))
         flags = [
-            f"--{key.split('_')[0]}={value}" for key, value in overlay["extraArgs"].items() if key != "cloud-config"
+            f"--{key.split('_')[0]}={value}" for key, value in OVERLAY["extraArgs"].items() if key != "cloud-config"
         ]
         keep(Autoscaler(kube, provider.address, "--balance-similar-node-groups", *flags))
         eventually(lambda: sum(map(provider.target, provider.groups())) >= pods)
@@ -57,31 +53,28 @@ def real_node(provider_id, labels=None):
 
 
 @pytest.mark.parametrize("running", [0, 1])
-@pytest.mark.parametrize("overlay", [CURRENT, RELEASED], ids=["current", "released"])
-def test_groups_that_differ_by_zone_are_balanced(overlay, running, aws, kube, sidecar, scale_up):
-    if overlay is RELEASED and autoscaler_version() > (1, 36, 1):
-        pytest.skip("after 1.36.1 the autoscaler ignores the released overlay's --balancing-ignore-label")
+def test_groups_that_differ_by_zone_are_balanced(running, aws, kube, sidecar, scale_up):
     for zone, desired in zip("abc", (running, 0, 0), strict=True):
         aws.group(f"web-{zone}", desired, aws.nodegroup(f"web-{zone}"), zone=f"us-east-1{zone}")
     for provider_id in aws.provider_ids("web-a"):
         labels = {"eks.amazonaws.com/nodegroup": "web-a", "eks.amazonaws.com/nodegroup-image": aws.image}
         kube.add_node(real_node(provider_id, labels))
-    provider = sidecar(overlay)
+    provider = sidecar()
     if running:
         eventually(lambda: "hugepages-2Mi" in provider.template("web-b")["sizes"])
-        eventually(lambda: overlay is RELEASED or SET in kube.node("real")["metadata"]["labels"])
+        eventually(lambda: SET in kube.node("real")["metadata"]["labels"])
 
-    assert scale_up(overlay, provider, 6) == {"web-a": 2, "web-b": 2, "web-c": 2}
+    assert scale_up(provider, 6) == {"web-a": 2, "web-b": 2, "web-c": 2}
     eventually(lambda: [aws.desired(group) for group in aws.groups] == [2, 2, 2])
 
 
 @pytest.mark.parametrize("running", [0, 1])
 def test_the_zones_of_a_split_group_are_balanced(running, kube, sidecar, scale_up, tmp_path):
-    provider = sidecar(CURRENT, simulated(tmp_path, {"name": "web", **SPLIT, **members(running)}))
+    provider = sidecar(simulated(tmp_path, {"name": "web", **SPLIT, **members(running)}))
     if running:
         kube.add_node(real_node(member_id(0)))
         eventually(lambda: SET in kube.node("real")["metadata"]["labels"])
-    assert scale_up(CURRENT, provider, 6) == {f"web:{zone}": 2 for zone in SPLIT["zones"]}
+    assert scale_up(provider, 6) == {f"web:{zone}": 2 for zone in SPLIT["zones"]}
 
 
 def test_spot_and_on_demand_groups_are_not_mixed(sidecar, scale_up, tmp_path):
@@ -94,6 +87,6 @@ def test_spot_and_on_demand_groups_are_not_mixed(sidecar, scale_up, tmp_path):
         for market, percent in (("spot", 0), ("on-demand", 100))
         for zone in "ab"
     ]
-    targets = scale_up(CURRENT, sidecar(CURRENT, simulated(tmp_path, *groups)), 4)
+    targets = scale_up(sidecar(simulated(tmp_path, *groups)), 4)
     grown = {group: target for group, target in targets.items() if target}
     assert grown in ({"spot-a": 2, "spot-b": 2}, {"on-demand-a": 2, "on-demand-b": 2})

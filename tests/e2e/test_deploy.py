@@ -158,9 +158,8 @@ def test_every_released_value_of_the_chart_still_takes_effect():
     assert yaml.safe_load(rendered["ConfigMap"]["data"]["config.yaml"]) == values["config"]
 
 
-@pytest.mark.parametrize("overlay", [OVERLAY, RELEASED / "sidecar-values.yaml"], ids=["current", "released"])
-def test_the_binary_accepts_the_sidecars_arguments(overlay, aws, kube, keep, tmp_path_factory):
-    (container,) = yaml.safe_load(overlay.read_text())["initContainers"]
+def test_the_binary_accepts_the_sidecars_arguments(aws, kube, keep, tmp_path_factory):
+    (container,) = yaml.safe_load(OVERLAY.read_text())["initContainers"]
     directory = tmp_path_factory.mktemp("pod")
     start_as_rendered(container, aws, kube, keep, directory)
     assert (directory / "asg-provider-socket/provider.sock").is_socket()

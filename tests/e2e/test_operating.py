@@ -82,7 +82,6 @@ def test_an_agents_own_gate_is_left_on_and_a_flag_names_the_taint_to_remove(kube
         kube.add_node(objects.node(f"node-{number}", member_id(number), taints=[gate, taint]))
         provider = serve(*flags, f"--startup-taint={gate['key']}", *more)
         eventually(lambda name=f"node-{number}": kube.node(name)["spec"]["taints"] == [gate])
-        assert len(provider.log("--taint-to-remove")) == (0 if more else 1)
         provider.stop()
 
 

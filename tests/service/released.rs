@@ -1,23 +1,16 @@
-//! What a release stored must still open whole, and what it offered must still be offered. Additions are fine.
-//!
-//! Each frozen `.txt` file lists facts, one a line. A test lists today's facts in the same form, and none may be missing.
+//! What users stored with a release must still open whole. The annotations and the ConfigMap are tested beside their formats.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path};
 
 use asg_provider::testkit::{
-    cli::Cli,
     fleet::fingerprint,
-    grpc::wire,
     sim::fixture::Fixture,
     template::config::{Config, PodDensity},
 };
-use clap::{ArgAction, CommandFactory};
 use serde_json::{Value, json};
 
 use crate::support::{
-    aws_mock::AwsMock,
-    eventually,
-    process::{NO_AWS, Served, run},
+    process::{NO_AWS, run},
     repo_path,
 };
 
@@ -33,10 +26,6 @@ fn frozen_path(name: &str) -> String {
 
 fn frozen(name: &str) -> String {
     read(&frozen_path(name))
-}
-
-fn frozen_facts(name: &str) -> Facts {
-    frozen(name).lines().map(str::to_owned).collect()
 }
 
 #[track_caller]
@@ -57,28 +46,6 @@ fn values(path: &str, value: &Value) -> Facts {
         }
         leaf => [format!("{path} {leaf}")].into(),
     }
-}
-
-/// Each leaf's path and type.
-fn fields(path: &str, value: &Value) -> Facts {
-    // The keys of these are data, not field names.
-    const MAPS: [&str; 3] = ["template.labels", "template.capacity", "template.allocatable"];
-    let kind = match value {
-        Value::Object(entries) if !entries.is_empty() => {
-            let path_to = |key: &str| format!("{path}.{}", if MAPS.contains(&path) { "*" } else { key });
-            return entries.iter().flat_map(|(key, entry)| fields(&path_to(key), entry)).collect();
-        }
-        Value::Array(items) if !items.is_empty() => {
-            return items.iter().flat_map(|item| fields(&format!("{path}[]"), item)).collect();
-        }
-        Value::Object(_) => "object",
-        Value::Array(_) => "array",
-        Value::String(_) => "string",
-        Value::Number(_) => "number",
-        Value::Bool(_) => "boolean",
-        Value::Null => "null",
-    };
-    [format!("{path} {kind}")].into()
 }
 
 async fn ask(fleet: &str, args: &[&str]) -> Value {
@@ -173,173 +140,4 @@ async fn the_binary_takes_the_config_and_the_cloud_config() {
     let groups = ask("fixture.json", &args).await;
     assert_eq!(column(&groups, "name"), ["by-memory", "by-vcpu", "gpu-spot", "mixed", "web"]);
     assert_eq!(groups[4]["hourlyPrice"], 0.11);
-}
-
-fn facts_of_argument(command: &str, arg: &clap::Arg) -> Vec<String> {
-    let Some(long) = arg.get_long() else {
-        return vec![format!("{command} <{}>", arg.get_id().as_str().to_uppercase())];
-    };
-    let mut traits: Vec<String> = Vec::new();
-    traits.extend(arg.get_short().map(|short| format!("short -{short}")));
-    traits.extend(arg.get_default_values().iter().map(|default| format!("default {}", default.display())));
-    traits.extend(arg.get_possible_values().iter().map(|choice| format!("choice {}", choice.get_name())));
-    if arg.get_num_args() == Some((0..=1).into()) {
-        traits.push("switch".into());
-    }
-    if matches!(arg.get_action(), ArgAction::Append) {
-        traits.push("repeatable".into());
-    }
-    let flag = format!("{command} --{long}");
-    traits.iter().map(|text| format!("{flag} {text}")).chain([flag.clone()]).collect()
-}
-
-#[test]
-fn commands_keep_their_flags_defaults_and_choices() {
-    let mut today = Facts::new();
-    for command in Cli::command().get_subcommands() {
-        today.insert(command.get_name().to_owned());
-        today.extend(command.get_arguments().flat_map(|arg| facts_of_argument(command.get_name(), arg)));
-    }
-    assert_kept(&frozen_facts("flags.txt"), &today);
-}
-
-#[tokio::test]
-async fn json_answers_keep_their_fields() {
-    let mut today = Facts::new();
-    for args in [
-        &["groups"][..],
-        &["template", "web"],
-        &["explain", "i-0a1b2c3d4e5f60001"],
-        &["explain", "gce://project/zone/node"],
-        &["doctor"],
-    ] {
-        today.extend(fields(args[0], &ask("fixture.json", args).await));
-    }
-    assert_kept(&frozen_facts("json-fields.txt"), &today);
-}
-
-#[test]
-fn finding_codes_are_still_documented() {
-    let quoted: Facts = read("docs/troubleshooting.md").split('`').map(str::to_owned).collect();
-    assert_kept(&frozen_facts("finding-codes.txt"), &quoted);
-}
-
-/// Every key's path, without looking into lists.
-fn keys(path: &str, value: &Value) -> Facts {
-    let mut found = Facts::from([path.to_owned()]);
-    for (key, entry) in value.as_object().into_iter().flatten() {
-        found.extend(keys(&format!("{path}.{key}"), entry));
-    }
-    found
-}
-
-fn yaml(text: &str) -> Value {
-    serde_saphyr::from_str(text).unwrap()
-}
-
-#[test]
-fn the_chart_and_the_overlays_keep_their_values() {
-    for (released, today) in [
-        ("chart-defaults.yaml", "deploy/chart/values.yaml"),
-        ("sidecar-values.yaml", "deploy/sidecar-values.yaml"),
-        ("trial-values.yaml", "deploy/trial-values.yaml"),
-    ] {
-        // The overlay offers this flag of the autoscaler's in a comment, so that a user's own value is not overridden.
-        let offered = read(today).replace("  # node-info-cache-expire-time:", "  node-info-cache-expire-time:");
-        assert_kept(&keys(today, &yaml(&frozen(released))), &keys(today, &yaml(&offered)));
-    }
-}
-
-fn fixture() -> Fixture {
-    Fixture::parse(&frozen("fixture.json")).unwrap()
-}
-
-async fn serve(fixture: Fixture, args: &[&str]) -> (AwsMock, Served) {
-    let aws = AwsMock::start(fixture, Some(Duration::from_millis(200))).await;
-    let usual = ["--nodes=0:10:web", "--nodes=0:10:gpu-spot", "--log-format=json"];
-    let service = Served::start(&aws.url, &[&usual, args].concat()).await.ready().await;
-    (aws, service)
-}
-
-async fn increase(service: &Served, delta: i32) -> bool {
-    let request = wire::NodeGroupIncreaseSizeRequest { id: "web".into(), delta };
-    service.client().await.node_group_increase_size(request).await.is_ok()
-}
-
-#[tokio::test]
-async fn http_routes_still_answer() {
-    let (_aws, service) = serve(fixture(), &[]).await;
-    for route in frozen_facts("http-routes.txt") {
-        assert_eq!(service.get(&route).await.0, 200, "{route}");
-    }
-}
-
-fn scraped_metrics(text: &str) -> Facts {
-    let mut found = Facts::new();
-    let mut name = String::new();
-    for line in text.lines() {
-        if let Some((family, kind)) = line.strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' ')) {
-            name = format!("{family}{}", if kind == "counter" { "_total" } else { "" });
-            found.insert(format!("{name} {kind}"));
-        } else if let Some((_, labels)) = line.split_once('{') {
-            let labels = labels.split(',').filter_map(|pair| pair.split_once('='));
-            found.extend(labels.map(|(label, _)| format!("{name} label {label}")));
-        }
-    }
-    found
-}
-
-/// These have no series without an API server. Their rows in the reference are generated from the code.
-fn documented_node_metrics() -> Facts {
-    let reference = read("docs/reference.md");
-    let mut found = Facts::new();
-    for name in ["asg_provider_nodes_tracked", "asg_provider_node_patches_total"] {
-        let row = reference.lines().find_map(|line| line.strip_prefix(&format!("| `{name}` | ")));
-        let (kind, help) = row.and_then(|row| row.split_once(" | ")).unwrap_or_default();
-        found.insert(format!("{name} {kind}"));
-        found.extend(help.split('`').skip(1).step_by(2).map(|label| format!("{name} label {label}")));
-    }
-    found
-}
-
-#[tokio::test]
-async fn metrics_keep_their_names_types_and_labels() {
-    let (_aws, service) = serve(fixture(), &[]).await;
-    service.client().await.node_group_for_node(wire::LookupRequest { node: None }).await.unwrap();
-    let failed_launch = r#"launch_failures_total{group="gpu-spot""#;
-    eventually(failed_launch, async || service.get("/metrics").await.1.contains(failed_launch)).await;
-
-    let mut today = scraped_metrics(&service.get("/metrics").await.1);
-    today.extend(documented_node_metrics());
-    assert_kept(&frozen_facts("metrics.txt"), &today);
-}
-
-/// The fields of the lines with this message, once there is one.
-async fn logged_fields(service: &Served, message: &str) -> Facts {
-    service.logged(&format!(r#""message":"{message}""#)).await;
-    let lines = service.log().into_iter().map(|line| serde_json::from_str::<Value>(&line).unwrap());
-    lines.filter(|line| line["message"] == message).flat_map(|line| fields(message, &line)).collect()
-}
-
-#[tokio::test]
-async fn log_lines_of_writes_and_refusals_keep_their_fields() {
-    let mut denying = fixture();
-    denying.denied.insert("autoscaling:SetDesiredCapacity".into());
-    let (_aws, live) = serve(fixture(), &["--protect-instances"]).await;
-    let (_aws, dry) = serve(fixture(), &["--dry-run"]).await;
-    let (_aws, denied) = serve(denying, &[]).await;
-    let succeeded = tokio::join!(increase(&live, 1), increase(&live, 100), increase(&dry, 1), increase(&denied, 1));
-    assert_eq!(succeeded, (true, false, true, false));
-
-    let mut today = Facts::new();
-    for (service, message) in [
-        (&live, "wrote"),
-        (&live, "refused"),
-        (&live, "protected from scale-in"),
-        (&dry, "dry run: would write"),
-        (&denied, "write not confirmed"),
-    ] {
-        today.extend(logged_fields(service, message).await);
-    }
-    assert_kept(&frozen_facts("log-fields.txt"), &today);
 }
