@@ -1,7 +1,7 @@
 //! An in-memory AWS behind the same traits as the real one, for `demo`,
 //! `--simulate` and the tests. Where AWS's behaviour is unknown, it assumes the worst.
 
-// Only the tests inject faults and read the logs.
+// Only the tests disturb the world and read its log.
 #![cfg_attr(not(feature = "unstable-testkit"), allow(dead_code))]
 
 pub mod activities;
@@ -9,6 +9,7 @@ mod back_off;
 pub mod conditions;
 mod describe;
 mod fates;
+#[cfg(feature = "unstable-testkit")]
 pub mod faults;
 pub mod fixture;
 pub mod group;
@@ -19,20 +20,14 @@ mod replacements;
 pub mod world;
 mod zone_launch;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use self::{
-    conditions::{Bucket, up_to},
-    faults::{Fault, Faults},
-    fixture::Fixture,
-    interruptions::Queue,
-    world::World,
-};
+use self::{fixture::Fixture, interruptions::Queue, world::World};
 use crate::fleet::{
     activity::Activity,
     cloud::{AutoScaling, CloudError, CloudResult, ErrorKind, Receipt, Urgency, Writes},
@@ -54,9 +49,9 @@ pub struct Sim {
     /// All of the fixture but its groups, which have moved into the world.
     catalog: Mutex<Fixture>,
     world: Mutex<World>,
-    faults: Mutex<Faults>,
+    #[cfg(feature = "unstable-testkit")]
+    faults: Mutex<faults::Faults>,
     queue: Mutex<Queue>,
-    calls: Mutex<BTreeMap<&'static str, u64>>,
 }
 
 impl Sim {
@@ -66,17 +61,13 @@ impl Sim {
         for (name, hooks) in &fixture.lifecycle_hooks {
             world.disturb(name, |group| group.fates.hooks.clone_from(hooks));
         }
-        let mut faults = Faults::default();
-        for operation in &fixture.denied {
-            faults.always(operation, Fault::Fail(ErrorKind::Denied));
-        }
         Arc::new(Self {
             region: fixture.region.clone(),
             catalog: Mutex::new(fixture),
             world: Mutex::new(world),
-            faults: Mutex::new(faults),
+            #[cfg(feature = "unstable-testkit")]
+            faults: Mutex::default(),
             queue: Mutex::default(),
-            calls: Mutex::default(),
         })
     }
 
@@ -88,48 +79,23 @@ impl Sim {
         self.catalog.lock()
     }
 
-    pub fn faults(&self) -> MutexGuard<'_, Faults> {
-        self.faults.lock()
-    }
-
     pub fn queue(&self) -> MutexGuard<'_, Queue> {
         self.queue.lock()
     }
 
-    /// How often each operation has been called.
-    pub fn calls(&self) -> BTreeMap<&'static str, u64> {
-        self.calls.lock().clone()
-    }
-
-    /// Runs `act` as the conditions and the next fault for `operation` allow. It gets the moments that a read shows.
+    /// `act` gets the moments that a read shows.
     async fn call<T>(
         &self,
         operation: Operation,
         act: impl FnOnce(Shown) -> Result<T, (ErrorKind, String)>,
     ) -> CloudResult<T> {
-        *self.calls.lock().entry(operation.action()).or_default() += 1;
-        let fault = self.faults().take(operation.action());
-        let injected = |kind| (kind, format!("simulated failure ({kind:?})"));
-        let (there, back, most_lag) = {
-            let conditions = &self.world().conditions;
-            (conditions.one_way(), conditions.one_way(), conditions.lag)
-        };
-        pause(there + if let Some(Fault::Stall(time)) = fault { time } else { Duration::ZERO }).await;
-
-        let has_a_token = self.world().conditions.bucket.as_mut().is_none_or(Bucket::take);
-        let answer = match fault {
-            _ if !has_a_token => Err((ErrorKind::Throttled, "Rate exceeded".to_owned())),
-            Some(Fault::Fail(kind)) => Err(injected(kind)),
-            Some(Fault::LoseReply) => act(Shown::up_to(most_lag)).and(Err(injected(ErrorKind::Unknown))),
-            Some(Fault::Lag(time)) => act(Shown::behind(time, time)),
-            Some(Fault::LaunchSlipsIn) => {
-                self.world().launch_at_once();
-                act(Shown::up_to(most_lag))
-            }
-            Some(Fault::Empty) => act(Shown { is_empty: true, ..Shown::up_to(most_lag) }),
-            Some(Fault::Stall(_) | Fault::DelayReply(_)) | None => act(Shown::up_to(most_lag)),
-        };
-        pause(back + if let Some(Fault::DelayReply(time)) = fault { time } else { Duration::ZERO }).await;
+        let is_denied = self.catalog().denied.contains(operation.action());
+        let act = |shown| if is_denied { Err((ErrorKind::Denied, "simulated denial".to_owned())) } else { act(shown) };
+        #[cfg(feature = "unstable-testkit")]
+        let answer = self.call_with_faults(operation, act).await;
+        #[cfg(not(feature = "unstable-testkit"))]
+        let answer =
+            std::future::ready(act(Shown { size: Instant::now(), instances: Instant::now(), is_empty: false })).await;
         answer.map_err(|(kind, message)| CloudError::new(kind, operation, message))
     }
 
@@ -160,26 +126,6 @@ struct Shown {
     size: Instant,
     instances: Instant,
     is_empty: bool,
-}
-
-impl Shown {
-    fn up_to(most: Duration) -> Self {
-        let lag = up_to(most);
-        Self::behind(if fastrand::u8(..4) == 0 { up_to(lag) } else { lag }, lag)
-    }
-
-    fn behind(size: Duration, instances: Duration) -> Self {
-        let now = Instant::now();
-        let [size, instances] = [size, instances].map(|lag| now.checked_sub(lag).unwrap_or(now));
-        Self { size, instances, is_empty: false }
-    }
-}
-
-/// A call that takes no time does not yield.
-async fn pause(time: Duration) {
-    if !time.is_zero() {
-        sleep(time).await;
-    }
 }
 
 #[async_trait]
