@@ -59,11 +59,18 @@ groups:
           summary: Nodes cannot be watched, so new ones are not initialized and none is drained.
 
       - alert: AsgProviderDrainStuck
-        expr: asg_provider_group_longest_drain_seconds > 1200
+        expr: asg_provider_group_longest_drain_seconds > 600
         for: 1m
         labels: { severity: warning }
         annotations:
-          summary: A Node of group {{ $labels.group }} has been in a drain for over 20 minutes. See its Events.
+          summary: A Node of group {{ $labels.group }} has been in a drain for over 10 minutes. See its Events.
+
+      - alert: AsgProviderScheduledEventNear
+        expr: asg_provider_group_next_event_seconds < 86400
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: A node of group {{ $labels.group }} has a scheduled event within a day, and has not been replaced. See the findings.
 
       - alert: AsgProviderConfigInvalid
         expr: asg_provider_findings{code="ConfigInvalid"} > 0

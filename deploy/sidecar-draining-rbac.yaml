@@ -7,6 +7,7 @@ rules:
   - { apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch] }
   - { apiGroups: [""], resources: [pods], verbs: [list, delete] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
+  - { apiGroups: [""], resources: [persistentvolumes], verbs: [list] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -116,3 +116,5 @@ rbac:
   additionalRules:
     - { apiGroups: [""], resources: [nodes], verbs: [patch] }
     - { apiGroups: [""], resources: [configmaps], resourceNames: [asg-provider-learned], verbs: [get, update] }
+    # To open the Nodes that --drain-nodes has left cordoned, once it is turned off.
+    - { apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [asg-provider-drain], verbs: [get] }

@@ -38,6 +38,10 @@ impl Draft<'_> {
         flags.extend(self.version.map(|version| format!("--autoscaler-version=1.{}", version.minor)));
         flags.extend(self.wishes.drains.then(|| "--drain-nodes".to_owned()));
         flags.extend(self.wishes.is_trial.then(|| "--dry-run".to_owned()));
+        let names_a_lease = self.wishes.further_flags.iter().any(|flag| split_flag(flag).0 == "drain-lease");
+        if self.wishes.release.is_some() && !names_a_lease {
+            flags.push(format!("--drain-lease={}-drain", self.name));
+        }
         flags.extend(self.wishes.further_flags.iter().cloned());
         self.sidecar()["args"] = json!(flags);
         self.override_flags(&["cloud-provider", "cloud-config"]);

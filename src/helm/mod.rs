@@ -76,6 +76,7 @@ pub fn overlay(values: &str, wishes: &Wishes) -> Result<Overlay, String> {
     let provider_flags = draft.set_flags()?;
     draft.set_environment();
     draft.add_objects()?;
+    draft.grant_the_lease(&provider_flags);
     draft.keep_the_releases_own();
     if wishes.is_trial {
         draft.make_a_trial()?;

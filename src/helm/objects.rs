@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Draft;
-use crate::text_file;
+use super::{Draft, release::split_flag};
+use crate::{disruption::context::DEFAULT_NAME, text_file};
 
 const ALERTS: &str = include_str!("../../deploy/alerts.yaml");
 const DRAINING_RBAC: &str = include_str!("../../deploy/sidecar-draining-rbac.yaml");
@@ -28,6 +28,17 @@ impl Draft<'_> {
             self.add_alerts()?;
         }
         Ok(())
+    }
+
+    /// The shipped rules name the default Lease, and the sidecar's flags may name another.
+    pub(super) fn grant_the_lease(&mut self, flags: &[String]) {
+        let given = flags.iter().map(|flag| split_flag(flag)).rfind(|(name, _)| *name == "drain-lease");
+        let Some((_, Some(lease))) = given else { return };
+        for rule in self.values["rbac"]["additionalRules"].as_array_mut().into_iter().flatten() {
+            if rule.get("resourceNames") == Some(&json!([DEFAULT_NAME])) {
+                rule["resourceNames"] = json!([lease]);
+            }
+        }
     }
 
     /// `fields` may have `metadata` of their own.

@@ -89,6 +89,23 @@ fn groups_are_balanced_by_our_label_unless_the_release_names_its_own() {
 }
 
 #[test]
+fn each_release_has_a_lease_of_its_own_and_the_right_to_it() {
+    for (release, flag, lease) in [
+        (None, None, None),
+        (Some("blue"), None, Some("blue-asg-provider-drain")),
+        (Some("blue"), Some("--drain-lease=mine"), Some("mine")),
+    ] {
+        let (release, further_flags) = (release.map(Into::into), Vec::from_iter(flag.map(Into::into)));
+        let (values, flags, _) = made(DISCOVERED, Wishes { release, further_flags, drains: true, ..Wishes::default() });
+        assert_eq!(starting(&flags, "--drain-lease="), Vec::from_iter(lease));
+        let rules = values["rbac"]["additionalRules"].as_array().unwrap().iter();
+        let granted =
+            rules.filter(|rule| rule["resources"] == json!(["leases"])).filter_map(|rule| rule.get("resourceNames"));
+        assert_eq!(Vec::from_iter(granted), [&json!([lease.unwrap_or("asg-provider-drain")]); 2]);
+    }
+}
+
+#[test]
 fn a_trial_owns_nothing_of_the_live_releases_and_writes_nothing() {
     let values = format!(
         "{DISCOVERED}fullnameOverride: live\nextraObjects: [{{kind: NetworkPolicy}}]\nextraEnvSecrets: {{TOKEN: {{key: token}}}}\n\

@@ -7,7 +7,7 @@ from harness import objects
 from harness.autoscaler import Autoscaler
 from harness.process import REPO, eventually
 from harness.provider import SPLIT, member_id, members, simulated
-from harness.version import autoscaler_version, version_flag
+from harness.version import version_flag
 
 pytestmark = pytest.mark.scaling
 

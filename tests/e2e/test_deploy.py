@@ -1,6 +1,7 @@
 """What ships under deploy/."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -129,6 +130,38 @@ def test_the_chart_labels_nodes_with_the_label_that_the_overlay_balances_by(aws,
     start_chart(settings, aws, kube, keep, tmp_path)
     label = yaml.safe_load(OVERLAY.read_text())["extraArgs"]["balancing-label_asg-provider"]
     eventually(lambda: label in kube.node("web")["metadata"]["labels"])
+
+
+def lease_rights(items):
+    rules = [rule for item in items for rule in item.get("rules", []) if "leases" in rule["resources"]]
+    return [(name, verb) for rule in rules for name in rule.get("resourceNames", []) for verb in rule["verbs"]]
+
+
+@pytest.mark.parametrize(
+    ("extra", "lease"), [("{}", "blue-drain"), ("{--drain-lease=mine}", "mine"), ("{--drain-lease,mine}", "mine")]
+)
+def test_each_release_has_a_lease_of_its_own_and_the_right_to_it(extra, lease):
+    command = ["helm", "template", "blue", REPO / "deploy/chart", "--set=awsRegion=us-east-1,clusterName=prod"]
+    output = subprocess.check_output([*command, "--set=drainNodes=true", f"--set=extraArgs={extra}"])
+    items = [item for item in yaml.safe_load_all(output) if item]
+    [container] = next(item for item in items if item["kind"] == "Deployment")["spec"]["template"]["spec"]["containers"]
+    assert re.findall(r"--drain-lease[= ](\S+)", " ".join(container["args"])) == [lease]
+    assert lease_rights(items) == [(lease, "get"), (lease, "patch")]
+
+
+def test_a_release_that_has_drained_keeps_the_rights_to_let_go(kube):
+    def rendered():
+        command = ["helm", "template", "blue", REPO / "deploy/chart", "--set=awsRegion=us-east-1,clusterName=prod"]
+        cluster = "--dry-run=server", f"--kubeconfig={kube.admin_config}", "--namespace=kube-system"
+        return [item for item in yaml.safe_load_all(subprocess.check_output([*command, *cluster])) if item]
+
+    assert lease_rights(rendered()) == []
+    metadata = {"name": "blue-drain", "namespace": "kube-system"}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
+    kube.kubectl("apply", "--filename=-", objects=[lease])
+    items = rendered()
+    assert lease_rights(items) == [("blue-drain", "get")]
+    assert "patch" in next(item for item in items if item["kind"] == "ClusterRole")["rules"][0]["verbs"]
 
 
 def test_every_released_value_of_the_chart_still_takes_effect():

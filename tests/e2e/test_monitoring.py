@@ -23,7 +23,8 @@ CASES = {
     "AsgProviderShortageLasts": ('asg_provider_group_shortage{group="web"}', "1 1 1 0 0 0 0 0 " * 8, "0x45 1x9 0x4"),
     "AsgProviderManagesNoGroup": ("asg_provider_groups", "0x60", "3x57 0x2"),
     "AsgProviderNodeWatchBroken": ('asg_provider_findings{code="KubernetesFailing"}', "1x60", "_x55 1x5"),
-    "AsgProviderDrainStuck": ('asg_provider_group_longest_drain_seconds{group="web"}', "0+60x60", "_x45 0+60x15"),
+    "AsgProviderDrainStuck": ('asg_provider_group_longest_drain_seconds{group="web"}', "0+60x60", "_x52 0+60x8"),
+    "AsgProviderScheduledEventNear": ('asg_provider_group_next_event_seconds{group="web"}', "86400-60x60", "90000-60x60"),
     "AsgProviderConfigInvalid": ('asg_provider_findings{code="ConfigInvalid"}', "1x60", "_x58 1x2"),
     "AsgProviderNotScraped": ("asg_provider_ready", "1x20 _x40", "1x52 _x8"),
 }

@@ -21,3 +21,9 @@ labels:
 {{- define "asg-provider.host" -}}
 {{ .Release.Name }}.{{ .Release.Namespace }}.svc
 {{- end }}
+
+{{/* The Lease for draining: each release has its own, unless extraArgs names one. */}}
+{{- define "asg-provider.lease" -}}
+{{- $given := regexFindAll "--drain-lease[= ][^ ]+" (join " " .Values.extraArgs) -1 }}
+{{- last $given | default "" | trimPrefix "--drain-lease" | trimAll "= " | default (printf "%s-drain" .Release.Name) }}
+{{- end }}

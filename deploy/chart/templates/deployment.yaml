@@ -49,6 +49,9 @@ spec:
             {{- if .Values.labelBalancingSets }}
             - --label-balancing-sets
             {{- end }}
+            {{- if not (contains "--drain-lease" (join " " .Values.extraArgs)) }}
+            - --drain-lease={{ include "asg-provider.lease" . }}
+            {{- end }}
             {{- if .Values.drainNodes }}
             - --drain-nodes
             {{- with .Values.interruptionQueue }}

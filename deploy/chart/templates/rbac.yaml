@@ -6,7 +6,10 @@ metadata:
 {{- if or .Values.watchNodes .Values.initializeNodes .Values.labelBalancingSets .Values.drainNodes }}
 {{- $subject := dict "kind" "ServiceAccount" "name" .Release.Name "namespace" .Release.Namespace }}
 {{- $name := printf "%s-%s" .Release.Namespace .Release.Name }}
-{{- $nodeVerbs := ternary (list "get" "list" "watch" "patch") (list "list" "watch") (or .Values.initializeNodes .Values.labelBalancingSets .Values.drainNodes false) }}
+{{- $lease := include "asg-provider.lease" . }}
+{{- /* A release that has drained keeps the rights to open the Nodes that it has cordoned, until its Lease is deleted. */}}
+{{- $hasDrained := or .Values.drainNodes (not (empty (lookup "coordination.k8s.io/v1" "Lease" .Release.Namespace $lease))) }}
+{{- $nodeVerbs := ternary (list "get" "list" "watch" "patch") (list "list" "watch") (or .Values.initializeNodes .Values.labelBalancingSets $hasDrained) }}
 {{- $core := list "" }}
 {{- $nodes := dict "apiGroups" $core "resources" (list "nodes") "verbs" $nodeVerbs }}
 {{- $events := dict "apiGroups" $core "resources" (list "events") "verbs" (list "create") }}
@@ -15,17 +18,19 @@ metadata:
 {{- /* Pods are listed to learn what static pods take, and to drain. */}}
 {{- $everywhere := list $nodes (dict "apiGroups" $core "resources" (list "pods") "verbs" (list "list")) }}
 {{- $here := list $events $create $learned }}
+{{- $coordination := list "coordination.k8s.io" }}
+{{- if $hasDrained }}
+{{- $verbs := ternary (list "get" "patch") (list "get") (not (not .Values.drainNodes)) }}
+{{- $here = append $here (dict "apiGroups" $coordination "resources" (list "leases") "resourceNames" (list $lease) "verbs" $verbs) }}
+{{- end }}
 {{- if .Values.drainNodes }}
 {{- $everywhere = concat $everywhere (list
   (dict "apiGroups" $core "resources" (list "pods") "verbs" (list "delete"))
   (dict "apiGroups" $core "resources" (list "pods/eviction") "verbs" (list "create"))
+  (dict "apiGroups" $core "resources" (list "persistentvolumes") "verbs" (list "list"))
   (dict "apiGroups" (list "storage.k8s.io") "resources" (list "volumeattachments") "verbs" (list "list")))
 }}
-{{- $coordination := list "coordination.k8s.io" }}
-{{- $here = concat $here (list
-  (dict "apiGroups" $coordination "resources" (list "leases") "verbs" (list "create"))
-  (dict "apiGroups" $coordination "resources" (list "leases") "resourceNames" (list "asg-provider-drain") "verbs" (list "get" "patch")))
-}}
+{{- $here = append $here (dict "apiGroups" $coordination "resources" (list "leases") "verbs" (list "create")) }}
 {{- end }}
 {{- /* Kubernetes keeps the Events of Nodes in the default namespace. */}}
 {{- range list
