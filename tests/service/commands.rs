@@ -203,6 +203,10 @@ async fn doctor_says_what_each_group_would_see_coming_and_who_else_drains_it() {
             .lifecycle_hooks
             .insert(group.into(), vec![Hook { name: name.into(), timeout_seconds: 300, launches: false }]);
     }
+    let launch_hook = |name: &str| Hook { name: name.into(), timeout_seconds: 300, launches: true };
+    fleet.lifecycle_hooks.get_mut("handled").unwrap().push(launch_hook("nodes-launch"));
+    let ekss_own = Hook { launches: false, ..launch_hook("Terminate-LC-Hook") };
+    fleet.lifecycle_hooks.insert("managed".into(), vec![launch_hook("Launch-LC-Hook"), ekss_own]);
     fleet.denied.insert("ec2:DescribeInstanceStatus".into());
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, serde_json::to_string(&fleet).unwrap()).unwrap();
@@ -218,7 +222,10 @@ async fn doctor_says_what_each_group_would_see_coming_and_who_else_drains_it() {
         causes(plain, "spot", "DrainCoverage").await.ends_with("miss: rebalance recommendations; scheduled events")
     );
     assert!(causes(queue, "spot", "DrainCoverage").await.ends_with("miss: nothing"));
-    assert!(causes(plain, "managed", "DrainCoverage").await.contains("to EKS"));
+    assert!(causes(queue, "managed", "DrainCoverage").await.ends_with("miss: nothing"));
+    assert!(causes(plain, "handled", "LaunchHook").await.contains("nodes-launch"));
+    assert_eq!(causes("--lifecycle-hook=nodes-launch", "handled", "LaunchHook").await, "");
+    assert_eq!(causes(plain, "managed", "LaunchHook").await + &causes(plain, "managed", "HookMissing").await, "");
     for code in ["HookMissing", "OtherDrainer"] {
         assert_ne!(causes(plain, "handled", code).await, "");
         assert_eq!(causes("--lifecycle-hook=nodes-NTHLifecycleHook", "handled", code).await, "");

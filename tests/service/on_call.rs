@@ -50,6 +50,53 @@ async fn after_a_bad_hour() -> (AwsMock, Served) {
 }
 
 #[tokio::test]
+async fn the_wire_the_metrics_groups_and_the_page_show_the_same_limits_and_reasons() {
+    let groups = [group("capped", 2, 2), group("paused", 2, 2), group("plain", 2, 2), spot("short")];
+    let aws = AwsMock::start(fixture(groups), Some(Duration::from_millis(100))).await;
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "groups: {capped: {maxNodes: 3}, paused: {paused: true}}").unwrap();
+    let flags = [DISCOVER, "--refresh-interval=200ms", "--config", config.path().to_str().unwrap()];
+    let service = Served::start(&aws.url, &flags).await.ready().await;
+    let mut client = service.client().await;
+    aws.sim.world().disturb("short", |short| short.failure = Some(NO_SPOT.into()));
+    increase(&mut client, "short").await.unwrap();
+    service.logged("Shortage").await;
+
+    let on_the_wire = client.node_groups(wire::NodeGroupsRequest {}).await.unwrap().into_inner().node_groups;
+    let rows: Vec<Value> = serde_json::from_str(&service.ask(&["groups", "-o", "json"]).await.stdout).unwrap();
+    let (text, page) = (service.ask(&["groups"]).await.stdout, service.get("/status").await.1);
+    let expected = [
+        ("capped", 0, 3, &[("max", "capped")][..]),
+        ("paused", 2, 2, &[("max", "paused"), ("min", "paused")]),
+        ("plain", 0, group("plain", 2, 2).max as i32, &[]),
+        ("short", 0, 1, &[("max", "shortage")]),
+    ];
+    assert_eq!((on_the_wire.len(), rows.len()), (4, 4));
+    for ((name, min, max, reasons), told) in expected.into_iter().zip(on_the_wire) {
+        let row = rows.iter().find(|row| row["name"] == name).unwrap();
+        assert_eq!((told.min_size, told.max_size), (min, max), "{name}");
+        assert_eq!((&row["min"], &row["max"]), (&min.into(), &max.into()), "{name}");
+        for (bound, figure) in [("min", min), ("max", max)] {
+            let series = format!(r#"asg_provider_group_{bound}_nodes{{group="{name}"}}"#);
+            assert_eq!(service.metric(&series).await, Some(figure.into()), "{series}");
+        }
+        let limited = row["limited"].as_array().unwrap();
+        assert_eq!((limited.len(), told.debug.matches(':').count()), (reasons.len(), reasons.len()), "{name}");
+        for ((bound, reason), said) in reasons.iter().zip(limited) {
+            assert!(told.debug.contains(&format!("{bound}:{reason}")), "{}", told.debug);
+            let series = format!(r#"asg_provider_group_limited{{group="{name}",bound="{bound}",reason="{reason}"}}"#);
+            assert_eq!(service.metric(&series).await, Some(1.0), "{series}");
+            assert_eq!((&said["bound"], &said["reason"]), (&(*bound).into(), &(*reason).into()));
+            let message = said["message"].as_str().unwrap();
+            assert!(text.contains(message) && page.contains(message), "{message}");
+        }
+        let its_row = page.split("<tr").find(|row| row.contains(&format!(">{name}</a>")) && row.contains("m5.large"));
+        let cells: Vec<&str> = its_row.unwrap().split(['<', '>']).filter(|cell| cell.parse::<u32>().is_ok()).collect();
+        assert_eq!(cells[..3], [min.to_string(), row["target"].to_string(), max.to_string()], "{name}");
+    }
+}
+
+#[tokio::test]
 async fn one_command_answers_each_question() {
     let (_aws, service) = after_a_bad_hour().await;
     let says = async |args: &[&str], phrases: &[&str]| {

@@ -47,6 +47,8 @@ mod queue;
 mod reads;
 mod refills;
 mod sender;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod wishes;
 mod write_off;
