@@ -138,7 +138,9 @@ impl Answer {
         };
         let end: Option<&Event> =
             find("provider", "termination").or_else(|| find("aws", "termination")).or_else(|| find("provider", "left"));
-        if let Some(end) = end.filter(|_| !self.managed) {
+        if let Some(end) = end
+            && !self.managed
+        {
             let group = end.group.as_deref().unwrap_or_default();
             self.reason = format!("it left group {group} at {:.0}: {}", end.time, end.message);
             self.verdict = "gone".into();

@@ -130,7 +130,9 @@ impl Hooks {
             let last_moment = self.began.map(|began| later(wait.ends(began), -COMPLETES_WITHIN));
             let is_late = [self.deadline(policy), last_moment].into_iter().flatten().any(|end| end <= now);
             let due = due.or(is_late.then_some(Completion::GivenUp));
-            if let Some(completion) = due.filter(|_| wait.completion.is_free(now)) {
+            if let Some(completion) = due
+                && wait.completion.is_free(now)
+            {
                 actions.push(Action::CompleteHook(name.clone(), completion));
             } else if wait.heartbeat.is_free(now) && !wait.is_heartbeat_denied {
                 actions.push(Action::Heartbeat(name.clone()));

@@ -41,7 +41,7 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Wait {
     #[error("another node of the group is being replaced or drained")]
-    Turn,
+    AnotherNode,
     #[error("its replacement does not take pods yet")]
     Replacement,
     #[error("it or one of its pods asks not to be disturbed")]
@@ -54,6 +54,8 @@ pub enum Wait {
     EksUpdate,
     #[error("a replacement has failed: {0}")]
     Failed(String),
+    #[error("AWS is out of all that the group can launch: {0}")]
+    Shortage(String),
     #[error("the member {0} has never become a Node that takes pods")]
     NeverJoined(InstanceId),
     #[error("the group is at its maximum")]
@@ -67,7 +69,15 @@ pub enum Wait {
 impl Wait {
     /// Whether it may last until someone acts.
     pub fn is_trouble(&self) -> bool {
-        matches!(self, Self::Failed(_) | Self::NeverJoined(_) | Self::Maximum | Self::Limit(_) | Self::Suspended)
+        !matches!(
+            self,
+            Self::AnotherNode
+                | Self::Replacement
+                | Self::DoNotDisrupt
+                | Self::Kept
+                | Self::Autoscaler
+                | Self::EksUpdate
+        )
     }
 }
 
@@ -176,7 +186,10 @@ impl Planner<'_> {
 
     fn request_the_replacement(&mut self, demand: Demand) {
         let member = self.context.member(&self.disruption.instance);
-        if let Some(member) = member.filter(|_| self.disruption.request == Request::Due && self.may_resize()) {
+        if let Some(member) = member
+            && self.disruption.request == Request::Due
+            && self.may_resize()
+        {
             let part = self.context.part_of(member).zone.clone();
             self.actions.push(Action::Replace { part, within: self.time_to_resize(demand) });
         }

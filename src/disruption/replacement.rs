@@ -69,7 +69,8 @@ impl Replacing<'_> {
 
     /// `taken` are the instances that stand in for other members.
     pub fn name_it(&self, record: &mut Record, taken: &mut HashSet<InstanceId>) {
-        let is_known = self.disruption.request == Request::Bought || self.context.shows_writes_until(record.since);
+        let is_known = self.disruption.request == Request::Bought
+            || record.asked.is_some_and(|asked| self.context.shows_writes_until(asked));
         if !record.replaced_by.is_empty() || !self.part.placeholders.is_empty() || !is_known {
             return;
         }

@@ -142,9 +142,13 @@ impl Stages<'_> {
         }
         let progress = if has_a_say { self.replacing.progress(&next.record) } else { Progress::Coming };
         next.is_replaced = progress == Progress::TakesPods;
+        // A Node that release 0.2.0 cordoned is not opened before reads can show its replacement.
+        let is_too_soon = next.record.needs_a_cordon()
+            && next.record.replaced_by.is_empty()
+            && !context.shows_writes_until(next.record.asked.unwrap_or_default());
         match demand.urgency {
             Urgency::Forced => self.force(next, &progress, shared),
-            _ if !has_a_say => {}
+            _ if !has_a_say || is_too_soon => {}
             Urgency::Voluntary => self.volunteer(next, progress, shared),
             Urgency::NotYet => {
                 next.record.forget_the_replacement();
@@ -166,7 +170,7 @@ impl Stages<'_> {
         let is_short = || part.pending() > 0 || part.own_members().any(|member| member.phase().is_incoming());
         let may_queue = buys && record.stage < Stage::Replacing && !demand.strikes_within(LAST_CALL, now);
         if may_queue && (self.is_anothers_turn(shared) || is_short()) {
-            next.wait = Some(Wait::Turn);
+            next.wait = Some(Wait::AnotherNode);
             return;
         }
         let asks = buys && record.replacement == Replacement::Unasked;
@@ -191,10 +195,6 @@ impl Stages<'_> {
                 match wait {
                     Some(Wait::DoNotDisrupt) => record.move_to(Stage::Postponed, now),
                     Some(_) => record.move_to(Stage::Waiting, now),
-                    // The record goes back first, so that the next request is told from the last.
-                    None if self.replacing.disruption.record().is_some_and(|stored| stored.asked.is_some()) => {
-                        record.move_to(Stage::Waiting, now);
-                    }
                     None => self.ask(record),
                 }
                 wait
@@ -261,7 +261,7 @@ impl Stages<'_> {
             return Some(Wait::DoNotDisrupt);
         }
         if self.is_anothers_turn(shared) {
-            return Some(Wait::Turn);
+            return Some(Wait::AnotherNode);
         }
         if self.demand.replacer != Replacer::We {
             return None;
@@ -274,6 +274,9 @@ impl Stages<'_> {
 }
 
 fn lack_of_room(part: &GroupView) -> Option<Wait> {
+    if let Some(shortage) = &part.shortage {
+        return Some(Wait::Shortage(shortage.failure.message.to_string()));
+    }
     let is_only_a_count =
         |reason: &LimitReason| matches!(reason, LimitReason::Zone | LimitReason::Draining | LimitReason::Shielded);
     let reasons = part.limits.reasons.iter().filter(|(bound, reason)| *bound == Bound::Max && !is_only_a_count(reason));

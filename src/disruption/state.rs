@@ -25,6 +25,8 @@ use crate::fleet::{
 
 /// Longer than a queue keeps a message that would bring a cancelled event back, and than a recommendation lasts.
 const REMEMBER_NOTICES: SignedDuration = SignedDuration::from_hours(1);
+/// An instance that has left a group with a warm pool is kept in mind this long, until the group's hooks are read.
+const LIST_HOOKS_WITHIN: SignedDuration = SignedDuration::from_mins(1);
 const INSPECT_EVERY_SECONDS: i64 = 60;
 const FIND_NODE_EVERY_SECONDS: i64 = 10;
 const RESIZE_AGAIN_AFTER_SECONDS: i64 = 10;
@@ -129,7 +131,9 @@ impl Disruption {
                 || self.last_notice.is_some_and(|heard| context.age_of(heard) < REMEMBER_NOTICES)
                 || reasons::demand(context, self).is_some()
         });
-        !is_busy && !is_marked && !has_a_use
+        let may_be_parking = self.hooks.needs_listing()
+            && self.unlisted_since.is_some_and(|since| context.age_of(since) < LIST_HOOKS_WITHIN);
+        !is_busy && !is_marked && !has_a_use && !may_be_parking
     }
 
     /// `at` is the notice's time on our clock.
@@ -186,7 +190,9 @@ impl Disruption {
         if is_shown {
             self.hooks.suspect(context.now);
         }
-        if let Some(listed) = setup.hooks(context.now).filter(|_| self.hooks.needs_listing()) {
+        if self.hooks.needs_listing()
+            && let Some(listed) = setup.hooks(context.now)
+        {
             self.hooks.resolve(context.policy.hooks_in(&context.view.group), listed, is_shown, context.now);
         }
         let is_back = member.is_some_and(|member| member.is_live()) && !is_shown && !self.hooks.may_be_waiting();
@@ -296,7 +302,8 @@ impl Disruption {
         let (before, was_cordoned) = (self.record().cloned().unwrap_or_default(), self.marks.is_cordoned);
         self.set_marks(marks);
         let after = self.record().cloned().unwrap_or_default();
-        if after.replacement == Replacement::Asked && before.replacement != Replacement::Asked {
+        let asks_again = before.asked.is_some() && before.asked != after.asked;
+        if after.replacement == Replacement::Asked && (before.replacement != Replacement::Asked || asks_again) {
             self.request = Request::Due;
         }
         let mut steps = Vec::new();

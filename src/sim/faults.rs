@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::MutexGuard;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{
     Shown, Sim,
     conditions::{Bucket, up_to},
+    pause,
 };
 use crate::fleet::{cloud::ErrorKind, operation::Operation};
 
@@ -116,12 +117,5 @@ impl Shown {
         let now = Instant::now();
         let [size, instances] = [size, instances].map(|lag| now.checked_sub(lag).unwrap_or(now));
         Self { size, instances, is_empty: false }
-    }
-}
-
-/// A call that takes no time does not yield.
-async fn pause(time: Duration) {
-    if !time.is_zero() {
-        sleep(time).await;
     }
 }

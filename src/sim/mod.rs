@@ -25,7 +25,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use self::{fixture::Fixture, interruptions::Queue, world::World};
 use crate::fleet::{
@@ -126,6 +126,13 @@ struct Shown {
     size: Instant,
     instances: Instant,
     is_empty: bool,
+}
+
+/// A call that takes no time does not yield.
+async fn pause(time: Duration) {
+    if !time.is_zero() {
+        sleep(time).await;
+    }
 }
 
 #[async_trait]

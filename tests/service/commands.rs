@@ -28,9 +28,9 @@ async fn the_demo_runs_anywhere_and_shows_each_case() {
     }
     let siblings = demo.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
     let maximums: Vec<&str> = siblings.filter(|row| row.first() == Some(&"gpu-spot-2")).map(|row| row[2]).collect();
-    assert_eq!(maximums, ["4", "0"], "the shortage closes the sibling");
+    assert_eq!(maximums, ["4", "0"], "the sibling is out of capacity too");
     let reclaim =
-        ["closed the Node", "size 2 -> 3", "is drained", "size 3 -> 2"].map(|step| demo.stdout.find(step).unwrap());
+        ["cordoned the Node", "size 2 -> 3", "is drained", "size 3 -> 2"].map(|step| demo.stdout.find(step).unwrap());
     assert!(reclaim.is_sorted(), "{}", demo.stdout);
 }
 

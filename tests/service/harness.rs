@@ -36,7 +36,6 @@ pub struct Harness {
     pub inventory: Inventory,
     pub provider: Arc<Provider>,
     pub scaler: Arc<Scaler>,
-    pub link: Arc<Link>,
     pub app: App,
 }
 
@@ -107,16 +106,9 @@ impl Harness {
 
     pub fn with_user_data(link: Link, settings: Settings, user_data: Arc<UserData>) -> Self {
         let (sim, link) = (Arc::clone(&link.sim), Arc::new(link));
-        let aws = Aws { cloud: Cloud::of(link.clone()), writes: link.clone(), user_data };
+        let aws = Aws { cloud: Cloud::of(link.clone()), writes: link, user_data };
         let app = App::start(settings, Policy::Send, aws, Arc::default());
-        Self {
-            sim,
-            inventory: app.inventory.clone(),
-            provider: app.provider.clone(),
-            scaler: app.scaler.clone(),
-            link,
-            app,
-        }
+        Self { sim, inventory: app.inventory.clone(), provider: app.provider.clone(), scaler: app.scaler.clone(), app }
     }
 
     /// A new process over the same AWS.

@@ -11,13 +11,10 @@ use std::{
 };
 
 use asg_provider::testkit::grpc::{
-    options::Policy,
     router::{MAX_MESSAGE_BYTES, Router},
     server::{Handler, IDLE_LIMIT, MAX_CONNECTIONS, Server},
-    service::Provider,
     wire::{self, cloud_provider_client::CloudProviderClient},
 };
-use asg_provider::testkit::telemetry::metrics::Metrics;
 use prost::Message;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, date_time_ymd};
 use tokio::{

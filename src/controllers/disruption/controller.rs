@@ -326,7 +326,9 @@ impl Controller {
                 batch.each.iter().filter(is_stored).map(|(receipt, _)| receipt.clone()).collect();
             if receipts.len() < batch.each.len() && batch.taken.elapsed() < STORED_WITHIN {
                 self.messages.push(batch);
-            } else if let Some(queue) = self.clients.settings.queue.clone().filter(|_| !receipts.is_empty()) {
+            } else if !receipts.is_empty()
+                && let Some(queue) = self.clients.settings.queue.clone()
+            {
                 let clients = Arc::clone(&self.clients);
                 let delete = async move {
                     let answer = clients.departures.delete_messages(&queue, &receipts).await;

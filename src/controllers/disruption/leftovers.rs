@@ -45,7 +45,8 @@ pub async fn let_go(clients: &Clients) {
         }
         for (view, instance, node) in nodes {
             let marks = clients.mark(&node, &node.marks, None).await;
-            if let Some(record) = node.marks.record.as_ref().filter(|_| marks.is_ok_and(|marks| marks.record.is_none()))
+            if marks.is_ok_and(|marks| marks.record.is_none())
+                && let Some(record) = &node.marks.record
             {
                 let progress = Progress {
                     instance,

@@ -60,7 +60,13 @@ impl State {
 }
 
 impl SimKubernetes {
-    /// It has its effect half-way through.
+    #[cfg(not(feature = "unstable-testkit"))]
+    async fn call<T>(&self, _: Call, act: impl FnOnce(&mut State) -> KubeResult<T>) -> KubeResult<T> {
+        std::future::ready(act(&mut self.state())).await
+    }
+
+    /// With the faults that a test has set. It has its effect half-way through.
+    #[cfg(feature = "unstable-testkit")]
     async fn call<T>(&self, call: Call, act: impl FnOnce(&mut State) -> KubeResult<T>) -> KubeResult<T> {
         let one_way = self.state().latency / 2;
         pause(one_way).await;

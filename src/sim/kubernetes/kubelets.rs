@@ -43,7 +43,9 @@ impl SimKubernetes {
             state.delete_node(&id);
         }
         for (id, zone) in instances {
-            if let Some(zone) = zone.filter(|_| !state.kubelets.contains_key(&id)) {
+            if let Some(zone) = zone
+                && !state.kubelets.contains_key(&id)
+            {
                 let ready_at = state.boot.map(|boot| now + boot);
                 state.kubelets.insert(id.clone(), ready_at);
                 if ready_at.is_some() {

@@ -63,7 +63,8 @@ async fn while_every_launch_fails_the_nodes_stay_and_they_are_replaced_once_one_
     let replica = stage.start().await;
     pass(1_200).await;
     assert!(all_three_serve(&stage), "{}", stage.story());
-    assert!(replica.finding("ReplacementHeld").unwrap().contains("Spot"));
+    let cause = replica.finding("ReplacementHeld").unwrap();
+    assert!(cause.contains("Spot"), "{cause}");
     assert_eq!(
         (replica.service.size(GROUP).await.1, replica.steps("NotReplaced")),
         (3, 3),

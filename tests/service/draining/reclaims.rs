@@ -13,7 +13,7 @@ use jiff::SignedDuration;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::stage::{GROUP, HOOK, Stage, blocked, id, pass, patched, pod, spot};
+use super::stage::{GROUP, Stage, blocked, id, pass, patched, pod, spot};
 use crate::{
     harness::{logged, seconds},
     support::fleet::{NO_SPOT, group, in_three_zones, mixed, provider_id, split},
