@@ -11,9 +11,9 @@ use crate::{
         disruption::{self, Clients, Disruptions},
         scaler::Scaler,
     },
-    fleet::cloud::{Cloud, Writes},
     grpc::{options::Policy, service::Provider},
     inventory::{self, Inventory},
+    ports::cloud::{Cloud, Writes},
     telemetry::metrics::Metrics,
     user_data::UserData,
 };

@@ -11,12 +11,14 @@ mod cluster;
 mod console;
 mod controllers;
 mod disruption;
-mod fleet;
+mod group;
 mod grpc;
 mod helm;
 mod inventory;
 mod journal;
+mod model;
 mod pacing;
+mod ports;
 mod sim;
 mod telemetry;
 mod template;
@@ -44,7 +46,9 @@ pub mod testkit {
         console,
         controllers,
         disruption,
-        fleet,
+        group,
+        model,
+        ports,
         grpc,
         inventory,
         journal,

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::groups::timestamp;
-use crate::fleet::{
+use crate::model::{
     activity,
     launch::{Failure, Launch, LaunchCause, Outcome, Termination, TerminationCause},
     provider_id,

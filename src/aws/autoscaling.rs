@@ -18,13 +18,17 @@ use super::{
     call::Page,
     groups, zone_launch,
 };
-use crate::fleet::{
-    activity::Activity,
-    cloud::{AutoScaling, CloudResult, GROUPS_PER_CALL, Receipt, Urgency, Writes},
-    discovery::TagRule,
-    group::{Group, GroupName, InstanceId},
-    launch::{Launches, ZoneLaunch, ZoneLaunched},
-    operation::Operation,
+use crate::{
+    model::{
+        activity::Activity,
+        discovery::TagRule,
+        group::{Group, GroupName, InstanceId},
+        launch::{Launches, ZoneLaunch, ZoneLaunched},
+    },
+    ports::{
+        cloud::{AutoScaling, CloudResult, GROUPS_PER_CALL, Receipt, Urgency, Writes},
+        operation::Operation,
+    },
 };
 
 const INSTANCES_PER_PROTECTION: usize = 50;

@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::errors;
 use crate::{
-    fleet::{
+    pacing::Pacer,
+    ports::{
         cloud::{CloudError, CloudResult, ErrorKind, Urgency},
         operation::Operation,
     },
-    pacing::Pacer,
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
 
 use super::{Aws, activities::AwsClock};
-use crate::fleet::{
+use crate::ports::{
     cloud::{CloudError, CloudResult, ErrorKind, Urgency},
     interruptions::{Dated, Departures, HookAction, Message},
     operation::Operation,

@@ -5,15 +5,19 @@ use aws_sdk_arczonalshift::types::{AppliedStatus, AutoshiftAppliedStatus, Manage
 use aws_sdk_ec2::types as ec2;
 
 use super::{Aws, call::Page, ec2_types, requirements};
-use crate::fleet::{
-    cloud::{CloudError, CloudResult, Describe, ErrorKind, Urgency::Load},
-    group::{InstanceId, LaunchSource},
-    hardware::{
-        Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone,
-        is_image_alias,
+use crate::{
+    model::{
+        group::{InstanceId, LaunchSource},
+        hardware::{
+            Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone,
+            is_image_alias,
+        },
+        split::ZonalShift,
     },
-    operation::Operation,
-    split::ZonalShift,
+    ports::{
+        cloud::{CloudError, CloudResult, Describe, ErrorKind, Urgency::Load},
+        operation::Operation,
+    },
 };
 
 const TYPES_PER_CALL: usize = 100;

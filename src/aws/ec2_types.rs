@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aws_sdk_ec2::types as ec2;
 
 use super::{count, requirements};
-use crate::fleet::{
+use crate::model::{
     bootstrap::{Bootstrap, Distribution},
     hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Market, Nodegroup, kubernetes_minor},
 };

@@ -8,7 +8,7 @@ use aws_sdk_autoscaling::{
     error::{ProvideErrorMetadata, SdkError},
 };
 
-use crate::fleet::{
+use crate::ports::{
     cloud::{CloudError, ErrorKind},
     operation::Operation,
 };

@@ -7,9 +7,9 @@ use aws_sdk_ec2::types::{EventCode, Filter, InstanceStatus, InstanceStatusEvent,
 use super::{Aws, activities::AwsClock, call::Page, count, groups::timestamp};
 use crate::{
     disruption::notice::{Kind, Notice},
-    fleet::{
+    model::group::InstanceId,
+    ports::{
         cloud::{CloudResult, Urgency},
-        group::InstanceId,
         interruptions::{Dated, Forecasts, Hook},
         operation::Operation,
     },

@@ -9,7 +9,7 @@ use aws_sdk_autoscaling::{primitives::DateTime, types as sdk};
 use jiff::Timestamp;
 
 use super::{count, requirements};
-use crate::fleet::{
+use crate::model::{
     group::{CapacityUnit, Group, Instance, LaunchSource, Lifecycle, MixedPolicy, Override},
     hardware::{LaunchSpec, Market},
 };

@@ -11,11 +11,12 @@ use super::{
     describe::found,
     ec2_types, groups,
 };
-use crate::fleet::{
-    cloud::{CloudResult, Urgency::Load},
-    group::LaunchSource,
-    hardware::LaunchSpec,
-    operation::Operation,
+use crate::{
+    model::{group::LaunchSource, hardware::LaunchSpec},
+    ports::{
+        cloud::{CloudResult, Urgency::Load},
+        operation::Operation,
+    },
 };
 
 const LATEST: &str = "$Latest";

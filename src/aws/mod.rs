@@ -1,4 +1,4 @@
-//! The real AWS, behind [`crate::fleet::cloud`]. The only room with SDK types.
+//! The real AWS, behind [`crate::ports::cloud`]. The only room with SDK types.
 
 mod activities;
 mod autoscaling;

@@ -7,11 +7,15 @@ use aws_sdk_pricing::types::{Filter, FilterType};
 use serde_json::Value;
 
 use super::{Aws, call::Page};
-use crate::fleet::{
-    cloud::{CloudError, CloudResult, ErrorKind, Urgency::Load},
-    group::InstanceId,
-    hardware::{Market, Product, SpotPrices},
-    operation::Operation,
+use crate::{
+    model::{
+        group::InstanceId,
+        hardware::{Market, Product, SpotPrices},
+    },
+    ports::{
+        cloud::{CloudError, CloudResult, ErrorKind, Urgency::Load},
+        operation::Operation,
+    },
 };
 
 const GET_PRODUCTS: Operation = Operation::GetProducts;

@@ -3,7 +3,7 @@
 
 use aws_sdk_ec2::types as ec2;
 
-use crate::fleet::hardware::{Range, Requirements};
+use crate::model::hardware::{Range, Requirements};
 
 const HIBERNATION: &str = "require_hibernate_support";
 const CPU_BASELINE: &str = "baseline_cpu_families";

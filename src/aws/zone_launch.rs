@@ -6,11 +6,15 @@ use aws_sdk_autoscaling::{
 };
 
 use super::errors;
-use crate::fleet::{
-    cloud::{CloudError, CloudResult, ErrorKind},
-    group::{Instance, Lifecycle, ZoneName},
-    launch::{Failure, ZoneLaunched},
-    operation::Operation,
+use crate::{
+    model::{
+        group::{Instance, Lifecycle, ZoneName},
+        launch::{Failure, ZoneLaunched},
+    },
+    ports::{
+        cloud::{CloudError, CloudResult, ErrorKind},
+        operation::Operation,
+    },
 };
 
 pub fn convert(answer: &LaunchInstancesOutput, zone: &ZoneName) -> CloudResult<ZoneLaunched> {

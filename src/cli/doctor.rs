@@ -15,13 +15,13 @@ use super::{
 use crate::{
     console::findings,
     disruption::coverage::{self, Sources},
-    fleet::{
-        cloud::{Cloud, CloudError, ErrorKind},
-        finding::{Code, Finding, Severity},
-        operation::Operation,
-    },
     grpc::options::{self, Policy},
     inventory::{Inventory, findings::Notice},
+    model::finding::{Code, Finding, Severity},
+    ports::{
+        cloud::{Cloud, CloudError, ErrorKind},
+        operation::Operation,
+    },
     template::{Mode, Settings, Template, config::Config},
     text_file,
 };

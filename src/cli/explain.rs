@@ -8,7 +8,7 @@ use crate::{
         Console,
         explain::{self, Answer},
     },
-    fleet::provider_id::ProviderId,
+    model::provider_id::ProviderId,
 };
 
 #[derive(clap::Args)]

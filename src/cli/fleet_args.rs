@@ -14,13 +14,11 @@ use crate::{
     app,
     aws::{Aws, cloud_config::CloudConfig},
     cluster::{self, Connection},
-    fleet::{
-        cloud::Cloud,
-        discovery::{Discovery, NamedGroup, TagRule},
-    },
     grpc::options::Policy,
     inventory::{self, Inventory},
+    model::discovery::{Discovery, NamedGroup, TagRule},
     pacing::metrics::CallMetrics,
+    ports::cloud::Cloud,
     sim::{Sim, fixture::Fixture},
     template::{self, Mode, balancing, config::Config, duration, syntax},
     text_file,
@@ -74,7 +72,7 @@ pub struct FleetArgs {
     #[arg(long, value_name = "KEY", requires = "label_balancing_sets", value_parser = parse_label_key)]
     balancing_ignore_label: Vec<String>,
 
-    /// How long a failed launch closes the groups that have no other capacity to launch from. 0 turns it off
+    /// How long after a failed launch the groups that have nothing else to launch report no room. 0 turns it off
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration::parse, allow_hyphen_values = true)]
     shortage_memory: Duration,
 

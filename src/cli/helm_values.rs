@@ -11,8 +11,8 @@ use super::{
     reload,
 };
 use crate::{
-    fleet::version::AutoscalerVersion,
-    helm::{self, Wishes},
+    helm::{self, Options},
+    model::version::AutoscalerVersion,
     template::config::Config,
     text_file,
 };
@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     let checked =
         |path| text_file::parse(path, text_file::SETTINGS_MIB, |text| Config::parse(text).map(|_| text.to_owned()));
-    let wishes = Wishes {
+    let options = Options {
         image: args.image.clone(),
         release: args.release.clone(),
         is_trial: args.trial,
@@ -69,9 +69,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         drains: args.drain_nodes,
         further_flags: args.arg.clone(),
     };
-    let overlay = values.and_then(|values| helm::overlay(&values, &wishes)).map_err(blame("--values"))?;
+    let overlay = values.and_then(|values| helm::overlay(&values, &options)).map_err(blame("--values"))?;
     // Better now than as a pod that never starts.
-    check_flags(overlay.provider_flags, wishes.config.as_deref())
+    check_flags(overlay.provider_flags, options.config.as_deref())
         .map_err(|cause| UsageError(format!("serve would refuse its flags: {cause}")))?;
     for remark in &overlay.remarks {
         warn(remark);

@@ -7,9 +7,9 @@ use anyhow::ensure;
 use super::output::{Progress, Text, print};
 use crate::{
     aws::{Aws, cloud_config::CloudConfig},
-    fleet::cloud::Describe,
     inventory::static_types,
     pacing::metrics::CallMetrics,
+    ports::cloud::Describe,
     telemetry::logs::printable,
 };
 

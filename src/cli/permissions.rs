@@ -4,13 +4,15 @@ use futures::FutureExt;
 use serde::Serialize;
 
 use crate::{
-    fleet::{
-        cloud::{Cloud, CloudError, CloudResult, ErrorKind, Urgency},
+    inventory::Inventory,
+    model::{
         group::LaunchSource,
         hardware::{Arch, Product, Range, Requirements},
+    },
+    ports::{
+        cloud::{Cloud, CloudError, CloudResult, ErrorKind, Urgency},
         operation::Operation,
     },
-    inventory::Inventory,
     template::declared,
 };
 

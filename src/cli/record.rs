@@ -10,7 +10,7 @@ use super::{
     output::{Progress, Text, print, warn},
 };
 use crate::{
-    fleet::cloud::Cloud,
+    ports::cloud::Cloud,
     sim::{
         fixture,
         recorder::{AccountMask, Recorder},

@@ -6,8 +6,8 @@ use tokio::{signal::unix::Signal, time::sleep};
 use tracing::info;
 
 use crate::{
-    fleet::finding::{Code, Finding},
     inventory::{Inventory, Settings},
+    model::finding::{Code, Finding},
     text_file,
 };
 
@@ -53,7 +53,7 @@ pub async fn run(
                 None
             }
             Err(cause) => {
-                let about = crate::fleet::fingerprint(&cause);
+                let about = crate::model::fingerprint(&cause);
                 let cause = format!("the config file's edit is ignored, and the last good one stays in force: {cause}");
                 Some(
                     Finding::error(Code::ConfigInvalid, cause, "correct the file; a restart would fail on it")

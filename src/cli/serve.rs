@@ -22,12 +22,12 @@ use crate::{
     console,
     controllers::disruption,
     disruption::context::DEFAULT_NAME,
-    fleet::version::AutoscalerVersion,
     grpc::{
         address::{self, Address},
         tls::{Tls, TlsFiles},
     },
     inventory,
+    model::version::AutoscalerVersion,
     telemetry::{http, logs, metrics::Metrics},
     template::duration,
 };

@@ -5,15 +5,15 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::events::{Draft, EventPoster, Object};
-use crate::disruption::step::Progress;
 use crate::{
-    fleet::{
+    disruption::step::Progress,
+    inventory::{Autoscaler, Findings, findings::Notice},
+    journal::{Entry, Reader},
+    model::{
         decision::Decision,
         finding::{Code, Finding, Severity},
         write::Reason,
     },
-    inventory::{Attendance, Findings, findings::Notice},
-    journal::{Entry, Reader},
 };
 
 /// Kubernetes drops an Event after an hour, and the condition may still hold.
@@ -24,13 +24,13 @@ const LAUNCH_FAILURE_PERIOD_SECONDS: i64 = 600;
 pub struct Announcer {
     pub journal: Reader,
     pub findings: Arc<Findings>,
-    pub attendance: Arc<Attendance>,
+    pub autoscaler: Arc<Autoscaler>,
     pub poster: Arc<EventPoster>,
 }
 
 impl Announcer {
     pub async fn run(mut self) {
-        let mut activations = self.attendance.activations();
+        let mut activations = self.autoscaler.activations();
         let mut reposts = tokio::time::interval(REPOST_EVERY);
         loop {
             tokio::select! {
@@ -53,7 +53,7 @@ impl Announcer {
 
     fn announce(&self, drafts: impl IntoIterator<Item = Draft>) {
         // A standby leaves the groups to the replica that the autoscaler uses.
-        let is_ours = |draft: &Draft| matches!(draft.object, Object::Node(_)) || !self.attendance.is_standby();
+        let is_ours = |draft: &Draft| matches!(draft.object, Object::Node(_)) || !self.autoscaler.is_standby();
         for draft in drafts.into_iter().filter(is_ours) {
             self.poster.submit(draft);
         }
@@ -121,7 +121,7 @@ fn about_finding(group: String, finding: Finding, now: Timestamp) -> Option<Draf
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::write::{Action, Rpc, Write};
+    use crate::model::write::{Action, Rpc, Write};
 
     fn drafts_at(second: i64, group: Option<&str>, decision: Decision) -> Vec<Draft> {
         drafts_of(&Entry {

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
 use kube::runtime::watcher;
 
 use super::node::Node;
-pub use crate::fleet::api::{KubeError, KubeResult, api_failing};
+pub use crate::ports::api::{KubeError, KubeResult, api_failing};
 
 /// A Node has many writers, so a conflict is tried again at once, this often, before it counts as a failure.
 pub const CONFLICTS_PER_TRY: usize = 8;

@@ -18,8 +18,8 @@ use tracing::info;
 
 use super::api::{KubeError, KubeResult, Kubernetes, api_failing};
 use crate::{
-    fleet::{finding::Code, fingerprint},
     inventory::Findings,
+    model::{finding::Code, fingerprint},
 };
 
 const MAX_WAITING: usize = 1_000;

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::{node::Node, node_state, patch::ANNOTATION, portraits::Portraits};
 use crate::{
-    fleet::{clock::Clock, group::InstanceId, node::NodeState},
+    model::{clock::Clock, group::InstanceId, node::NodeState},
     template::{
         balancing,
         declared::CAPACITY_TYPE_LABEL,
@@ -57,7 +57,7 @@ impl Facts {
     pub(super) fn of(node: &Node, reader: &Reader) -> Self {
         let startup_taint = reader.startup_taint.as_deref();
         let uninitialized =
-            node.is_closed_by(CLOUD_PROVIDER_TAINT) || startup_taint.is_some_and(|key| node.is_closed_by(key));
+            node.is_blocked_by(CLOUD_PROVIDER_TAINT) || startup_taint.is_some_and(|key| node.is_blocked_by(key));
         let sizes = [&node.status.capacity, &node.status.allocatable];
         let synced = Some(node).filter(|node| reader.keeps_labels && node.instance_id().is_some());
         Self {

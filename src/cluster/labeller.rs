@@ -13,7 +13,7 @@ use super::{
     patch::{self, ANNOTATION, Change, Wanted},
 };
 use crate::{
-    inventory::{Attendance, Freshness, Groups, Inventory, view::GroupView},
+    inventory::{Autoscaler, Freshness, Groups, Inventory, view::GroupView},
     template::balancing,
 };
 
@@ -40,7 +40,7 @@ pub struct Labeller {
     api: Arc<dyn Kubernetes>,
     groups: Arc<Groups>,
     freshness: Arc<Freshness>,
-    attendance: Arc<Attendance>,
+    autoscaler: Arc<Autoscaler>,
     labels_balancing_sets: bool,
     places: Semaphore,
 }
@@ -50,7 +50,7 @@ impl Labeller {
         Self {
             settings,
             api,
-            attendance: Arc::clone(&inventory.attendance),
+            autoscaler: Arc::clone(&inventory.autoscaler),
             labels_balancing_sets: inventory.settings.now().templates.balancing.is_some(),
             places: Semaphore::new(CONCURRENT_PATCHES),
             groups: Arc::clone(&inventory.groups),
@@ -126,7 +126,7 @@ impl Labeller {
         // Half a template lacks the labels from user data, and so has another set.
         let whole = view.template().filter(|_| view.may_initialize && !view.description.is_partial)?;
         let wanted = &whole.labels.get(balancing::LABEL)?.value;
-        current.is_none_or(|current| current != wanted && self.attendance.leads()).then(|| wanted.clone())
+        current.is_none_or(|current| current != wanted && self.autoscaler.leads()).then(|| wanted.clone())
     }
 
     /// None too until the group's labels have first been worked out.
@@ -147,7 +147,7 @@ impl Labeller {
         let may_sync = self.settings.sync_labels
             && view.are_labels_current
             && self.freshness.check().is_ok()
-            && self.attendance.leads();
+            && self.autoscaler.leads();
         patch::plan(labels, annotation, Wanted { labels: &view.description.built.node_labels, may_sync }, initializing)
     }
 }

@@ -17,12 +17,12 @@ use super::{
     store::KnownNode,
 };
 use crate::{
-    fleet::{
+    inventory::{Findings, Groups, Inventory, view::GroupView},
+    model::{
         finding::Finding,
         group::{GroupName, Instance},
         hardware::Device,
     },
-    inventory::{Findings, Groups, Inventory, view::GroupView},
     template::{
         Variant,
         declared::CAPACITY_TYPE_LABEL,

@@ -77,7 +77,7 @@ pub async fn run(
     metrics: Arc<Metrics>,
 ) {
     let Settings { startup_taint, initialize, sync_labels, dry_run } = settings;
-    let Inventory { groups, findings, attendance, journal, .. } = inventory.clone();
+    let Inventory { groups, findings, autoscaler, journal, .. } = inventory.clone();
     let poster = Arc::new(EventPoster::new(Arc::clone(&api), Arc::clone(&findings), dry_run));
     let labelling = labeller::Settings { taint_to_remove: startup_taint.filter(|_| initialize), sync_labels, dry_run };
     let labeller = Labeller::new(labelling, Arc::clone(&api), &inventory);
@@ -105,7 +105,7 @@ pub async fn run(
     let static_pods =
         StaticPods { api: Arc::clone(&api), lessons: lessons.clone(), findings: Arc::clone(&findings), samples };
     let sizes = StoredSizes { api, lessons, findings: Arc::clone(&findings), dry_run };
-    let announcer = Announcer { journal: journal.follow(), findings, attendance, poster: Arc::clone(&poster) };
+    let announcer = Announcer { journal: journal.follow(), findings, autoscaler, poster: Arc::clone(&poster) };
     // One task, so the store never changes while the initializer looks it over.
     tokio::join!(watch.run(), survey.run(), static_pods.run(), sizes.run(), announcer.run(), poster.run());
 }

@@ -7,7 +7,7 @@ use k8s_openapi::{ClusterResourceScope, api::core::v1::Taint, apimachinery::pkg:
 use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
 
-use crate::fleet::{
+use crate::model::{
     node,
     provider_id::{self, ProviderId},
 };
@@ -85,7 +85,7 @@ impl Node {
     }
 
     /// Whether it has that taint, with an effect that keeps pods off it.
-    pub fn is_closed_by(&self, key: &str) -> bool {
+    pub fn is_blocked_by(&self, key: &str) -> bool {
         self.spec.taints.iter().any(|taint| taint.key == key && taint.effect != "PreferNoSchedule")
     }
 

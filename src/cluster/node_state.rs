@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::{marks, node::Node};
 use crate::{
-    fleet::node::{Drainer, NodeState, Readiness},
+    model::node::{Drainer, NodeState, Readiness},
     template::{
         duration, labels,
         resources::{GPUS, NVIDIA_GPU},

@@ -60,7 +60,7 @@ pub fn plan(current: &Labels, annotation: Option<&str>, wanted: Wanted<'_>, init
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::examples::tags;
+    use crate::model::examples::tags;
 
     struct Node(Labels, Option<String>);
 

@@ -1,7 +1,9 @@
 //! A Pod, as far as a drain reads it.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{self as core, Toleration, Volume};
+use k8s_openapi::api::core::v1::{
+    Toleration, Volume, {self as core},
+};
 use kube::ResourceExt;
 
 use super::{marks::TAINT, node_state::undisturbed_until};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::store::{KnownNode, Store};
 use crate::{
-    fleet::{group::Instance, node::Nodes},
     inventory::{Groups, view::GroupView},
+    model::{group::Instance, node::Nodes},
 };
 
 pub struct Roster {

@@ -2,8 +2,8 @@
 
 use super::roster::Roster;
 use crate::{
-    fleet::finding::{Code, Finding},
     inventory::{Findings, Groups},
+    model::finding::{Code, Finding},
 };
 
 pub fn report(roster: &Roster, groups: &Groups, findings: &Findings) {

@@ -16,11 +16,11 @@ use super::{
     pod::MIRROR,
 };
 use crate::{
-    fleet::{
+    inventory::Findings,
+    model::{
         finding::{Code, Finding},
         group::GroupName,
     },
-    inventory::Findings,
     template::{
         learned::{Figures, Kind},
         quantity::Quantity,

@@ -16,8 +16,8 @@ use super::{
     portraits::Portraits,
 };
 use crate::{
-    fleet::{group::InstanceId, node::NodeState},
     inventory::Inventory,
+    model::{group::InstanceId, node::NodeState},
 };
 
 #[derive(Default)]

@@ -105,7 +105,7 @@ mod tests {
         let entry = |number: u32| {
             json!({
                 "group": format!("group-{number}"), "instanceType": "m5.large", "image": "ami-1", "volumeGib": 20,
-                "launch": format!("lt-{}:1", crate::fleet::fingerprint(&number.to_string())),
+                "launch": format!("lt-{}:1", crate::model::fingerprint(&number.to_string())),
                 "capacity": {"cpu": "2"}, "allocatable": {"memory": format!("{number}Ki")}, "traits": {"labels": labels},
             })
         };

@@ -13,8 +13,8 @@ use super::{
     stored_format::{Unreadable, config_map_of, parse},
 };
 use crate::{
-    fleet::finding::{Code, Finding},
     inventory::{Findings, Inventory},
+    model::finding::{Code, Finding},
     template::learned::Learned,
 };
 

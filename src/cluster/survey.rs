@@ -13,8 +13,8 @@ use tokio::{
 
 use super::{initializer::Initializer, learner::Learner, roster::Roster, shield, store::Store};
 use crate::{
-    fleet::group::{GroupName, InstanceId},
     inventory::{Findings, Freshness, Groups, view::GroupView},
+    model::group::{GroupName, InstanceId},
     telemetry::metrics::Metrics,
 };
 

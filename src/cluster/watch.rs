@@ -18,7 +18,7 @@ use super::{
     node::Node,
     store::Store,
 };
-use crate::{fleet::finding::Code, inventory::Findings};
+use crate::{inventory::Findings, model::finding::Code};
 
 /// The API server no longer has the changes since our last one.
 const EXPIRED: u16 = 410;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cluster::Node,
-    fleet::{
+    model::{
         group::InstanceId,
         provider_id::{self, ProviderId},
     },

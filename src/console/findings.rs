@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    fleet::finding::{Code, Severity},
     inventory::findings::Notice,
+    model::finding::{Code, Severity},
 };
 
 const NAMED_GROUPS: usize = 3;

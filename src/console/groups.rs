@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Console;
 use crate::{
-    fleet::limits::{Bound, LimitReason},
+    group::limits::{Bound, LimitReason},
     inventory::view::GroupView,
 };
 
@@ -30,7 +30,7 @@ pub struct Row {
     /// Of the instances that run.
     pub hourly_cost: Option<f64>,
     pub state: String,
-    /// AWS's message, while a shortage closes the group.
+    /// AWS's message, while the group is out of capacity.
     pub shortage: Option<String>,
     pub shortage_seconds_left: Option<u64>,
 }
@@ -74,7 +74,7 @@ impl Console {
             hourly_cost: self.inventory.prices.hourly_cost(view),
             state: view.state().to_owned(),
             shortage: view.shortage.as_ref().map(|shortage| shortage.failure.message.to_string()),
-            shortage_seconds_left: self.inventory.groups.closed_for(view).map(|left| left.as_secs()),
+            shortage_seconds_left: self.inventory.groups.shortage_left(view).map(|left| left.as_secs()),
         }
     }
 }

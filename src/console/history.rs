@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Console, wording};
 use crate::{
-    fleet::{
+    journal::Entry,
+    model::{
         activity::Activity,
         group::{GroupName, InstanceId},
         split,
     },
-    journal::Entry,
 };
 
 /// A failure that AWS repeats within this time is one event.

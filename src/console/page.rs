@@ -11,7 +11,10 @@ use super::{
     history::{Filter, History},
     wording,
 };
-use crate::fleet::{decision::Decision, member::Member, node::Drainer, split};
+use crate::{
+    group::member::Member,
+    model::{decision::Decision, node::Drainer, split},
+};
 
 const EVENTS: usize = 200;
 /// The most urgent first.
@@ -76,7 +79,7 @@ fn heading(console: &Console, wanted: Option<&str>) -> Markup {
                 Err(cause) => b.error { (cause) },
             }
             @if inventory.settings.now().dry_run { b.warning { "dry run" } }
-            @if inventory.attendance.is_standby() { b.warning { "standby: no autoscaler calls this replica" } }
+            @if inventory.autoscaler.is_standby() { b.warning { "standby: no autoscaler calls this replica" } }
             form { input type="search" name="group" value=[wanted] placeholder="Filter groups" aria-label="Filter groups"; }
         }
     }
@@ -97,11 +100,11 @@ fn tiles(rows: &[Row]) -> Markup {
 }
 
 fn shortages(rows: &[Row]) -> Markup {
-    let closed = rows.iter().filter_map(|row| Some((row, row.shortage.as_ref()?))).map(|(row, message)| {
+    let short = rows.iter().filter_map(|row| Some((row, row.shortage.as_ref()?))).map(|(row, message)| {
         let left = Duration::from_secs(row.shortage_seconds_left.unwrap_or_default());
         html! { (group_cell(&row.name)) td.short { (span_of(left)) } td { (message) } }
     });
-    section("Shortages", &["Group", "Time left", "AWS said"], closed)
+    section("Shortages", &["Group", "Time left", "AWS said"], short)
 }
 
 fn write_offs(rows: &[Row]) -> Markup {

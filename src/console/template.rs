@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Console;
-use crate::fleet::finding::Severity;
+use crate::model::finding::Severity;
 
 #[derive(Serialize, Deserialize)]
 pub struct Answer {

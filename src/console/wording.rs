@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::fleet::{
+use crate::model::{
     activity::Activity,
     decision::Decision,
     finding::Code,

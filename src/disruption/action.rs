@@ -9,11 +9,13 @@ use super::{
     pods::{Pass, Rules, Workload},
     record::{Marks, Record},
 };
-use crate::fleet::{
-    cloud::CloudResult,
-    group::InstanceId,
-    offer::Part,
-    write::{Reason, Unmet},
+use crate::{
+    group::offer::Part,
+    model::{
+        group::InstanceId,
+        write::{Reason, ScaleError},
+    },
+    ports::cloud::CloudResult,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,9 +71,9 @@ pub enum Outcome {
     Inspected(Option<Workload>),
     Evicted(Option<Pass>),
     NodeSought { is_absent: bool },
-    Replaced(Result<(), Unmet>),
-    GivenBack(Result<(), Unmet>),
-    Terminated(Reason, Result<(), Unmet>),
+    Replaced(Result<(), ScaleError>),
+    GivenBack(Result<(), ScaleError>),
+    Terminated(Reason, Result<(), ScaleError>),
     SpareLeft,
     Heartbeat(String, CloudResult<()>),
     HookCompleted(String, Completion, CloudResult<()>),

@@ -7,14 +7,13 @@ use tokio::time::Instant;
 
 use super::{action::Lane, later};
 use crate::{
-    fleet::{
-        cloud::{CloudResult, ErrorKind},
-        group::Group,
-        hardware::Nodegroup,
-        interruptions::Hook,
-        member::Member,
-    },
+    group::member::Member,
     inventory::view::GroupView,
+    model::{group::Group, hardware::Nodegroup},
+    ports::{
+        cloud::{CloudResult, ErrorKind},
+        interruptions::Hook,
+    },
 };
 
 pub const DEFAULT_NAME: &str = "asg-provider-drain";

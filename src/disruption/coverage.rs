@@ -2,11 +2,9 @@
 
 use super::context::{EKS_HOOKS, Policy, has_eks_tags};
 use crate::{
-    fleet::{
-        finding::{Code, Finding},
-        interruptions::Hook,
-    },
     inventory::view::GroupView,
+    model::finding::{Code, Finding},
+    ports::interruptions::Hook,
 };
 
 const HANDLERS_TAG: &str = "aws-node-termination-handler/managed";

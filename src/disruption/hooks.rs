@@ -9,7 +9,7 @@ use super::{
     context::Policy,
     later,
 };
-use crate::fleet::{
+use crate::ports::{
     cloud::{CloudResult, ErrorKind},
     interruptions::Hook,
 };

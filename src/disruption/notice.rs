@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{later, record::Cause};
-use crate::fleet::group::{GroupName, InstanceId};
+use crate::model::group::{GroupName, InstanceId};
 
 const RECLAIM_LEAD: SignedDuration = SignedDuration::from_mins(2);
 /// By then the polls have shown the same, if it is still true.

@@ -16,8 +16,10 @@ use super::{
     stages::{self, NO_RESIZE_WITHIN, Next, Shared},
     state::{Disruption, Request},
 };
-use crate::fleet::{
-    cloud::MAX_LAG, group::InstanceId, limits::LimitReason, member::Member, node::Condition, write::Reason,
+use crate::{
+    group::{limits::LimitReason, member::Member},
+    model::{group::InstanceId, node::Condition, write::Reason},
+    ports::cloud::MAX_LAG,
 };
 
 /// This long before a deadline, the pods that are left are deleted, whatever their budgets say.
@@ -254,7 +256,7 @@ impl Planner<'_> {
         let deadline = if is_open_ended { later(now, SignedDuration::MAX) } else { demand.deadline };
         Rules {
             cordoned,
-            spares_protected: demand.urgency != Urgency::Forced,
+            spares_undisturbed: demand.urgency != Urgency::Forced,
             spares_daemons: record.in_load_balancers,
             // With no replacement our pod may have nowhere to go, and then nobody would end what we began.
             spares_own_pod: demand.fate != Fate::Taken && !is_removed,

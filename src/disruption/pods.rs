@@ -43,7 +43,7 @@ pub struct Pod {
 pub struct Workload {
     /// Our own pod counts for this.
     pub is_empty: bool,
-    pub is_protected: bool,
+    pub is_undisturbed: bool,
     pub has_local_volumes: bool,
 }
 
@@ -51,7 +51,7 @@ pub struct Workload {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rules {
     pub cordoned: Timestamp,
-    pub spares_protected: bool,
+    pub spares_undisturbed: bool,
     /// They serve the Node's traffic, so they stay while it is in its load balancers.
     pub spares_daemons: bool,
     pub spares_own_pod: bool,
@@ -102,7 +102,7 @@ pub struct Eviction {
 }
 
 impl Pod {
-    fn is_protected(&self, now: Timestamp) -> bool {
+    fn is_undisturbed(&self, now: Timestamp) -> bool {
         // A daemon's pod never ends, and ours has to move for its own Node's drain.
         self.undisturbed_until > Some(now) && !self.is_daemon && !self.is_ours
     }
@@ -121,7 +121,7 @@ impl Workload {
         let others = || pods.iter().filter(|pod| !pod.is_daemon && !pod.is_ours);
         Self {
             is_empty: pods.iter().all(|pod| pod.is_daemon),
-            is_protected: others().any(|pod| pod.is_protected(now)),
+            is_undisturbed: others().any(|pod| pod.is_undisturbed(now)),
             has_local_volumes: others().any(|pod| pod.has_host_path)
                 || has_local_volume.unwrap_or_else(|| others().any(|pod| pod.volume_claims > 0)),
         }
@@ -148,7 +148,8 @@ pub fn next<'a>(pods: &'a [Pod], rules: &Rules, now: Timestamp) -> (Left, Vec<&'
     };
     let first = leaving.iter().map(|pod| wave(pod)).min();
     let is_spared = |pod: &Pod| {
-        (rules.spares_protected && pod.is_protected(now)) || (rules.spares_daemons && (pod.is_daemon || pod.is_ours))
+        (rules.spares_undisturbed && pod.is_undisturbed(now))
+            || (rules.spares_daemons && (pod.is_daemon || pod.is_ours))
     };
     let is_due = |pod: &&Pod| Some(wave(pod)) == first && pod.exits_by.is_none() && !is_spared(pod);
     let due: Vec<&Pod> = leaving.into_iter().filter(is_due).collect();
@@ -251,7 +252,7 @@ mod tests {
 
     #[test]
     fn a_pod_that_is_exiting_or_spared_holds_up_the_next_wave() {
-        let rules = Rules { spares_protected: true, ..calm() };
+        let rules = Rules { spares_undisturbed: true, ..calm() };
         for first in
             [Pod { exits_by: Some(NOW), ..pod("a") }, Pod { undisturbed_until: Some(Timestamp::MAX), ..pod("a") }]
         {

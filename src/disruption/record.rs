@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::{
+use crate::model::{
     group::{GroupName, InstanceId},
     is_default,
 };

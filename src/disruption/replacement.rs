@@ -15,11 +15,9 @@ use super::{
     state::{Disruption, Request},
 };
 use crate::{
-    fleet::{
-        group::InstanceId,
-        member::{Member, Phase},
-    },
+    group::member::{Member, Phase},
     inventory::view::GroupView,
+    model::group::InstanceId,
 };
 
 /// What the autoscaler allows by default, too.

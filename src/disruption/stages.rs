@@ -16,12 +16,12 @@ use super::{
     state::Disruption,
 };
 use crate::{
-    fleet::{
-        group::InstanceId,
+    group::{
         limits::{Bound, LimitReason},
         member::Member,
     },
     inventory::view::GroupView,
+    model::group::InstanceId,
 };
 
 /// This long before its deadline, a forced disruption no longer waits for the others of its group.
@@ -169,7 +169,7 @@ impl Stages<'_> {
         // A node that was not replaced first leaves its group short for a while, and the next waits for that too.
         let is_short = || part.pending() > 0 || part.own_members().any(|member| member.phase().is_incoming());
         let may_queue = buys && record.stage < Stage::Replacing && !demand.strikes_within(LAST_CALL, now);
-        if may_queue && (self.is_anothers_turn(shared) || is_short()) {
+        if may_queue && (self.waits_for_another(shared) || is_short()) {
             next.wait = Some(Wait::AnotherNode);
             return;
         }
@@ -233,7 +233,7 @@ impl Stages<'_> {
         }
     }
 
-    fn is_anothers_turn(&self, shared: &Shared) -> bool {
+    fn waits_for_another(&self, shared: &Shared) -> bool {
         shared.active.iter().any(|other| *other != self.replacing.disruption.instance)
     }
 
@@ -257,10 +257,10 @@ impl Stages<'_> {
 
     fn reason_not_to_start(&self, shared: &Shared) -> Option<Wait> {
         let Replacing { context, disruption, part, .. } = self.replacing;
-        if disruption.workload.flatten().is_none_or(|workload| workload.is_protected) {
+        if disruption.workload.flatten().is_none_or(|workload| workload.is_undisturbed) {
             return Some(Wait::DoNotDisrupt);
         }
-        if self.is_anothers_turn(shared) {
+        if self.waits_for_another(shared) {
             return Some(Wait::AnotherNode);
         }
         if self.demand.replacer != Replacer::We {

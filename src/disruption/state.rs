@@ -15,12 +15,14 @@ use super::{
     record::{Cause, Marks, Record, Replacement, Stage},
     step::Step,
 };
-use crate::fleet::{
-    cloud::{CloudError, ErrorKind},
-    group::{InstanceId, Lifecycle},
-    node::{Drainer, NodeState},
-    plan::Refusal,
-    write::{Reason, Unmet},
+use crate::{
+    group::plan::Refusal,
+    model::{
+        group::{InstanceId, Lifecycle},
+        node::{Drainer, NodeState},
+        write::{Reason, ScaleError},
+    },
+    ports::cloud::{CloudError, ErrorKind},
 };
 
 /// Longer than a queue keeps a message that would bring a cancelled event back, and than a recommendation lasts.
@@ -309,7 +311,7 @@ impl Disruption {
         let mut steps = Vec::new();
         if self.marks.is_cordoned && !was_cordoned {
             self.eviction = Eviction::from_the_start();
-            steps.push(Step::Closed);
+            steps.push(Step::Cordoned);
         } else if (was_cordoned && !self.marks.is_cordoned) || self.record().is_none() {
             steps.push(Step::Reopened);
         } else if before.in_load_balancers && !after.in_load_balancers {
@@ -322,24 +324,26 @@ impl Disruption {
         steps
     }
 
-    fn take_replacement(&mut self, answer: Result<(), Unmet>, now: Timestamp) -> Step {
+    fn take_replacement(&mut self, answer: Result<(), ScaleError>, now: Timestamp) -> Step {
         self.size_lane = Lane::default();
         self.request = match &answer {
             Ok(()) => Request::Bought,
-            Err(Unmet::Aws(CloudError { kind: ErrorKind::Unknown, .. }) | Unmet::OutOfTime) => Request::Unknown(now),
-            Err(unmet) => Request::Refused(unmet.to_string()),
+            Err(ScaleError::Aws(CloudError { kind: ErrorKind::Unknown, .. }) | ScaleError::OutOfTime) => {
+                Request::Unknown(now)
+            }
+            Err(error) => Request::Refused(error.to_string()),
         };
-        answer.map_or_else(|unmet| Step::NotReplaced(unmet.to_string()), |()| Step::Replaced)
+        answer.map_or_else(|error| Step::NotReplaced(error.to_string()), |()| Step::Replaced)
     }
 
-    fn take_termination(&mut self, reason: Reason, answer: &Result<(), Unmet>, now: Timestamp) -> Vec<Step> {
+    fn take_termination(&mut self, reason: Reason, answer: &Result<(), ScaleError>, now: Timestamp) -> Vec<Step> {
         self.size_lane = Lane::default();
         match answer {
             // Someone has given the replacement back, or raised the minimum.
-            Err(Unmet::Refused(refusal @ Refusal::BelowMin { .. })) => {
+            Err(ScaleError::Refused(refusal @ Refusal::BelowMin { .. })) => {
                 self.request = Request::Refused(refusal.to_string())
             }
-            Err(Unmet::Refused(_)) => self.size_lane = Lane::resting(RESIZE_AGAIN_AFTER_SECONDS, now),
+            Err(ScaleError::Refused(_)) => self.size_lane = Lane::resting(RESIZE_AGAIN_AFTER_SECONDS, now),
             // A policy can be put right, and a drained node costs money.
             Err(_) if is_final(answer) => self.size_lane = Lane::resting(RESIZE_AGAIN_AFTER_SECONDS * 60, now),
             Err(_) => self.size_lane = Lane::resting(RESIZE_AGAIN_AFTER_SECONDS, now),
@@ -356,12 +360,12 @@ impl Disruption {
 }
 
 /// Whether the same request would fare no better in a moment.
-fn is_final(answer: &Result<(), Unmet>) -> bool {
+fn is_final(answer: &Result<(), ScaleError>) -> bool {
     match answer {
-        Err(Unmet::NotTerminated { error, .. } | Unmet::Aws(error)) => {
+        Err(ScaleError::NotTerminated { error, .. } | ScaleError::Aws(error)) => {
             error.kind == ErrorKind::Denied || error.is_about_the_request()
         }
-        Err(Unmet::OutOfTime | Unmet::Refused(Refusal::NotReady(_))) => false,
-        Ok(()) | Err(Unmet::Refused(_)) => true,
+        Err(ScaleError::OutOfTime | ScaleError::Refused(Refusal::NotReady(_))) => false,
+        Ok(()) | Err(ScaleError::Refused(_)) => true,
     }
 }

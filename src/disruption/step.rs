@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::fleet::group::InstanceId;
+use crate::model::group::InstanceId;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Progress {
@@ -30,7 +30,7 @@ pub enum Step {
     #[error("no replacement: {0}")]
     NotReplaced(String),
     #[error("cordoned the Node")]
-    Closed,
+    Cordoned,
     #[error("an eviction was refused, and is tried again: {0}")]
     Blocked(String),
     #[error("deleted pods, as time has run out: {0}")]
@@ -59,7 +59,7 @@ impl Step {
             Self::Postponed => "DrainPostponed",
             Self::Replaced => "ReplacementRequested",
             Self::NotReplaced(_) => "NotReplaced",
-            Self::Closed => "NodeClosed",
+            Self::Cordoned => "NodeClosed",
             Self::Blocked(_) => "EvictionBlocked",
             Self::PodsDeleted(_) => "PodsDeleted",
             Self::Drained => "NodeDrained",

@@ -16,16 +16,18 @@ use super::{
     state::Disruption,
 };
 use crate::{
-    fleet::{
-        examples::{group, id, state},
-        group::Group,
+    group::{
         limits::{self, Circumstances, LimitReason},
         member::Membership,
-        node::{NodeState, Readiness},
         offer::Offer,
-        write::Reason,
     },
     inventory::view::GroupView,
+    model::{
+        examples::{group, id, state},
+        group::Group,
+        node::{NodeState, Readiness},
+        write::Reason,
+    },
 };
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);

@@ -7,8 +7,8 @@ use prost::Message;
 
 use super::wire::{self, instance_status::InstanceState, kubernetes};
 use crate::{
-    fleet::{group::Lifecycle, launch::Failure, provider_id::ProviderId},
     inventory::{Groups, view::GroupView},
+    model::{group::Lifecycle, launch::Failure, provider_id::ProviderId},
     template::{Resources, Template},
 };
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::wire::{NodeGroupAutoscalingOptions as Message, OldDuration};
 use crate::{
-    fleet::finding::{Code, Finding},
+    model::finding::{Code, Finding},
     template::options::Options,
 };
 

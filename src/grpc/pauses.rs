@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 
 use super::{options, wire::NodeGroupAutoscalingOptions as Message};
 use crate::{
-    fleet::group::GroupName,
     inventory::{Groups, StartUps, view::GroupView},
+    model::group::GroupName,
 };
 
 #[derive(Default)]

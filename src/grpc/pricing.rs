@@ -8,8 +8,8 @@ use tonic::Status;
 
 use super::wire::{self, kubernetes};
 use crate::{
-    fleet::{group::Instance, hardware::Product, provider_id::ProviderId},
     inventory::{Groups, Prices, view::GroupView},
+    model::{group::Instance, hardware::Product, provider_id::ProviderId},
     template::{labels, price},
 };
 

@@ -23,7 +23,7 @@ use super::{
     },
 };
 use crate::{
-    inventory::{Attendance, Freshness},
+    inventory::{Autoscaler, Freshness},
     telemetry::metrics::Metrics,
 };
 
@@ -52,7 +52,7 @@ const METHODS: [&str; 15] = [
 pub struct Router {
     provider: CloudProviderServer<Provider>,
     others: Routes,
-    attendance: Arc<Attendance>,
+    autoscaler: Arc<Autoscaler>,
     metrics: Arc<Metrics>,
     /// Each method's series for OK, kept so that a call needs no search for it.
     successes: [OnceLock<Histogram>; METHODS.len()],
@@ -73,9 +73,9 @@ impl Router {
         let others = Routes::new(tonic_health::pb::health_server::HealthServer::new(health))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        let attendance = provider.attendance();
+        let autoscaler = provider.autoscaler();
         let provider = CloudProviderServer::from_arc(provider).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(Self { provider, others: others.prepare(), attendance, metrics, successes: Default::default() })
+        Ok(Self { provider, others: others.prepare(), autoscaler, metrics, successes: Default::default() })
     }
 }
 
@@ -91,7 +91,7 @@ impl Handler for Router {
             return response;
         };
         if request.extensions().get::<FirstCall>().is_some() {
-            self.attendance.note_newcomer();
+            self.autoscaler.note_newcomer();
         }
         let mut call = Unanswered { metrics: &self.metrics, method: Some(method), began: Instant::now() };
         let Ok(response) = self.provider.clone().call(request).await;

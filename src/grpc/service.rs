@@ -9,8 +9,10 @@ use tracing::debug;
 use super::{brake::Brake, convert, deadline::timeout_of, options, pauses::Pauses, pricing, wire};
 use crate::{
     controllers::scaler::{Call, NamedNode, Scaler},
-    fleet::{cloud::ErrorKind, plan::Refusal, write::Unmet},
-    inventory::{Attendance, Findings, Freshness, Groups, Inventory, Prices, Unavailable, view::GroupView},
+    group::plan::Refusal,
+    inventory::{Autoscaler, Findings, Freshness, Groups, Inventory, Prices, Unavailable, view::GroupView},
+    model::write::ScaleError,
+    ports::cloud::ErrorKind,
     telemetry::metrics::Metrics,
     template::labels,
 };
@@ -23,7 +25,7 @@ type Reply<T> = Result<Response<T>, Status>;
 pub struct Provider {
     groups: Arc<Groups>,
     freshness: Arc<Freshness>,
-    attendance: Arc<Attendance>,
+    autoscaler: Arc<Autoscaler>,
     prices: Arc<Prices>,
     findings: Arc<Findings>,
     scaler: Arc<Scaler>,
@@ -40,11 +42,11 @@ impl Provider {
     pub fn new(inventory: &Inventory, scaler: Arc<Scaler>, group_options: options::Policy, metrics: &Metrics) -> Self {
         let [managed, unmanaged, unavailable] =
             ["managed", "unmanaged", "unavailable"].map(|outcome| metrics.lookups(outcome));
-        let Inventory { settings, groups, freshness, attendance, prices, findings, .. } = inventory.clone();
+        let Inventory { settings, groups, freshness, autoscaler, prices, findings, .. } = inventory.clone();
         Self {
             groups,
             freshness,
-            attendance,
+            autoscaler,
             prices,
             findings,
             scaler,
@@ -58,8 +60,8 @@ impl Provider {
         }
     }
 
-    pub(super) fn attendance(&self) -> Arc<Attendance> {
-        Arc::clone(&self.attendance)
+    pub(super) fn autoscaler(&self) -> Arc<Autoscaler> {
+        Arc::clone(&self.autoscaler)
     }
 
     async fn group(&self, id: &str) -> Result<Arc<GroupView>, Status> {
@@ -79,8 +81,8 @@ impl Provider {
 #[tonic::async_trait]
 impl wire::cloud_provider_server::CloudProvider for Provider {
     async fn refresh(&self, _: Request<wire::RefreshRequest>) -> Reply<wire::RefreshResponse> {
-        let was_standby = self.attendance.is_standby();
-        self.attendance.note_refresh();
+        let was_standby = self.autoscaler.is_standby();
+        self.autoscaler.note_refresh();
         if was_standby {
             self.freshness.catch_up().await;
         }
@@ -250,16 +252,16 @@ impl From<Unavailable> for Status {
     }
 }
 
-fn status(group: &str, error: &Unmet) -> Status {
+fn status(group: &str, error: &ScaleError) -> Status {
     // The message travels in a header, which has a size limit of its own.
     let message: String = format!("group {group:.255}: {error}").chars().take(1024).collect();
     match error {
-        Unmet::Refused(Refusal::BadDelta(_)) => Status::invalid_argument(message),
-        Unmet::Refused(Refusal::UnknownGroup) => Status::not_found(message),
-        Unmet::Refused(Refusal::NotReady(_)) => Status::unavailable(message),
-        Unmet::Refused(_) => Status::failed_precondition(message),
-        Unmet::OutOfTime => Status::deadline_exceeded(message),
-        Unmet::Aws(error) | Unmet::NotTerminated { error, .. } => match error.kind {
+        ScaleError::Refused(Refusal::BadDelta(_)) => Status::invalid_argument(message),
+        ScaleError::Refused(Refusal::UnknownGroup) => Status::not_found(message),
+        ScaleError::Refused(Refusal::NotReady(_)) => Status::unavailable(message),
+        ScaleError::Refused(_) => Status::failed_precondition(message),
+        ScaleError::OutOfTime => Status::deadline_exceeded(message),
+        ScaleError::Aws(error) | ScaleError::NotTerminated { error, .. } => match error.kind {
             ErrorKind::Denied => Status::permission_denied(message),
             ErrorKind::NotFound => Status::not_found(message),
             ErrorKind::Rejected => Status::failed_precondition(message),

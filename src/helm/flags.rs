@@ -36,13 +36,13 @@ impl Draft<'_> {
         let cloud_config = self.release.flag("cloud-config").last().or_else(|| self.release.text("/cloudConfigPath"));
         flags.extend(cloud_config.map(|path| format!("--cloud-config={path}")));
         flags.extend(self.version.map(|version| format!("--autoscaler-version=1.{}", version.minor)));
-        flags.extend(self.wishes.drains.then(|| "--drain-nodes".to_owned()));
-        flags.extend(self.wishes.is_trial.then(|| "--dry-run".to_owned()));
-        let names_a_lease = self.wishes.further_flags.iter().any(|flag| split_flag(flag).0 == "drain-lease");
-        if self.wishes.release.is_some() && !names_a_lease {
+        flags.extend(self.options.drains.then(|| "--drain-nodes".to_owned()));
+        flags.extend(self.options.is_trial.then(|| "--dry-run".to_owned()));
+        let names_a_lease = self.options.further_flags.iter().any(|flag| split_flag(flag).0 == "drain-lease");
+        if self.options.release.is_some() && !names_a_lease {
             flags.push(format!("--drain-lease={}-drain", self.name));
         }
-        flags.extend(self.wishes.further_flags.iter().cloned());
+        flags.extend(self.options.further_flags.iter().cloned());
         self.sidecar()["args"] = json!(flags);
         self.override_flags(&["cloud-provider", "cloud-config"]);
         self.allow_for_the_taint_to_remove();
@@ -57,7 +57,7 @@ impl Draft<'_> {
 
     /// As the shipped overlay does for the usual one.
     fn allow_for_the_taint_to_remove(&mut self) {
-        let flags = self.wishes.further_flags.iter().map(|flag| split_flag(flag));
+        let flags = self.options.further_flags.iter().map(|flag| split_flag(flag));
         for key in flags.filter_map(|(name, value)| value.filter(|_| name == "taint-to-remove")) {
             self.push("/tolerations", json!({"key": key, "operator": "Exists"}));
             self.values["extraArgs"]["startup-taint_asg-provider-own"] = key.into();
@@ -106,7 +106,7 @@ impl Draft<'_> {
             flags.extend(release.flag(theirs).map(|value| format!("--{ours}={value}")));
         }
         let finds_groups = |flag: &String| matches!(split_flag(flag).0, "nodes" | "node-group-auto-discovery");
-        let config = self.wishes.config.as_deref().map(Config::parse).transpose()?.unwrap_or_default();
+        let config = self.options.config.as_deref().map(Config::parse).transpose()?.unwrap_or_default();
         if !flags.iter().any(finds_groups) && config.discovery_rules().next().is_none() {
             return Err("they name no groups in autoDiscovery.clusterName or autoscalingGroups; if the chart is a dependency, give only its part".into());
         }

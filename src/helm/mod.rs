@@ -14,7 +14,7 @@ mod tests;
 use serde_json::{Value, json};
 
 use self::release::Release;
-use crate::{fleet::version::AutoscalerVersion, text_file};
+use crate::{model::version::AutoscalerVersion, text_file};
 
 const SIDECAR_VALUES: &str = include_str!("../../deploy/sidecar-values.yaml");
 const CONFIG_DIRECTORY: &str = "/etc/asg-provider-config";
@@ -29,7 +29,7 @@ const LISTS: [&str; 6] = [
 ];
 
 #[derive(Default)]
-pub struct Wishes {
+pub struct Options {
     pub image: String,
     pub release: Option<String>,
     pub is_trial: bool,
@@ -51,7 +51,7 @@ pub struct Overlay {
 /// The overlay as it grows.
 struct Draft<'a> {
     release: &'a Release,
-    wishes: &'a Wishes,
+    options: &'a Options,
     /// Of the objects that we add.
     name: String,
     version: Option<AutoscalerVersion>,
@@ -59,31 +59,31 @@ struct Draft<'a> {
     remarks: Vec<String>,
 }
 
-pub fn overlay(values: &str, wishes: &Wishes) -> Result<Overlay, String> {
-    let release = Release::parse(values, wishes.release.as_deref())?;
+pub fn overlay(values: &str, options: &Options) -> Result<Overlay, String> {
+    let release = Release::parse(values, options.release.as_deref())?;
     let stem =
-        wishes.release.as_ref().map_or("asg-provider-sidecar".to_owned(), |name| format!("{name:.40}-asg-provider"));
+        options.release.as_ref().map_or("asg-provider-sidecar".to_owned(), |name| format!("{name:.40}-asg-provider"));
     let mut draft = Draft {
         release: &release,
-        wishes,
-        name: if wishes.is_trial { format!("{stem}-trial") } else { stem },
-        version: wishes.version.or_else(|| release.text("/image/tag")?.parse().ok()),
+        options,
+        name: if options.is_trial { format!("{stem}-trial") } else { stem },
+        version: options.version.or_else(|| release.text("/image/tag")?.parse().ok()),
         values: text_file::from_yaml(SIDECAR_VALUES)?,
         remarks: Vec::new(),
     };
-    draft.sidecar()["image"] = json!(wishes.image);
+    draft.sidecar()["image"] = json!(options.image);
     draft.values["extraObjects"] = json!([]);
     let provider_flags = draft.set_flags()?;
     draft.set_environment();
     draft.add_objects()?;
     draft.grant_the_lease(&provider_flags);
     draft.keep_the_releases_own();
-    if wishes.is_trial {
+    if options.is_trial {
         draft.make_a_trial()?;
     }
 
     let purpose =
-        if wishes.is_trial { "a trial of asg-provider, as a release of its own" } else { "asg-provider as a sidecar" };
+        if options.is_trial { "a trial of asg-provider, as a release of its own" } else { "asg-provider as a sidecar" };
     let yaml = serde_saphyr::to_string(&draft.values).map_err(|error| error.to_string())?;
     let yaml = format!(
         "# Values for {purpose}. Pass this file after your own values.\n# When those change, make it anew with asg-provider helm-values.\n{yaml}"
@@ -113,7 +113,7 @@ impl Draft<'_> {
         let release = self.release;
         for pointer in LISTS {
             // A second release cannot own the live one's objects.
-            let theirs = if self.wishes.is_trial && pointer == "/extraObjects" { &[] } else { release.list(pointer) };
+            let theirs = if self.options.is_trial && pointer == "/extraObjects" { &[] } else { release.list(pointer) };
             if let Some(Value::Array(ours)) = self.values.pointer_mut(pointer) {
                 ours.retain(|entry| !theirs.contains(entry));
                 ours.splice(..0, theirs.iter().cloned());

@@ -14,16 +14,16 @@ const NAMESPACE: &str = "{{ .Release.Namespace }}";
 
 impl Draft<'_> {
     pub(super) fn add_objects(&mut self) -> Result<(), String> {
-        let config = untemplated(self.wishes.config.as_deref().unwrap_or("version: 1\n"));
+        let config = untemplated(self.options.config.as_deref().unwrap_or("version: 1\n"));
         self.add_object("v1", "ConfigMap", &self.name.clone(), json!({"data": {"config.yaml": config}}));
-        if self.wishes.drains && !self.wishes.is_trial {
+        if self.options.drains && !self.options.is_trial {
             let objects: Vec<Value> = serde_saphyr::from_multiple(DRAINING_RBAC).map_err(|error| error.to_string())?;
             for rule in objects.iter().filter_map(|object| object["rules"].as_array()).flatten() {
                 self.push("/rbac/additionalRules", rule.clone());
             }
         }
         // A trial's figures would be added to the live ones.
-        if !self.wishes.is_trial {
+        if !self.options.is_trial {
             self.add_metrics();
             self.add_alerts()?;
         }

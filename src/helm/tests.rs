@@ -1,16 +1,16 @@
 use serde_json::{Value, json};
 
-use super::{Wishes, overlay};
+use super::{Options, overlay};
 
 const DISCOVERED: &str = "autoDiscovery: {clusterName: prod}\nawsRegion: eu-west-1\n";
 
-fn made(values: &str, wishes: Wishes) -> (Value, Vec<String>, Vec<String>) {
-    let overlay = overlay(values, &Wishes { image: "example.com/provider:1".into(), ..wishes }).unwrap();
+fn made(values: &str, options: Options) -> (Value, Vec<String>, Vec<String>) {
+    let overlay = overlay(values, &Options { image: "example.com/provider:1".into(), ..options }).unwrap();
     (serde_saphyr::from_str(&overlay.yaml).unwrap(), overlay.provider_flags, overlay.remarks)
 }
 
 fn with(more: &str) -> (Value, Vec<String>, Vec<String>) {
-    made(&format!("{DISCOVERED}{more}"), Wishes::default())
+    made(&format!("{DISCOVERED}{more}"), Options::default())
 }
 
 fn names(list: &Value, field: &str) -> Vec<String> {
@@ -23,7 +23,7 @@ fn starting(flags: &[String], prefix: &str) -> Vec<String> {
 
 #[test]
 fn groups_are_found_as_the_chart_finds_them() {
-    let (_, flags, remarks) = made(&format!("USER-SUPPLIED VALUES:\n{DISCOVERED}"), Wishes::default());
+    let (_, flags, remarks) = made(&format!("USER-SUPPLIED VALUES:\n{DISCOVERED}"), Options::default());
     let usual = "asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/prod";
     assert_eq!(
         (starting(&flags, "--node-group-auto-discovery="), starting(&flags, "--cluster-name="), remarks),
@@ -32,7 +32,7 @@ fn groups_are_found_as_the_chart_finds_them() {
 
     let values = "autoDiscovery: {clusterName: any, tags: ['team={{ .Values.autoDiscovery.clusterName }}']}\n\
         autoscalingGroups: [{name: a, minSize: 0, maxSize: '5'}]\nextraArgs: {nodes_1: '1:2:b'}\ncustomArgs: ['--nodes=2:3:c']";
-    let (_, flags, _) = made(values, Wishes::default());
+    let (_, flags, _) = made(values, Options::default());
     assert_eq!(starting(&flags, "--nodes="), ["0:5:a", "1:2:b", "2:3:c"]);
     assert_eq!(
         (starting(&flags, "--node-group-auto-discovery="), starting(&flags, "--cluster-name=")),
@@ -96,7 +96,8 @@ fn each_release_has_a_lease_of_its_own_and_the_right_to_it() {
         (Some("blue"), Some("--drain-lease=mine"), Some("mine")),
     ] {
         let (release, further_flags) = (release.map(Into::into), Vec::from_iter(flag.map(Into::into)));
-        let (values, flags, _) = made(DISCOVERED, Wishes { release, further_flags, drains: true, ..Wishes::default() });
+        let (values, flags, _) =
+            made(DISCOVERED, Options { release, further_flags, drains: true, ..Options::default() });
         assert_eq!(starting(&flags, "--drain-lease="), Vec::from_iter(lease));
         let rules = values["rbac"]["additionalRules"].as_array().unwrap().iter();
         let granted =
@@ -111,7 +112,7 @@ fn a_trial_owns_nothing_of_the_live_releases_and_writes_nothing() {
         "{DISCOVERED}fullnameOverride: live\nextraObjects: [{{kind: NetworkPolicy}}]\nextraEnvSecrets: {{TOKEN: {{key: token}}}}\n\
         extraArgs: {{enable-provisioning-requests: true}}\ncustomArgs: [--scale-down-enabled=true]"
     );
-    let (trial, flags, _) = made(&values, Wishes { is_trial: true, ..Wishes::default() });
+    let (trial, flags, _) = made(&values, Options { is_trial: true, ..Options::default() });
     assert!(
         flags.contains(&"--dry-run".into()) && !names(&trial["extraObjects"], "kind").contains(&"NetworkPolicy".into())
     );
@@ -142,7 +143,7 @@ fn what_cannot_be_carried_over_is_said_or_refused() {
         ("[1]", "no groups"),
         ("a: [", "line 1"),
     ] {
-        let error = overlay(values, &Wishes::default()).err().unwrap();
+        let error = overlay(values, &Options::default()).err().unwrap();
         assert!(error.contains(cause), "{values}: {error}");
     }
 }
@@ -175,7 +176,7 @@ fn the_clusters_dns_is_kept_wherever_a_host_in_the_cluster_may_be_named() {
 #[test]
 fn the_taint_to_remove_is_tolerated_and_named_to_the_autoscaler() {
     let (values, ..) =
-        made(DISCOVERED, Wishes { further_flags: vec!["--taint-to-remove=a/b".into()], ..Wishes::default() });
+        made(DISCOVERED, Options { further_flags: vec!["--taint-to-remove=a/b".into()], ..Options::default() });
     assert!(names(&values["tolerations"], "key").contains(&"a/b".into()));
     assert_eq!(values["extraArgs"]["startup-taint_asg-provider-own"], "a/b");
 }
@@ -198,7 +199,7 @@ fn a_trials_pod_is_not_taken_for_the_live_one_and_keeps_its_other_labels() {
         "{DISCOVERED}podLabels: {{app: ca, team: infra}}\npodAnnotations: {{prometheus.io/scrape: 'true'}}\n\
         affinity: {{podAntiAffinity: {{required: [{{labelSelector: {{matchLabels: {{app: ca}}}}}}]}}}}"
     );
-    let (trial, ..) = made(&values, Wishes { is_trial: true, ..Wishes::default() });
+    let (trial, ..) = made(&values, Options { is_trial: true, ..Options::default() });
     assert_eq!(
         (&trial["podLabels"], &trial["affinity"]),
         (&json!({"app": "trial"}), &json!({"podAntiAffinity": null}))
@@ -210,7 +211,7 @@ fn a_trials_pod_is_not_taken_for_the_live_one_and_keeps_its_other_labels() {
 fn a_trial_leaves_the_labels_that_select_its_pod_to_the_chart() {
     let labels = "{app.kubernetes.io/name: ca}";
     let values = format!("{DISCOVERED}additionalLabels: {labels}\ndeployment: {{selector: {labels}}}");
-    let (trial, _, remarks) = made(&values, Wishes { is_trial: true, ..Wishes::default() });
+    let (trial, _, remarks) = made(&values, Options { is_trial: true, ..Options::default() });
     assert_eq!(trial.get("additionalLabels"), Some(&Value::Null));
     assert!(remarks.iter().any(|remark| remark.contains("no additionalLabels")));
 }

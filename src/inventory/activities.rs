@@ -16,12 +16,9 @@ use tokio::{
 
 use super::Groups;
 use crate::{
-    fleet::{
-        activity::Activity,
-        cloud::{AutoScaling, CloudError},
-        group::GroupName,
-    },
     journal::Journal,
+    model::{activity::Activity, group::GroupName},
+    ports::cloud::{AutoScaling, CloudError},
 };
 
 const KEPT_FOR: Duration = Duration::from_hours(25);

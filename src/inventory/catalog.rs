@@ -18,12 +18,14 @@ use super::{
     view::GroupView,
 };
 use crate::{
-    fleet::{
-        cloud::{CloudError, CloudResult, Describe, ErrorKind},
+    model::{
         group::{Group, LaunchSource, Override},
         hardware::{Image, InstanceType, LaunchSpec, Nodegroup, Requirements, Zone, is_image_alias},
-        operation::Operation,
         split::ZonalShift,
+    },
+    ports::{
+        cloud::{CloudError, CloudResult, Describe, ErrorKind},
+        operation::Operation,
     },
     template::declared,
     user_data::{Limit, Reading, UserData},
@@ -216,7 +218,7 @@ impl Walk<'_> {
         ids
     }
 
-    /// A shift that can no longer be read is taken to be over, or it could close a zone for good.
+    /// A shift that can no longer be read is taken to be over, or it could stop a zone for good.
     pub async fn zonal_shifts(&mut self) -> Arc<Vec<ZonalShift>> {
         let catalog = self.catalog;
         let loaded = self.visit(&catalog.shifts, &(), async { catalog.describe.zonal_shifts().await }).await;

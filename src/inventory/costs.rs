@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::view::GroupView;
 use crate::{
-    fleet::{
+    model::{
         group::{Instance, InstanceId, Lifecycle},
         hardware::{Market, Product, SpotPrices},
     },

@@ -8,14 +8,15 @@ use super::{
     view::{Description, GroupView},
 };
 use crate::{
-    fleet::{
-        cloud::{CloudError, ErrorKind},
+    group::{shortage::Supply, sizing::KnownTypes},
+    model::{
         finding::{Code, Finding, Severity},
         group::{CapacityUnit, Group},
         hardware::{InstanceType, Market, Nodegroup},
+    },
+    ports::{
+        cloud::{CloudError, ErrorKind},
         operation::Operation,
-        shortage::Supply,
-        sizing::KnownTypes,
     },
     template::{
         Settings, Variant,

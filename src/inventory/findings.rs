@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::{
-    fleet::{
+    journal::Journal,
+    model::{
         decision::Decision,
         finding::{Finding, Severity},
     },
-    journal::Journal,
 };
 
 #[derive(Clone, Debug, Serialize)]

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    Attendance, Findings, Freshness, LiveSettings, Settings, Slot,
+    Autoscaler, Findings, Freshness, LiveSettings, Settings, Slot,
     node_names::NodeNames,
     records::Records,
     reports,
@@ -25,18 +25,20 @@ use super::{
     view::GroupView,
 };
 use crate::{
-    fleet::{
-        decision::Decision,
-        group::{Group, GroupName},
+    group::{
         machine::{
             self, Machine,
             messages::{Effect, Event},
         },
         offer::REMEMBER_GONE_FOR,
         sizing::KnownTypes,
-        split,
     },
     journal::Journal,
+    model::{
+        decision::Decision,
+        group::{Group, GroupName},
+        split,
+    },
 };
 
 /// What the groups' machines want done. A machine has few effects out at a time, which bounds the channel.
@@ -45,7 +47,7 @@ pub type Effects = mpsc::UnboundedReceiver<(Arc<Slot>, Effect)>;
 pub struct Groups {
     pub(super) settings: Arc<LiveSettings>,
     pub(super) freshness: Arc<Freshness>,
-    pub(super) attendance: Arc<Attendance>,
+    pub(super) autoscaler: Arc<Autoscaler>,
     journal: Arc<Journal>,
     findings: Arc<Findings>,
     pub(super) records: Records,
@@ -90,9 +92,10 @@ impl Groups {
         slots.values().filter(|slot| slot.contents.lock().machine.is_busy()).map(|slot| slot.name.clone()).collect()
     }
 
-    /// How long a shortage will still close the node group, unless another launch fails.
-    pub fn closed_for(&self, view: &GroupView) -> Option<Duration> {
-        let until = self.shortages.known().closed_until(&view.group, &view.description.supply, &view.zone_names())?;
+    /// How long the node group will still count as out of capacity, unless another launch fails.
+    pub fn shortage_left(&self, view: &GroupView) -> Option<Duration> {
+        let until =
+            self.shortages.known().out_of_capacity_until(&view.group, &view.description.supply, &view.zone_names())?;
         Some(until.saturating_duration_since(Instant::now()))
     }
 
@@ -107,7 +110,7 @@ impl Groups {
     pub(super) fn new(
         settings: Arc<LiveSettings>,
         freshness: Arc<Freshness>,
-        attendance: Arc<Attendance>,
+        autoscaler: Arc<Autoscaler>,
         journal: Arc<Journal>,
         findings: Arc<Findings>,
     ) -> Self {
@@ -115,7 +118,7 @@ impl Groups {
             shortages: ShortageMemory::new(settings.now().shortage_memory),
             settings,
             freshness,
-            attendance,
+            autoscaler,
             journal,
             findings,
             records: Records::default(),
@@ -231,7 +234,7 @@ impl Groups {
 
     /// Opens groups again as their shortages are forgotten, and guards them when we come into use. Never returns.
     pub(super) async fn run(&self) {
-        let mut activations = self.attendance.activations();
+        let mut activations = self.autoscaler.activations();
         loop {
             tokio::select! {
                 biased;

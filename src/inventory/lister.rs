@@ -5,13 +5,15 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::info;
 
-use super::{Attendance, Findings, Freshness, Groups, LiveSettings, Settings, Templates, listing_advice};
-use crate::fleet::{
-    cloud::{AutoScaling, CloudResult, MAX_LAG, Urgency},
-    discovery::Discovery,
-    finding::{Finding, Severity},
-    group::{Group, GroupName},
-    machine::messages::{Event, Purpose},
+use super::{Autoscaler, Findings, Freshness, Groups, LiveSettings, Settings, Templates, listing_advice};
+use crate::{
+    group::machine::messages::{Event, Purpose},
+    model::{
+        discovery::Discovery,
+        finding::{Finding, Severity},
+        group::{Group, GroupName},
+    },
+    ports::cloud::{AutoScaling, CloudResult, MAX_LAG, Urgency},
 };
 
 const FIRST_SYNC_RETRY: Duration = Duration::from_secs(5);
@@ -24,7 +26,7 @@ pub struct Lister {
     pub(super) templates: Arc<Templates>,
     pub(super) findings: Arc<Findings>,
     pub(super) freshness: Arc<Freshness>,
-    pub(super) attendance: Arc<Attendance>,
+    pub(super) autoscaler: Arc<Autoscaler>,
 }
 
 impl Lister {
@@ -36,7 +38,7 @@ impl Lister {
             let began = Instant::now();
             new_settings.mark_unchanged();
             let _ = self.refresh().await;
-            if self.freshness.age().is_none() && !self.attendance.is_standby() {
+            if self.freshness.age().is_none() && !self.autoscaler.is_standby() {
                 sleep(FIRST_SYNC_RETRY.min(refresh_interval)).await;
                 continue;
             }
@@ -44,7 +46,7 @@ impl Lister {
                 sleep_until(began + refresh_interval).await;
                 // A standby must stay ready, however low --max-staleness is.
                 let _ =
-                    timeout_at(began + STANDBY_INTERVAL.min(max_staleness / 2), self.attendance.until_in_use()).await;
+                    timeout_at(began + STANDBY_INTERVAL.min(max_staleness / 2), self.autoscaler.until_in_use()).await;
             };
             tokio::select! {
                 biased;

@@ -6,11 +6,13 @@ use std::{
 };
 
 use super::{Settings, view::GroupView};
-use crate::fleet::{
-    discovery::{Bounds, Discovery},
-    finding::{Code, Finding},
-    group::Group,
-    sizing::{KnownTypes, Sizing},
+use crate::{
+    group::sizing::{KnownTypes, Sizing},
+    model::{
+        discovery::{Bounds, Discovery},
+        finding::{Code, Finding},
+        group::Group,
+    },
 };
 
 /// By group, with an empty name for those that concern none. `others` were found, and are another cluster's.

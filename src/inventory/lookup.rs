@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::{Groups, Unavailable, view::GroupView};
-use crate::fleet::{
-    group::Instance,
-    member::Belonging,
-    provider_id::{self, ProviderId},
+use crate::{
+    group::member::Belonging,
+    model::{
+        group::Instance,
+        provider_id::{self, ProviderId},
+    },
 };
 
 impl Groups {
@@ -58,12 +60,12 @@ impl Groups {
     fn still_owns(&self, view: &GroupView, id: &str) -> bool {
         let Some(member) = view.members.get(id) else { return true };
         // A trial's autoscaler would clear the live one's taint as it starts.
-        if member.drainer().is_some() && self.attendance.is_starting_up() && self.settings.now().dry_run {
+        if member.drainer().is_some() && self.autoscaler.is_starting_up() && self.settings.now().dry_run {
             return false;
         }
         match member.belonging() {
             Belonging::Belongs => true,
-            Belonging::DisownedAtStartUp => !self.attendance.is_starting_up(),
+            Belonging::DisownedAtStartUp => !self.autoscaler.is_starting_up(),
             Belonging::Disowned => false,
         }
     }

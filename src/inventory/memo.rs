@@ -6,7 +6,7 @@ use std::{hash::Hash, sync::Arc, time::Duration};
 use moka::future::Cache;
 use tokio::time::Instant;
 
-use crate::fleet::cloud::{CloudError, CloudResult, ErrorKind};
+use crate::ports::cloud::{CloudError, CloudResult, ErrorKind};
 
 /// Whatever a group still uses is looked at on every refresh.
 const FORGET_UNUSED_AFTER: Duration = Duration::from_hours(2);

@@ -2,7 +2,7 @@
 //! Every read is answered from memory, and each kind of fact has one owner.
 
 mod activities;
-mod attendance;
+mod autoscaler;
 mod catalog;
 mod costs;
 mod description;
@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 pub use self::{
     activities::Activities,
-    attendance::Attendance,
+    autoscaler::Autoscaler,
     findings::Findings,
     freshness::{Freshness, Unavailable},
     groups::{Effects, Groups},
@@ -42,11 +42,7 @@ pub use self::{
     start_ups::StartUps,
     templates::Templates,
 };
-use crate::{
-    fleet::{cloud::Cloud, decision::Decision},
-    journal::Journal,
-    user_data::UserData,
-};
+use crate::{journal::Journal, model::decision::Decision, ports::cloud::Cloud, user_data::UserData};
 
 /// The owners, wired together. Whoever needs one of them keeps that one, and not this.
 #[derive(Clone)]
@@ -55,7 +51,7 @@ pub struct Inventory {
     pub journal: Arc<Journal>,
     pub findings: Arc<Findings>,
     pub freshness: Arc<Freshness>,
-    pub attendance: Arc<Attendance>,
+    pub autoscaler: Arc<Autoscaler>,
     pub groups: Arc<Groups>,
     pub templates: Arc<Templates>,
     pub prices: Arc<Prices>,
@@ -66,13 +62,13 @@ pub struct Inventory {
 impl Inventory {
     pub fn new(settings: Settings, cloud: Cloud, user_data: Arc<UserData>) -> Self {
         let freshness = Arc::new(Freshness::new(settings.refresh_interval, settings.max_staleness));
-        let (settings, journal, attendance) =
-            (Arc::new(LiveSettings::new(settings)), Arc::<Journal>::default(), Arc::<Attendance>::default());
+        let (settings, journal, autoscaler) =
+            (Arc::new(LiveSettings::new(settings)), Arc::<Journal>::default(), Arc::<Autoscaler>::default());
         let findings = Arc::new(Findings::new(journal.clone()));
         let groups = Arc::new(Groups::new(
             settings.clone(),
             freshness.clone(),
-            attendance.clone(),
+            autoscaler.clone(),
             journal.clone(),
             findings.clone(),
         ));
@@ -92,9 +88,9 @@ impl Inventory {
             templates: templates.clone(),
             findings: findings.clone(),
             freshness: freshness.clone(),
-            attendance: attendance.clone(),
+            autoscaler: autoscaler.clone(),
         });
-        Self { settings, journal, findings, freshness, attendance, groups, templates, prices, lister, activities }
+        Self { settings, journal, findings, freshness, autoscaler, groups, templates, prices, lister, activities }
     }
 
     /// Takes the settings of a new config file. Discovery follows with the listing that this sets off.

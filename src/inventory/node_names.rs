@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::fleet::group::InstanceId;
+use crate::model::group::InstanceId;
 
 /// Beyond this, the name that was learned first goes.
 const CAPACITY: usize = 30_000;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{Groups, Slot};
-use crate::fleet::{
-    group::InstanceId,
-    machine::messages::Event,
-    member::Member,
-    node::{NodeState, Nodes},
+use crate::{
+    group::{machine::messages::Event, member::Member},
+    model::{
+        group::InstanceId,
+        node::{NodeState, Nodes},
+    },
 };
 
 impl Groups {

@@ -16,11 +16,13 @@ use super::{
     memo::Memo,
     view::GroupView,
 };
-use crate::fleet::{
-    cloud::{CloudError, CloudResult, Describe, ErrorKind},
-    finding::{Finding, Severity},
-    group::{Instance, InstanceId},
-    hardware::{Market, Product, SpotPrices},
+use crate::{
+    model::{
+        finding::{Finding, Severity},
+        group::{Instance, InstanceId},
+        hardware::{Market, Product, SpotPrices},
+    },
+    ports::cloud::{CloudError, CloudResult, Describe, ErrorKind},
 };
 
 /// After a failure, or for an instance that EC2 does not show yet.

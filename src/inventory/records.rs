@@ -10,7 +10,7 @@ use moka::{ops::compute::Op, sync::Cache};
 use parking_lot::Mutex;
 
 use super::Slot;
-use crate::fleet::group::{Group, Instance, InstanceId, Lifecycle, ZoneName};
+use crate::model::group::{Group, Instance, InstanceId, Lifecycle, ZoneName};
 
 pub struct Record {
     pub slot: Arc<Slot>,

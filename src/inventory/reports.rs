@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Findings, view::GroupView};
-use crate::fleet::{
-    cloud::CloudError,
-    finding::{Code, Finding},
-    shortage::Shortage,
+use crate::{
+    group::shortage::Shortage,
+    model::finding::{Code, Finding},
+    ports::cloud::CloudError,
 };
 
 const FIX_A_SHORTAGE: &str = "offer other types, zones or groups, or raise the quota";

@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
 use crate::{
-    fleet::{clock::Clock, discovery::Discovery},
+    model::{clock::Clock, discovery::Discovery},
     template,
 };
 

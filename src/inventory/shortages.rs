@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::view::GroupView;
-use crate::fleet::{launch::Setback, shortage::Shortages};
+use crate::{group::shortage::Shortages, model::launch::Setback};
 
 pub struct ShortageMemory {
     known: Mutex<Shortages>,
@@ -26,7 +26,7 @@ impl ShortageMemory {
     }
 
     /// From one step of a group, which turned its view from `before` into `after`. Returns whether groups may have
-    /// closed or opened.
+    /// run out of capacity, or got it back.
     pub fn learn(&self, before: &GroupView, after: &GroupView, setbacks: &[Setback]) -> bool {
         let (mut known, now, supply) = (self.known(), Instant::now(), &after.description.supply);
         let mut has_changed = false;

@@ -10,16 +10,20 @@ use super::{
     view::{Description, GroupView},
     witness::Witness,
 };
-use crate::fleet::{
-    cloud::ErrorKind,
-    decision::Decision,
-    group::{Group, GroupName, Lifecycle},
-    limits::{self, Circumstances},
-    machine::{Machine, messages::Step},
-    member::Phase,
-    offer::{Offer, Part},
-    shortage::Shortages,
-    split,
+use crate::{
+    group::{
+        limits::{self, Circumstances},
+        machine::{Machine, messages::Step},
+        member::Phase,
+        offer::{Offer, Part},
+        shortage::Shortages,
+    },
+    model::{
+        decision::Decision,
+        group::{Group, GroupName, Lifecycle},
+        split,
+    },
+    ports::cloud::ErrorKind,
 };
 
 pub struct Slot {
@@ -142,7 +146,7 @@ impl Contents {
             protection_error: self.machine.protection_error().cloned(),
             ..GroupView::default()
         };
-        view.shortage = shortages.closing(&view.group, &view.description.supply, &view.zone_names()).cloned();
+        view.shortage = shortages.shortage_of(&view.group, &view.description.supply, &view.zone_names()).cloned();
         let circumstances = Circumstances {
             has_shortage: view.shortage.is_some(),
             is_shifted: view.is_shifted(),

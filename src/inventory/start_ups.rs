@@ -8,9 +8,9 @@ use std::{
 use tokio::time::Instant;
 
 use super::Groups;
-use crate::fleet::{
-    group::{GroupName, InstanceId, Lifecycle},
-    member::{Member, Members, Phase},
+use crate::{
+    group::member::{Member, Members, Phase},
+    model::group::{GroupName, InstanceId, Lifecycle},
 };
 
 /// What the autoscaler allows, by default, for an instance to become a Node and again for the Node to become Ready.

@@ -3,7 +3,7 @@
 
 use std::{fmt::Write, sync::LazyLock};
 
-use crate::fleet::hardware::{Arch, Device, InstanceType};
+use crate::model::hardware::{Arch, Device, InstanceType};
 
 const TABLE: &str = include_str!("instance-types.csv");
 const HEADER: &str =

@@ -15,7 +15,8 @@ use super::{
     view::GroupView,
 };
 use crate::{
-    fleet::{cloud::Describe, finding::Finding},
+    model::finding::Finding,
+    ports::cloud::Describe,
     template::{self, Template, learned::Learned},
     user_data::{Reading, UserData},
 };

@@ -7,19 +7,21 @@ use std::{
 };
 
 use crate::{
-    fleet::{
-        cloud::CloudError,
-        group::{Group, Instance, Lifecycle},
-        hardware::Market,
-        launch::Failure,
+    group::{
         limits::Limits,
         member::{Member, Members, Phase},
         offer::Part,
         shortage::{Shortage, Supply},
         sizing::Limit,
-        split::Obstacle,
         state::placeholders::{self, Placeholder},
     },
+    model::{
+        group::{Group, Instance, Lifecycle},
+        hardware::Market,
+        launch::Failure,
+        split::Obstacle,
+    },
+    ports::cloud::CloudError,
     template::{
         Template, Variant,
         build::{self, Built},
@@ -44,7 +46,7 @@ pub struct GroupView {
     pub limit: Limit,
     /// Nodes on their way that are left out of the target until an increase claims them.
     pub held: u32,
-    /// Why it is closed, if every pool that it launches from is out.
+    /// Why it is out of capacity, if every pool that it launches from is out.
     pub shortage: Option<Shortage>,
     /// Members whose Node has no providerID.
     pub shielded: u32,

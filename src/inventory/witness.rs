@@ -4,11 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
-use crate::fleet::{
-    cloud::MAX_LAG,
-    decision::Decision,
-    group::{Group, Instance, InstanceId},
-    machine::messages::Effect,
+use crate::{
+    group::machine::messages::Effect,
+    model::{
+        decision::Decision,
+        group::{Group, Instance, InstanceId},
+    },
+    ports::cloud::MAX_LAG,
 };
 
 #[derive(Default)]

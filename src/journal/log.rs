@@ -3,12 +3,14 @@
 use tracing::{debug, error, info, warn};
 
 use super::Entry;
-use crate::disruption::step::Progress;
-use crate::fleet::{
-    decision::{Decision, Subject},
-    finding::{Finding, Severity},
-    group::InstanceId,
-    write::Write,
+use crate::{
+    disruption::step::Progress,
+    model::{
+        decision::{Decision, Subject},
+        finding::{Finding, Severity},
+        group::InstanceId,
+        write::Write,
+    },
 };
 
 pub fn write(Entry { group, decision, .. }: &Entry) {

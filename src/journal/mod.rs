@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
 pub use self::tally::Tally;
-use crate::fleet::{decision::Decision, finding::Severity, group::GroupName};
+use crate::model::{decision::Decision, finding::Severity, group::GroupName};
 
 /// Beyond this, the oldest entry goes. A node's life takes about four.
 const CAPACITY: usize = 50_000;
@@ -185,7 +185,7 @@ mod tests {
             for _ in 0..4 {
                 journal.record(Some("busy".into()), Decision::TakenByOthers(round.to_string().into()));
             }
-            let failure = crate::fleet::launch::Failure::from_message(format!("zone {}", round % 3).into());
+            let failure = crate::model::launch::Failure::from_message(format!("zone {}", round % 3).into());
             (0..10).for_each(|group| {
                 journal.record(Some(group.to_string().into()), Decision::LaunchFailed(failure.clone()));
             });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Entry;
-use crate::fleet::{
+use crate::model::{
     decision::Decision,
     group::GroupName,
     launch::FailureCode,

@@ -9,7 +9,7 @@ use backon::{ExponentialBuilder, Retryable};
 use tokio::time::Instant;
 
 use self::{limiter::Limiter, metrics::CallMetrics};
-use crate::fleet::{
+use crate::ports::{
     cloud::{CloudError, CloudResult, ErrorKind, Urgency},
     operation::{Operation, Service},
 };

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::group::SimGroup;
-use crate::fleet::{
+use crate::model::{
     activity::Activity,
     group::{Group, InstanceId},
     launch::{Launch, LaunchCause, Termination, TerminationCause},

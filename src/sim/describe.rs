@@ -5,12 +5,16 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 
 use super::{Sim, fixture::Fixture};
-use crate::fleet::{
-    cloud::{CloudResult, Describe, ErrorKind},
-    group::{InstanceId, LaunchSource},
-    hardware::{Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone},
-    operation::Operation,
-    split::ZonalShift,
+use crate::{
+    model::{
+        group::{InstanceId, LaunchSource},
+        hardware::{Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone},
+        split::ZonalShift,
+    },
+    ports::{
+        cloud::{CloudResult, Describe, ErrorKind},
+        operation::Operation,
+    },
 };
 
 impl Sim {

@@ -13,10 +13,8 @@ use super::{
 };
 use crate::{
     disruption::notice::{Kind, Notice},
-    fleet::{
-        group::{Instance, InstanceId, Lifecycle},
-        interruptions::Hook,
-    },
+    model::group::{Instance, InstanceId, Lifecycle},
+    ports::interruptions::Hook,
 };
 
 const RECLAIM_LEAD: Duration = Duration::from_mins(2);

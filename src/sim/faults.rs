@@ -10,7 +10,7 @@ use super::{
     conditions::{Bucket, up_to},
     pause,
 };
-use crate::fleet::{cloud::ErrorKind, operation::Operation};
+use crate::ports::{cloud::ErrorKind, operation::Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {

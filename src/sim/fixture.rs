@@ -7,13 +7,15 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::{
-    group::{Group, InstanceId, LaunchSource},
-    hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
-    interruptions::Hook,
-    split::ZonalShift,
+use crate::{
+    model::{
+        group::{Group, InstanceId, LaunchSource},
+        hardware::{Arch, Image, InstanceType, LaunchSpec, Nodegroup, Product, Requirements, SpotPrices, Zone},
+        split::ZonalShift,
+    },
+    ports::interruptions::Hook,
+    text_file,
 };
-use crate::text_file;
 
 pub const VERSION: u32 = 1;
 /// Its name inside a recording's directory.

@@ -12,7 +12,7 @@ use super::{
     fates::Fates,
     replacements::Replacement,
 };
-use crate::fleet::{
+use crate::model::{
     group::{CapacityUnit, Group, Instance, InstanceId, Lifecycle},
     hardware::Requirements,
     launch::{Failure, Launch, LaunchCause, Outcome, ZoneLaunch, ZoneLaunched},

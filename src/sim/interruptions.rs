@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep};
 use super::{Sim, group::SimGroup};
 use crate::{
     disruption::notice::{Kind, Notice},
-    fleet::{
+    model::group::InstanceId,
+    ports::{
         cloud::{CloudResult, ErrorKind},
-        group::InstanceId,
         interruptions::{Dated, Departures, Forecasts, Hook, HookAction, Message},
         operation::Operation,
     },

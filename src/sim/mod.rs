@@ -28,13 +28,17 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use self::{fixture::Fixture, interruptions::Queue, world::World};
-use crate::fleet::{
-    activity::Activity,
-    cloud::{AutoScaling, CloudError, CloudResult, ErrorKind, Receipt, Urgency, Writes},
-    discovery::TagRule,
-    group::{Group, GroupName, InstanceId},
-    launch::{Launches, ZoneLaunch, ZoneLaunched},
-    operation::Operation,
+use crate::{
+    model::{
+        activity::Activity,
+        discovery::TagRule,
+        group::{Group, GroupName, InstanceId},
+        launch::{Launches, ZoneLaunch, ZoneLaunched},
+    },
+    ports::{
+        cloud::{AutoScaling, CloudError, CloudResult, ErrorKind, Receipt, Urgency, Writes},
+        operation::Operation,
+    },
 };
 
 pub const DESCRIBE_GROUPS: &str = Operation::DescribeGroups.action();

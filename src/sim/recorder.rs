@@ -7,11 +7,13 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::fixture::{Fixture, LaunchEntry, MatchEntry, PriceEntry, VERSION};
-use crate::fleet::{
-    cloud::{CloudError, CloudResult, Describe, ErrorKind},
-    group::{InstanceId, LaunchSource},
-    hardware::{Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone},
-    split::ZonalShift,
+use crate::{
+    model::{
+        group::{InstanceId, LaunchSource},
+        hardware::{Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone},
+        split::ZonalShift,
+    },
+    ports::cloud::{CloudError, CloudResult, Describe, ErrorKind},
 };
 
 pub struct Recorder {

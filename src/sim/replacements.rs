@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::group::{Attempt, Fact, SimGroup, Tick};
-use crate::fleet::{
+use crate::model::{
     group::{Instance, InstanceId, Lifecycle},
     launch::LaunchCause,
 };

@@ -15,11 +15,13 @@ use super::{
     fixture::Fixture,
     group::{Fact, SimGroup, Tick},
 };
-use crate::fleet::{
-    activity::Activity,
-    cloud::ErrorKind,
-    group::{Group, GroupName, Instance, InstanceId, Lifecycle},
-    launch::{Launches, ZoneLaunch, ZoneLaunched},
+use crate::{
+    model::{
+        activity::Activity,
+        group::{Group, GroupName, Instance, InstanceId, Lifecycle},
+        launch::{Launches, ZoneLaunch, ZoneLaunched},
+    },
+    ports::cloud::ErrorKind,
 };
 
 /// A group that nobody has looked at for longer than this many steps takes only the last of them.

@@ -4,10 +4,12 @@ use super::{
     conditions::Raise,
     group::{Attempt, Fact, SimGroup, Tick},
 };
-use crate::fleet::{
-    cloud::ErrorKind,
-    group::Instance,
-    launch::{Failure, ZoneLaunch, ZoneLaunched},
+use crate::{
+    model::{
+        group::Instance,
+        launch::{Failure, ZoneLaunch, ZoneLaunched},
+    },
+    ports::cloud::ErrorKind,
 };
 
 const MOST_INSTANCES: usize = 100;

@@ -9,9 +9,9 @@ use prometheus_client::{
 };
 
 use crate::{
-    fleet::{clock::Clock, finding::Severity, node::Drainer},
     inventory::{Findings, Freshness, Groups, Inventory, Prices, view::GroupView},
     journal::Journal,
+    model::{clock::Clock, finding::Severity, node::Drainer},
 };
 
 pub struct FleetCollector {
@@ -40,7 +40,7 @@ const GROUP_GAUGES: [GroupGauge; 9] = [
         "Nodes that were given back and are still in the desired capacity, by `group`",
         |view| view.written_off as usize,
     ),
-    ("asg_provider_group_shortage", "1 while a shortage closes it, by `group`", |view| view.shortage.iter().len()),
+    ("asg_provider_group_shortage", "1 while it is out of capacity, by `group`", |view| view.shortage.iter().len()),
 ];
 
 impl Collector for FleetCollector {

@@ -7,7 +7,7 @@ use super::{
     config::GroupConfig,
     resources::{CPU, MEMORY, PODS, STORAGE},
 };
-use crate::fleet::{
+use crate::model::{
     bootstrap::Setting,
     finding::{Code, Finding, Severity},
     group::Group,

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use super::{Source, Template, Variant, declared::CAPACITY_TYPE_LABEL, labels};
-use crate::fleet::{fingerprint, group::Group, hardware::InstanceType};
+use crate::model::{fingerprint, group::Group, hardware::InstanceType};
 
 pub const LABEL: &str = "asg-provider/balancing-set";
 

@@ -13,7 +13,7 @@ use super::{
     resources::{PODS, Sizes},
     traits::Traits,
 };
-use crate::fleet::{
+use crate::model::{
     finding::Finding,
     group::Group,
     hardware::{Family, Nodegroup},
@@ -177,5 +177,5 @@ fn assemble(facts: Facts<'_>, mode: Mode, first: &Machine<'_>, all: &[Machine<'_
 fn node_name(group: &str) -> String {
     let plain = group.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
     let stem: String = plain.take(40).collect();
-    format!("{stem}-asg-{}", crate::fleet::fingerprint(group)).trim_start_matches('-').to_owned()
+    format!("{stem}-asg-{}", crate::model::fingerprint(group)).trim_start_matches('-').to_owned()
 }

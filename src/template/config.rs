@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Deserializer};
 
 use super::{quantity::Quantity, syntax, taint::Taint};
-use crate::fleet::{discovery::TagRule, sizing::Limit};
+use crate::{group::sizing::Limit, model::discovery::TagRule};
 
 const VERSION: u32 = 1;
 

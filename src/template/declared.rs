@@ -9,7 +9,7 @@ use super::{
     syntax,
     taint::{self, Taint},
 };
-use crate::fleet::{
+use crate::model::{
     bootstrap::Bootstrap,
     finding::{Code, Finding},
     group::Tags,

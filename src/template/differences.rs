@@ -11,7 +11,7 @@ use super::{
     quantity::Quantity,
     resources::{PODS, is_extended},
 };
-use crate::fleet::finding::{Code, Finding};
+use crate::model::finding::{Code, Finding};
 
 /// The autoscaler takes nodes that are this close for alike.
 const TOLERANCE_PERCENT: u128 = 5;

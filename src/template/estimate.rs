@@ -7,7 +7,7 @@ use super::{
     quantity::Quantity,
     resources::{CPU, GIB, MEMORY, MIB, PODS, STORAGE, Sizes},
 };
-use crate::fleet::{
+use crate::model::{
     bootstrap::Distribution,
     hardware::{Arch, Device, Family, InstanceType, Nodegroup},
 };

@@ -4,7 +4,7 @@ use super::{
     Labels, Mode, Settings, labels,
     resources::{NVIDIA_GPU, Sizes},
 };
-use crate::fleet::finding::{Code, Finding};
+use crate::model::finding::{Code, Finding};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Gpus {

@@ -1,7 +1,7 @@
 //! The labels that a node gets without anyone declaring them.
 
 use super::{Labels, Source, declared::CAPACITY_TYPE_LABEL, estimate::Machine};
-use crate::fleet::{
+use crate::model::{
     group::Group,
     hardware::{Device, Family, Market, kubernetes_minor},
 };

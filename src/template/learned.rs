@@ -14,7 +14,7 @@ use super::{
     resources::{CPU, MEMORY, NVIDIA_GPU, PODS, STORAGE, Sizes},
     traits::Traits,
 };
-use crate::fleet::{
+use crate::model::{
     hardware::{Device, is_image_alias},
     is_default,
 };

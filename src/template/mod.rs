@@ -33,7 +33,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{config::Config, options::Options, quantity::Quantity, taint::Taint};
 use crate::{
-    fleet::{
+    model::{
         bootstrap::Distribution,
         group::Tags,
         hardware::{Family, Image, InstanceType, LaunchSpec, Nodegroup},

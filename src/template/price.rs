@@ -5,7 +5,7 @@ use super::{
     quantity::Quantity,
     resources::{CPU, GPUS, MEMORY},
 };
-use crate::fleet::{
+use crate::model::{
     group::Group,
     hardware::{Market, Product, SpotPrices},
 };
@@ -55,12 +55,12 @@ impl Purchase {
 /// The expander divides by this, so it is never zero. It is the same for every
 /// group, so round figures near AWS's general-purpose prices do.
 pub fn pod_hourly<'a>(requests: impl Iterator<Item = (&'a str, Quantity)>) -> f64 {
-    const FLOOR: f64 = 0.000_1;
+    const LEAST: f64 = 0.000_1;
     let rate = |name| match name {
         CPU => 0.032,
         MEMORY => 0.004 / f64::from(1 << 30),
         _ if GPUS.contains(&name) => 0.4,
         _ => 0.0,
     };
-    requests.map(|(name, amount)| rate(name) * amount.as_millis() as f64 / 1000.0).sum::<f64>().max(FLOOR)
+    requests.map(|(name, amount)| rate(name) * amount.as_millis() as f64 / 1000.0).sum::<f64>().max(LEAST)
 }

@@ -7,7 +7,7 @@ use super::{
     quantity::{Quantity, Threshold},
     resources::{CPU, GIB, MEMORY, MIB},
 };
-use crate::fleet::{
+use crate::model::{
     bootstrap::{Amounts, Bootstrap, Distribution, Setting},
     fingerprint,
     hardware::Family,

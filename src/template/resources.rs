@@ -1,7 +1,7 @@
 //! A node's capacity and allocatable resources.
 
 use super::{Resources, Source, Sourced, Variant, learned::Figures, quantity::Quantity};
-use crate::fleet::{
+use crate::model::{
     group::Group,
     hardware::{Device, Requirements},
 };

@@ -12,7 +12,7 @@ use super::{
     portrait::{Member, Portrait},
     resources::NVIDIA_GPU,
 };
-use crate::fleet::{hardware::Device, is_default};
+use crate::model::{hardware::Device, is_default};
 
 /// Keys can be per node too. With more than this on record, no further label is learned.
 const MAX_REMEMBERED_KEYS: usize = 128;

@@ -1,6 +1,6 @@
 //! What holds whichever way the boot goes.
 
-use crate::fleet::{
+use crate::model::{
     bootstrap::{Bootstrap, Setting},
     hardware::Family,
 };

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use crate::fleet::bootstrap::Bootstrap;
+use crate::model::bootstrap::Bootstrap;
 
 /// EC2 allows 16 KiB, which layers of gzip could blow up without end.
 const MAX_BYTES: usize = 2 << 20;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use super::{Limit, budget::MAX_STEPS, read_within};
-use crate::fleet::{
+use crate::model::{
     bootstrap::{Bootstrap, Setting},
     group::LaunchSource,
     hardware::LaunchSpec,

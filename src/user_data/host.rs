@@ -7,7 +7,7 @@ use super::{
     budget::{Budget, Within},
     text::UNKNOWN,
 };
-use crate::fleet::{
+use crate::model::{
     bootstrap::{Bootstrap, Distribution},
     hardware::Family,
 };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{host::Host, text};
-use crate::fleet::bootstrap::{Amounts, Bootstrap, Setting};
+use crate::model::bootstrap::{Amounts, Bootstrap, Setting};
 
 #[derive(Default)]
 pub struct Mentions {

@@ -40,7 +40,7 @@ use self::{
     mentions::Mentions,
     parts::{Kind, Part},
 };
-use crate::fleet::bootstrap::Bootstrap;
+use crate::model::bootstrap::Bootstrap;
 
 /// What all of one document's readers share.
 struct Reader {

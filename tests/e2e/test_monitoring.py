@@ -24,7 +24,11 @@ CASES = {
     "AsgProviderManagesNoGroup": ("asg_provider_groups", "0x60", "3x57 0x2"),
     "AsgProviderNodeWatchBroken": ('asg_provider_findings{code="KubernetesFailing"}', "1x60", "_x55 1x5"),
     "AsgProviderDrainStuck": ('asg_provider_group_longest_drain_seconds{group="web"}', "0+60x60", "_x52 0+60x8"),
-    "AsgProviderScheduledEventNear": ('asg_provider_group_next_event_seconds{group="web"}', "86400-60x60", "90000-60x60"),
+    "AsgProviderScheduledEventNear": (
+        'asg_provider_group_next_event_seconds{group="web"}',
+        "86400-60x60",
+        "90000-60x60",
+    ),
     "AsgProviderConfigInvalid": ('asg_provider_findings{code="ConfigInvalid"}', "1x60", "_x58 1x2"),
     "AsgProviderNotScraped": ("asg_provider_ready", "1x20 _x40", "1x52 _x8"),
 }

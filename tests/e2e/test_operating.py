@@ -52,7 +52,15 @@ def test_the_page_puts_trouble_first_among_500_groups_and_runs_nothing(kube, ser
 
     page = in_a_browser(f"http://{provider.http}/status", tmp_path)
     sections = {part.split("<")[0]: part for part in page.split("<h2>")[1:]}
-    assert list(sections) == ["Shortages", "Written off", "Drains under way", "Groups", "Limits", "Timeline", "Findings"]
+    assert list(sections) == [
+        "Shortages",
+        "Written off",
+        "Drains under way",
+        "Groups",
+        "Limits",
+        "Timeline",
+        "Findings",
+    ]
     rows = sections["Groups"].split("<tr>")[2:]
     assert (len(rows), "failing" in rows[0]) == (500, True)
     assert re.search(r">[23]m.*do not have sufficient m5.large capacity. &lt;img", sections["Shortages"])

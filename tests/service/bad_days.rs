@@ -1,8 +1,8 @@
 //! AWS fails or hangs, and the service carries on.
 
 use asg_provider::testkit::{
-    fleet::cloud::ErrorKind,
     inventory::Settings,
+    ports::cloud::ErrorKind,
     sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, Sim, faults::Fault},
 };
 use tokio::time::sleep;

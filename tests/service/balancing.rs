@@ -1,8 +1,8 @@
 //! Groups that are alike share a balancing set.
 
 use asg_provider::testkit::{
-    fleet::group::Group,
     inventory::Settings,
+    model::group::Group,
     template::{
         self,
         balancing::{LABEL, Rules},

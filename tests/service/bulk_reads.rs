@@ -1,11 +1,8 @@
 //! A large fleet's launch specs are read in bulk, through the real SDK.
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
-        group::{Group, LaunchSource},
-        operation::Operation,
-    },
+    model::group::{Group, LaunchSource},
+    ports::{cloud::ErrorKind, operation::Operation},
     sim::{faults::Fault, fixture::Fixture},
 };
 use serde_json::Value;

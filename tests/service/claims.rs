@@ -1,12 +1,12 @@
 //! What is on its way serves the next increase, once.
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
+    inventory::Settings,
+    model::{
         group::{Group, Instance, Lifecycle},
         launch::LaunchCause,
     },
-    inventory::Settings,
+    ports::cloud::ErrorKind,
     sim::{DESCRIBE_GROUPS, SET_DESIRED, faults::Fault},
 };
 use tonic::Code;

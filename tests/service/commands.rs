@@ -1,10 +1,8 @@
 //! The commands that people run.
 
 use asg_provider::testkit::{
-    fleet::{
-        group::{Group, Lifecycle},
-        interruptions::Hook,
-    },
+    model::group::{Group, Lifecycle},
+    ports::interruptions::Hook,
     sim::fixture::Fixture,
 };
 use serde_json::Value;

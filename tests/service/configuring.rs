@@ -1,6 +1,6 @@
 //! A new config takes effect in a running service.
 
-use asg_provider::testkit::{console::history::Filter, fleet::group::Group, template::config::Config};
+use asg_provider::testkit::{console::history::Filter, model::group::Group, template::config::Config};
 use tonic::Code;
 
 use crate::{

@@ -1,7 +1,8 @@
 //! A group costs what its instances cost.
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Group, hardware::Product, operation::Operation},
+    model::{group::Group, hardware::Product},
+    ports::{cloud::ErrorKind, operation::Operation},
     sim::{
         Sim,
         faults::Fault,

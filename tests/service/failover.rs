@@ -1,7 +1,7 @@
 //! A failed launch moves the work elsewhere in seconds.
 
 use asg_provider::testkit::{
-    fleet::{
+    model::{
         group::Group,
         launch::{Failure, Launch, LaunchCause, Outcome},
     },
@@ -267,6 +267,6 @@ async fn failed_launches_show_at_any_scan_interval() {
         sleep(seconds(90)).await;
         fail_a_launch(&service, NO_CAPACITY);
         sleep(seconds(3)).await;
-        assert_eq!((service.errors("web").await.len(), service.inventory.attendance.is_standby()), (1, false));
+        assert_eq!((service.errors("web").await.len(), service.inventory.autoscaler.is_standby()), (1, false));
     }
 }

@@ -1,13 +1,13 @@
 //! Which groups are listed, and how their templates follow AWS.
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
+    inventory::Settings,
+    model::{
         discovery::Discovery,
         group::{CapacityUnit, Group, MixedPolicy, Override},
         hardware::{Arch, InstanceType, Nodegroup, Range, Requirements},
     },
-    inventory::Settings,
+    ports::cloud::ErrorKind,
     sim::{Sim, faults::Fault, fixture::MatchEntry},
 };
 use tonic::Code;

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
+    inventory::Settings,
+    model::{
         group::{Group, Lifecycle},
         launch::{Launch, Outcome},
     },
-    inventory::Settings,
+    ports::cloud::ErrorKind,
     sim::{
         DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
         conditions::{Bucket, Conditions},
@@ -205,7 +205,7 @@ async fn a_process_that_leads_again_makes_room_for_the_one_in_between() {
     second.pass(20 * 60).await;
     overwrite_and_die(&mut second).await;
     sleep(seconds(15)).await;
-    first.inventory.attendance.note_newcomer();
+    first.inventory.autoscaler.note_newcomer();
     assert_eq!(outcome(&first).await, (9, 0));
 }
 

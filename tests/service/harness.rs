@@ -6,19 +6,19 @@ use asg_provider::testkit::{
     app::{App, Aws},
     console::Console,
     controllers::scaler::Scaler,
-    fleet::{
-        cloud::Cloud,
-        discovery::Discovery,
-        group::{Group, Instance, Lifecycle},
-        launch::{Launch, LaunchCause, Outcome},
-        node::{NodeState, Nodes, Readiness},
-    },
     grpc::{
         options::Policy,
         service::Provider,
         wire::{self, cloud_provider_server::CloudProvider, instance_status::InstanceState},
     },
     inventory::{Inventory, Settings},
+    model::{
+        discovery::Discovery,
+        group::{Group, Instance, Lifecycle},
+        launch::{Launch, LaunchCause, Outcome},
+        node::{NodeState, Nodes, Readiness},
+    },
+    ports::cloud::Cloud,
     sim::{Sim, conditions::Conditions, fixture::Fixture, world::Record},
     user_data::UserData,
 };

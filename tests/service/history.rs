@@ -2,11 +2,9 @@
 
 use asg_provider::testkit::{
     console::history::{Filter, History},
-    fleet::{
-        cloud::ErrorKind,
-        node::{Drainer, NodeState},
-    },
     inventory::Settings,
+    model::node::{Drainer, NodeState},
+    ports::cloud::ErrorKind,
     sim::{DESCRIBE_ACTIVITIES, faults::Fault},
 };
 
@@ -133,7 +131,7 @@ async fn a_dry_run_logs_a_decision_once_and_does_not_let_the_autoscaler_spin() {
 async fn a_dry_runs_autoscaler_is_not_shown_a_node_in_a_drain_as_it_starts() {
     let service = Harness::with(fixture([group("web", 1, 1)]), Settings { dry_run: true, ..settings() }).await;
     service.see_nodes("web", |_| Some(NodeState { drainer: Some(Drainer::Autoscaler), ..NodeState::default() }));
-    service.inventory.attendance.note_newcomer();
+    service.inventory.autoscaler.note_newcomer();
     assert_eq!(service.look_up(&provider_id("web", 0)).await.unwrap(), "");
     service.refresh().await.unwrap();
     assert_eq!(service.look_up(&provider_id("web", 0)).await.unwrap(), "web");

@@ -1,7 +1,7 @@
 //! Reads are behind, out of order or empty, and processes come and go.
 
 use asg_provider::testkit::{
-    fleet::group::Group,
+    model::group::Group,
     sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, TERMINATE, faults::Fault, world::Record},
 };
 use jiff::Timestamp;

@@ -1,6 +1,6 @@
 //! A Node that is leaving masks no replacement, and stands for no node that is coming.
 
-use asg_provider::testkit::fleet::{
+use asg_provider::testkit::model::{
     group::Group,
     node::{Drainer, NodeState},
 };
@@ -44,12 +44,12 @@ async fn a_node_that_we_drain_has_no_group_and_is_not_in_the_target() {
 async fn a_node_that_the_autoscaler_drains_keeps_its_group_and_is_not_in_the_target() {
     let service = with_first_node(drained_by(Drainer::Autoscaler)).await;
     assert_eq!((group_of_first(&service).await, service.size("web").await), ("web".into(), (2, 2, 9)));
-    service.inventory.attendance.note_newcomer();
+    service.inventory.autoscaler.note_newcomer();
     assert_eq!(group_of_first(&service).await, "web", "a new autoscaler may put a sound node back to work");
 
     service.reclaim_first("web").await;
     assert_eq!(group_of_first(&service).await, "web", "it is looked up once more before it is deleted");
-    service.inventory.attendance.note_newcomer();
+    service.inventory.autoscaler.note_newcomer();
     assert_eq!(group_of_first(&service).await, "", "a new autoscaler must leave a dying node closed");
 }
 

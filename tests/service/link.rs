@@ -4,18 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
     disruption::notice::Notice,
-    fleet::{
+    model::{
         activity::Activity,
-        cloud::{AutoScaling, CloudResult, Describe, ErrorKind, Receipt, Urgency, Writes},
         discovery::TagRule,
         group::{Group, GroupName, InstanceId, LaunchSource},
         hardware::{Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Product, Requirements, SpotPrices, Zone},
-        interruptions::{Dated, Departures, Forecasts, Hook, HookAction, Message},
         launch::{Launches, ZoneLaunch, ZoneLaunched},
-        operation::Operation,
         split::ZonalShift,
     },
     pacing::{Pacer, metrics::CallMetrics},
+    ports::{
+        cloud::{AutoScaling, CloudResult, Describe, ErrorKind, Receipt, Urgency, Writes},
+        interruptions::{Dated, Departures, Forecasts, Hook, HookAction, Message},
+        operation::Operation,
+    },
     sim::Sim,
 };
 use async_trait::async_trait;

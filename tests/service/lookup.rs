@@ -1,8 +1,9 @@
 //! A missing or foreign node is an ordinary answer.
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Lifecycle},
     grpc::wire,
+    model::group::Lifecycle,
+    ports::cloud::ErrorKind,
     sim::{DESCRIBE_GROUPS, Sim, faults::Fault},
 };
 use tonic::Code;

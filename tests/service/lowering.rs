@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Group, launch::LaunchCause},
     inventory::Settings,
+    model::{group::Group, launch::LaunchCause},
+    ports::cloud::ErrorKind,
     sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, Sim, conditions::Conditions, faults::Fault},
 };
 use tokio::time::{Instant, sleep};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use asg_provider::testkit::{fleet::group::Group, grpc::wire};
+use asg_provider::testkit::{grpc::wire, model::group::Group};
 use serde_json::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

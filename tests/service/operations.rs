@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::cloud::ErrorKind,
     grpc::wire,
+    ports::cloud::ErrorKind,
     sim::{DESCRIBE_GROUPS, SET_DESIRED, faults::Fault},
 };
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};

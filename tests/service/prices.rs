@@ -1,8 +1,8 @@
 //! The cheapest group can win, and a missing price never reads as zero.
 
 use asg_provider::testkit::{
-    fleet::hardware::Product,
     grpc::wire::{self, cloud_provider_server::CloudProvider, kubernetes},
+    model::hardware::Product,
     sim::{Sim, faults::Fault, fixture::PriceEntry},
     template::config::Config,
 };
@@ -63,7 +63,7 @@ async fn a_group_is_priced_by_its_purchase_mix_under_any_name_of_its_node() {
 
 #[tokio::test(start_paused = true)]
 async fn prices_that_hang_or_are_denied_delay_nothing_and_log_nothing() {
-    for fault in [Fault::Stall(seconds(3_600)), Fault::Fail(asg_provider::testkit::fleet::cloud::ErrorKind::Denied)] {
+    for fault in [Fault::Stall(seconds(3_600)), Fault::Fail(asg_provider::testkit::ports::cloud::ErrorKind::Denied)] {
         let sim = Sim::new(fixture([group("web", 0, 0)]), None);
         sim.faults().always("pricing:GetProducts", fault);
         let service = Harness::unsynced(&sim).synced().await;

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use asg_provider::testkit::{
-    fleet::hardware::{Family, InstanceType},
     inventory::static_types,
+    model::hardware::{Family, InstanceType},
     template::{
         Variant,
         config::GroupConfig,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use asg_provider::testkit::{
-    fleet::fingerprint,
+    model::fingerprint,
     sim::fixture::Fixture,
     template::config::{Config, PodDensity},
 };

@@ -1,13 +1,13 @@
 //! Scaling never costs a healthy node.
 
-use asg_provider::testkit::fleet::node::NodeState;
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
-        group::{Group, Lifecycle},
-    },
     grpc::wire::instance_status::InstanceState::{InstanceCreating, InstanceDeleting, InstanceRunning},
     inventory::Settings,
+    model::{
+        group::{Group, Lifecycle},
+        node::NodeState,
+    },
+    ports::cloud::ErrorKind,
     sim::{DESCRIBE_GROUPS, PROTECT, SET_DESIRED, TERMINATE, faults::Fault, world::Record},
 };
 use tokio::time::{Instant, timeout};

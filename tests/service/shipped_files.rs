@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Write, time::Duration};
 
-use asg_provider::testkit::{cli::Cli, fleet::operation::Operation, telemetry::metrics::Metrics, template::options};
+use asg_provider::testkit::{cli::Cli, ports::operation::Operation, telemetry::metrics::Metrics, template::options};
 use clap::CommandFactory;
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use asg_provider::testkit::{fleet::group::Group, inventory::Settings};
+use asg_provider::testkit::{inventory::Settings, model::group::Group};
 
 use crate::{
     harness::{Harness, logged, settings},

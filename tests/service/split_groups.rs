@@ -1,14 +1,14 @@
 //! A split group is offered as one node group for each zone, within the limits of the whole.
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
+    inventory::Settings,
+    model::{
         group::{Group, LaunchSource},
         hardware::{Product, Zone},
         node::{Drainer, NodeState},
         split::ZonalShift,
     },
-    inventory::Settings,
+    ports::cloud::ErrorKind,
     sim::{
         LAUNCH,
         faults::Fault,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Group, split::ZonalShift},
     grpc::wire,
+    model::{group::Group, split::ZonalShift},
+    ports::cloud::ErrorKind,
     sim::{LAUNCH, faults::Fault, fixture::Fixture},
 };
 

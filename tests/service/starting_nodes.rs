@@ -1,8 +1,8 @@
 //! Option tags on an autoscaler of 1.35 or later, which would leave a Node no time to start.
 
 use asg_provider::testkit::{
-    fleet::node::NodeState,
     grpc::wire::{self, NodeGroupAutoscalingOptions, cloud_provider_server::CloudProvider},
+    model::node::NodeState,
 };
 use tonic::Request;
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::cloud::ErrorKind,
     inventory::Settings,
+    ports::cloud::ErrorKind,
     sim::{
         DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, Sim,
         conditions::{Bucket, Conditions},

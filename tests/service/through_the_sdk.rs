@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
+    grpc::wire::{self, cloud_provider_client::CloudProviderClient},
+    inventory::static_types,
+    model::{
         group::{Group, LaunchSource, Lifecycle, MixedPolicy, Override},
         hardware::{Arch, Nodegroup, Product, Range, Requirements},
     },
-    grpc::wire::{self, cloud_provider_client::CloudProviderClient},
-    inventory::static_types,
+    ports::cloud::ErrorKind,
     sim::{
         DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
         faults::Fault,
@@ -19,12 +19,14 @@ use asg_provider::testkit::{
 use serde_json::{Value, json};
 use tonic::{Code, Request, transport::Channel};
 
-use crate::caller::nodes;
-use crate::support::{
-    aws_mock::{AwsMock, REQUEST_ID},
-    eventually,
-    fleet::{DISCOVER, NO_CAPACITY, ZONE, fixture, group, instance_id, launch_entry, mixed, provider_id, tagged},
-    process::{NO_AWS, Served, run, serve_command},
+use crate::{
+    caller::nodes,
+    support::{
+        aws_mock::{AwsMock, REQUEST_ID},
+        eventually,
+        fleet::{DISCOVER, NO_CAPACITY, ZONE, fixture, group, instance_id, launch_entry, mixed, provider_id, tagged},
+        process::{NO_AWS, Served, run, serve_command},
+    },
 };
 
 const GROUPS: &str = "DescribeAutoScalingGroups";
@@ -269,7 +271,7 @@ async fn requirements_eks_launch_configurations_and_prices_cross_the_wire() {
     ]);
     fleet.launch_specs.push(LaunchEntry { source: configuration, ..launch_entry("", "renamed.large") });
     // Only EC2 knows this type, and it is asked for together with one that EC2 lacks.
-    fleet.instance_types.push(asg_provider::testkit::fleet::hardware::InstanceType {
+    fleet.instance_types.push(asg_provider::testkit::model::hardware::InstanceType {
         name: "renamed.large".into(),
         ..static_types::find("g4dn.xlarge").unwrap()
     });

@@ -27,12 +27,14 @@ use tonic::{
     transport::{Certificate, ClientTlsConfig, Endpoint, Identity},
 };
 
-use crate::harness::Harness;
-use crate::support::{
-    fleet::{group, provider_id},
-    go_probes::GoProbes,
-    process::{NO_AWS, Served, finish, serve_command},
-    raw_client::{RawClient, RawRequest},
+use crate::{
+    harness::Harness,
+    support::{
+        fleet::{group, provider_id},
+        go_probes::GoProbes,
+        process::{NO_AWS, Served, finish, serve_command},
+        raw_client::{RawClient, RawRequest},
+    },
 };
 
 const FLEET: &str = concat!("--simulate=", env!("CARGO_MANIFEST_DIR"), "/fixtures/demo.json");
@@ -207,7 +209,7 @@ async fn an_autoscaler_is_starting_from_a_new_connections_first_call_until_its_r
             [("NodeGroups", true), ("NodeGroups", true), ("Refresh", false), ("NodeGroups", false)]
         {
             client.call(&RawRequest::new(method, &[])).await.unwrap();
-            assert_eq!(service.inventory.attendance.is_starting_up(), is_starting, "{method}");
+            assert_eq!(service.inventory.autoscaler.is_starting_up(), is_starting, "{method}");
         }
     }
 }

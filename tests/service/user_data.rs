@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use asg_provider::testkit::{
-    fleet::{finding::Code, group::Group},
+    model::{finding::Code, group::Group},
     sim::Sim,
     user_data::UserData,
 };

@@ -1,11 +1,8 @@
 //! A read that fails for a moment never makes half a template.
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
-        group::{Group, LaunchSource, Lifecycle},
-        operation::Operation,
-    },
+    model::group::{Group, LaunchSource, Lifecycle},
+    ports::{cloud::ErrorKind, operation::Operation},
     sim::{Sim, faults::Fault, fixture::Fixture},
     template::learned::Entry,
 };

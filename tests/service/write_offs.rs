@@ -1,7 +1,7 @@
 //! Capacity that could still launch beside a busy node is written off, used again, and given back at a safe moment.
 
 use asg_provider::testkit::{
-    fleet::{group::Group, launch::Outcome},
+    model::{group::Group, launch::Outcome},
     sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, conditions::Conditions, faults::Fault},
 };
 use tokio::time::{Instant, sleep};

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::ErrorKind,
+    inventory::Settings,
+    model::{
         group::{Group, Instance},
         launch::LaunchCause,
     },
-    inventory::Settings,
+    ports::cloud::ErrorKind,
     sim::{
         DESCRIBE_GROUPS, LAUNCH, PROTECT, SET_DESIRED,
         conditions::{Conditions, Raise},

@@ -1,7 +1,7 @@
 //! Small fleets to test with.
 
 use asg_provider::testkit::{
-    fleet::{
+    model::{
         group::{Group, Instance, LaunchSource, MixedPolicy, Override},
         hardware::{Family, Image, LaunchSpec},
     },
@@ -17,7 +17,7 @@ pub const NO_CAPACITY: &str = "We currently do not have sufficient m5.large capa
 pub const NO_SPOT: &str = "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity.";
 
 pub fn instance_id(group: &str, number: u32) -> String {
-    format!("i-{:.12}{number:05x}", asg_provider::testkit::fleet::fingerprint(group))
+    format!("i-{:.12}{number:05x}", asg_provider::testkit::model::fingerprint(group))
 }
 
 pub fn provider_id(group: &str, number: u32) -> String {

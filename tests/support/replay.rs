@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use asg_provider::testkit::{
-    fleet::{
+    grpc::wire,
+    model::{
         group::{Group, Instance, LaunchSource},
         provider_id::{self, ProviderId},
     },
-    grpc::wire,
     sim::fixture::{Fixture, LaunchEntry},
 };
 use base64::Engine;

@@ -1,6 +1,6 @@
 //! User data for the mock's launch templates.
 
-use asg_provider::testkit::{fleet::group::LaunchSource, sim::fixture::Fixture};
+use asg_provider::testkit::{model::group::LaunchSource, sim::fixture::Fixture};
 use base64::Engine;
 
 pub fn encoded(script: &str) -> String {

@@ -16,12 +16,13 @@ use super::{
 };
 use crate::{
     app::{App, Aws},
-    fleet::{cloud::Cloud, discovery::Discovery},
     grpc::{
         options::Policy,
         wire::{self, cloud_provider_client::CloudProviderClient, instance_status::InstanceState},
     },
     inventory,
+    model::discovery::Discovery,
+    ports::cloud::Cloud,
     sim::{Sim, fixture::Fixture},
 };
 
@@ -45,7 +46,7 @@ pub async fn run() -> anyhow::Result<()> {
     )))?;
 
     let channel = Channel::from_shared(format!("http://{}", service.address))?.connect().await?;
-    let mut autoscaler = Autoscaler(CloudProviderClient::with_interceptor(channel, with_deadline));
+    let mut autoscaler = Caller(CloudProviderClient::with_interceptor(channel, with_deadline));
     autoscaler.list_groups("Which groups are there?").await?;
     let member = autoscaler.instances("web").await?.into_iter().next().context("group web is empty")?.id;
     autoscaler.look_up_nodes(&member).await?;
@@ -54,7 +55,7 @@ pub async fn run() -> anyhow::Result<()> {
     autoscaler.scale_down("web", member).await?;
     autoscaler.fail_to_launch("gpu-spot").await?;
     autoscaler
-        .list_groups("Its sibling gpu-spot-2 has the same spot pool, so it is closed before anyone tries it")
+        .list_groups("Its sibling gpu-spot-2 has the same spot pool, so it is out of capacity before anyone tries it")
         .await?;
     reclaim.play("jobs-spot").await?;
     autoscaler.show("The group ends the size that it began", "jobs-spot").await
@@ -62,7 +63,7 @@ pub async fn run() -> anyhow::Result<()> {
 
 type Interceptor = fn(Request<()>) -> Result<Request<()>, Status>;
 
-struct Autoscaler(CloudProviderClient<InterceptedService<Channel, Interceptor>>);
+struct Caller(CloudProviderClient<InterceptedService<Channel, Interceptor>>);
 
 #[allow(clippy::unnecessary_wraps, reason = "tonic asks for this signature")]
 fn with_deadline(mut request: Request<()>) -> Result<Request<()>, Status> {
@@ -74,7 +75,7 @@ fn section(title: &str, body: Text) -> anyhow::Result<()> {
     Ok(print(&body.under(title))?)
 }
 
-impl Autoscaler {
+impl Caller {
     async fn list_groups(&mut self, title: &str) -> anyhow::Result<()> {
         self.0.refresh(wire::RefreshRequest {}).await?;
         let mut rows = Vec::new();

@@ -11,8 +11,9 @@ use crate::{
     app::App,
     cluster,
     controllers::disruption,
-    fleet::{clock::Clock, cloud::MAX_LAG, decision::Decision},
     inventory::Inventory,
+    model::{clock::Clock, decision::Decision},
+    ports::cloud::MAX_LAG,
     sim::{
         Sim,
         kubernetes::{SimKubernetes, SimPod},

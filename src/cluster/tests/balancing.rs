@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::rig::{Rig, node, pass, provider_id, watching};
 use crate::{
-    fleet::{cloud::ErrorKind, operation::Operation},
+    ports::{cloud::ErrorKind, operation::Operation},
     sim::faults::Fault,
     template::balancing::{LABEL, Rules},
 };

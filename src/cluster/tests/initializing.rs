@@ -3,8 +3,7 @@ use serde_json::{Value, json};
 use super::rig::{
     ANNOTATION, Rig, STARTUP_TAINT, initializing, instance, new_node, node, pass, provider_id, taint, watching,
 };
-use crate::cluster::Settings;
-use crate::sim::kubernetes::Call;
+use crate::{cluster::Settings, sim::kubernetes::Call};
 
 /// Longer than six tries can take.
 const ALL_TRIES: u64 = 15;

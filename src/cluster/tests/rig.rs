@@ -11,14 +11,14 @@ use crate::{
     app::{App, Aws},
     cluster::Settings,
     controllers::disruption,
-    fleet::{
+    grpc::options::Policy,
+    inventory::{self, Inventory, view::GroupView},
+    model::{
         clock::Clock,
-        cloud::Cloud,
         discovery::{Discovery, TagRule},
         group::{Group, LaunchSource},
     },
-    grpc::options::Policy,
-    inventory::{self, Inventory, view::GroupView},
+    ports::cloud::Cloud,
     sim::{
         Sim,
         fixture::Fixture,
@@ -164,7 +164,7 @@ impl Rig {
 
     pub async fn autoscaler_runs_for(&self, seconds: u64) {
         for _ in 0..seconds.div_ceil(10) {
-            self.inventory.attendance.note_call();
+            self.inventory.autoscaler.note_call();
             pass(10).await;
         }
     }

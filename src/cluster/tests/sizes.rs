@@ -2,8 +2,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::rig::{Rig, instance, launch, node, pass, provider_id, watching};
-use crate::sim::kubernetes::Call;
-use crate::{cluster::load_sizes, fleet::group::Instance, template::Source};
+use crate::{cluster::load_sizes, model::group::Instance, sim::kubernetes::Call, template::Source};
 
 fn member_with(member: usize, memory: &str) -> Value {
     let mut node = node(&format!("node-{member}"), &provider_id(member), &[]);

@@ -1,8 +1,10 @@
 use serde_json::{Value, json};
 
 use super::rig::{Rig, initializing, instance, new_node, node, pass, provider_id, taint, watching};
-use crate::sim::kubernetes::{Call, merge};
-use crate::template::{Source, Template};
+use crate::{
+    sim::kubernetes::{Call, merge},
+    template::{Source, Template},
+};
 
 const SETTLING: u64 = 9 * 60;
 

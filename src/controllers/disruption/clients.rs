@@ -16,17 +16,19 @@ use crate::{
         pods::{Pod, Workload},
         record::{Marks, Record},
     },
-    fleet::{
+    group::plan::Refusal,
+    inventory::Inventory,
+    model::{
+        group::{GroupName, InstanceId},
+        node::{NodeState, Readiness},
+        write::{Ask, Reason, ScaleError},
+    },
+    ports::{
         api::{KubeError, KubeResult},
         cloud::{Cloud, CloudError, CloudResult},
-        group::{GroupName, InstanceId},
         interruptions::{Departures, HookAction},
-        node::{NodeState, Readiness},
         operation::Operation,
-        plan::Refusal,
-        write::{Ask, Reason, Unmet},
     },
-    inventory::Inventory,
     telemetry::metrics::Metrics,
 };
 
@@ -165,7 +167,7 @@ impl Clients {
         subject: &Subject,
         instances: Vec<InstanceId>,
         placeholders: HashSet<Arc<str>>,
-    ) -> Result<(), Unmet> {
+    ) -> Result<(), ScaleError> {
         for instance in instances {
             if self.has_no_pod_to_lose(&instance).await {
                 self.ask(subject, Ask::Terminate { instance, reason: Reason::NeverJoined }, SignedDuration::MAX)
@@ -183,7 +185,7 @@ impl Clients {
         is_empty && self.read_node(&known).await.is_ok_and(|node| self.nodes.read(&node).readiness != Readiness::Ready)
     }
 
-    async fn ask(&self, subject: &Subject, ask: Ask, within: SignedDuration) -> Result<(), Unmet> {
+    async fn ask(&self, subject: &Subject, ask: Ask, within: SignedDuration) -> Result<(), ScaleError> {
         let within = Duration::try_from(within).unwrap_or_default();
         self.scaler.for_a_drain(&subject.group, ask, subject.took_over, within).await
     }

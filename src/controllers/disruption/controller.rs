@@ -30,17 +30,19 @@ use crate::{
         state::Disruption,
         step::{Progress, Step},
     },
-    fleet::{
-        cloud::{CloudError, CloudResult, ErrorKind},
+    group::member::{Member, Members},
+    inventory::view::GroupView,
+    model::{
         decision::Decision,
         finding::{Code, Finding},
         group::{Group, GroupName, InstanceId},
         hardware::Nodegroup,
+    },
+    ports::{
+        cloud::{CloudError, CloudResult, ErrorKind},
         interruptions::Hook,
-        member::{Member, Members},
         operation::Operation,
     },
-    inventory::view::GroupView,
     template::declared,
 };
 

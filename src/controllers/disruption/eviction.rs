@@ -7,10 +7,8 @@ use super::Clients;
 use crate::{
     cluster::{Read, marks},
     disruption::pods::{self, Left, Pass, Pod, Rules},
-    fleet::{
-        api::{KubeError, KubeResult},
-        node::NodeState,
-    },
+    model::node::NodeState,
+    ports::api::{KubeError, KubeResult},
 };
 
 const CALLS_AT_ONCE: usize = 8;

@@ -5,13 +5,13 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 
 use crate::{
-    fleet::{
+    inventory::Findings,
+    model::finding::{Code, Finding},
+    ports::{
         api::{KubeError, KubeResult, api_failing},
         cloud::{CloudError, CloudResult, ErrorKind},
-        finding::{Code, Finding},
         operation::Operation,
     },
-    inventory::Findings,
 };
 
 const FAILURES_IN_A_ROW: u32 = 3;

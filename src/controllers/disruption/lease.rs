@@ -12,11 +12,11 @@ use tokio::{
 use super::Clients;
 use crate::{
     cluster::{LEASE_LASTS, Lease},
-    fleet::{
-        api::{KubeError, KubeResult},
+    model::{
         decision::Decision,
         finding::{Code, Finding},
     },
+    ports::api::{KubeError, KubeResult},
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -105,7 +105,7 @@ impl Candidate {
             self.role.send_replace(Role::Holder { since: Instant::now() });
             return;
         }
-        let (mut seen, mut activations) = (Sightings::default(), self.clients.inventory.attendance.activations());
+        let (mut seen, mut activations) = (Sightings::default(), self.clients.inventory.autoscaler.activations());
         let mut sure_until = None;
         loop {
             let began = Instant::now();
@@ -137,7 +137,7 @@ impl Candidate {
 
     /// Also returns when the call began that shows the role.
     async fn take_or_renew(&self, seen: &mut Sightings) -> KubeResult<(Role, Instant)> {
-        let (attendance, began) = (&self.clients.inventory.attendance, Instant::now());
+        let (autoscaler, began) = (&self.clients.inventory.autoscaler, Instant::now());
         let held = seen.last.as_ref().map(|(lease, _)| lease.clone()).filter(|lease| self.holds(lease));
         // With no read first, a slow API server costs a renewal one call's time.
         if let Some(lease) = held.clone()
@@ -151,10 +151,10 @@ impl Candidate {
             seen.losses.retain(|at| at.elapsed() < SHARED_AFTER.1);
             seen.losses.push(asked);
         }
-        let is_called = attendance.last_call() > seen.losses.last().copied();
+        let is_called = autoscaler.last_call() > seen.losses.last().copied();
         let has_it = (is_free || is_called) && self.write(lease, seen).await?;
         // Each release has groups of its own, so beside another one the autoscaler's calls are Lease enough.
-        let needs_none = seen.is_shared() && attendance.last_call().is_some_and(|at| at.elapsed() < IS_CALLED_WITHIN);
+        let needs_none = seen.is_shared() && autoscaler.last_call().is_some_and(|at| at.elapsed() < IS_CALLED_WITHIN);
         // A holder that is alive goes on until its next round has shown it the change.
         let overlap = if is_free { Duration::ZERO } else { RENEW_EVERY + USUAL_ROUND.max(began.elapsed()) };
         Ok((
@@ -188,7 +188,7 @@ impl Candidate {
             inventory.journal.record(None, Decision::DrainLease { is_held });
         }
         self.clients.metrics.drain_lease.set(is_held.into());
-        inventory.attendance.set_drains(role != Role::Follower);
+        inventory.autoscaler.set_drains(role != Role::Follower);
         self.role.send_replace(role);
     }
 

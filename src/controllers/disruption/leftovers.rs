@@ -10,8 +10,9 @@ use crate::{
         record::Cause,
         step::{Progress, Step},
     },
-    fleet::{decision::Decision, group::InstanceId, member::Phase, node::NodeState},
+    group::member::Phase,
     inventory::view::GroupView,
+    model::{decision::Decision, group::InstanceId, node::NodeState},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);

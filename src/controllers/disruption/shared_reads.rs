@@ -12,10 +12,7 @@ use tokio::{
 };
 
 use super::Clients;
-use crate::{
-    cluster::Store,
-    fleet::{api::KubeResult, state::before},
-};
+use crate::{cluster::Store, group::state::before, ports::api::KubeResult};
 
 const BETWEEN_LISTS: Duration = Duration::from_secs(2);
 /// A scheduled event can wait for days, and a new local volume is rare.

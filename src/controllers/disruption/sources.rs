@@ -12,13 +12,13 @@ use tracing::debug;
 use super::{Clients, health::pause_after};
 use crate::{
     disruption::{message, notice::Notice},
-    fleet::{
+    inventory::view::GroupView,
+    model::group::{GroupName, InstanceId},
+    ports::{
         cloud::CloudResult,
-        group::{GroupName, InstanceId},
         interruptions::{Dated, Message},
         operation::Operation,
     },
-    inventory::view::GroupView,
 };
 
 const RECLAIMS_EVERY: Duration = Duration::from_secs(5);

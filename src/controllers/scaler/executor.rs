@@ -12,13 +12,13 @@ use super::{
     shared_reads::{Gate, Gathering},
 };
 use crate::{
-    fleet::{
-        cloud::{AutoScaling, Urgency, Writes},
+    group::machine::messages::{Effect, Event, Purpose},
+    inventory::{Autoscaler, Effects, Groups, Inventory, LiveSettings, Slot},
+    model::{
         group::{Group, GroupName},
-        machine::messages::{Effect, Event, Purpose},
         write::{Action, Ask, Request, Rpc},
     },
-    inventory::{Attendance, Effects, Groups, Inventory, LiveSettings, Slot},
+    ports::cloud::{AutoScaling, Urgency, Writes},
 };
 
 /// However many groups are watched. Beyond this, each one's interval stretches.
@@ -37,7 +37,7 @@ pub struct Executor {
 struct Hands {
     settings: Arc<LiveSettings>,
     groups: Arc<Groups>,
-    attendance: Arc<Attendance>,
+    autoscaler: Arc<Autoscaler>,
     reads: Arc<dyn AutoScaling>,
     writes: Arc<dyn Writes>,
     replies: Arc<Replies>,
@@ -54,12 +54,12 @@ impl Executor {
         writes: Arc<dyn Writes>,
         replies: Arc<Replies>,
     ) -> Self {
-        let Inventory { settings, groups, attendance, .. } = inventory.clone();
+        let Inventory { settings, groups, autoscaler, .. } = inventory.clone();
         let effects = groups.take_effects();
         let hands = Hands {
             settings,
             groups,
-            attendance,
+            autoscaler,
             reads,
             writes,
             replies,
@@ -93,7 +93,7 @@ impl Hands {
     async fn carry_out(&self, slot: Arc<Slot>, effect: Effect) {
         // A standby has nobody to keep up for.
         if let Effect::ReadGroup(Purpose::Poll) | Effect::ReadLaunches(Purpose::Poll) = effect {
-            self.attendance.until_in_use().await;
+            self.autoscaler.until_in_use().await;
         }
         let group = &slot.name;
         let event = match effect {
@@ -115,8 +115,8 @@ impl Hands {
             Effect::Launch(order, launch) => {
                 Event::LaunchAnswered { order, answer: self.writes.launch(group, &launch).await }
             }
-            Effect::Protect(Purpose::Poll, _) if self.attendance.is_standby() => {
-                self.attendance.until_in_use().await;
+            Effect::Protect(Purpose::Poll, _) if self.autoscaler.is_standby() => {
+                self.autoscaler.until_in_use().await;
                 Event::ProtectionPutOff
             }
             Effect::Protect(purpose, instances) => {
@@ -124,7 +124,7 @@ impl Hands {
                 Event::Protected { purpose, instances, answer }
             }
             Effect::EndWriteOff => {
-                let took_over = self.attendance.until_it_leads().await;
+                let took_over = self.autoscaler.until_it_leads().await;
                 let (call, send_by) = (self.replies.unawaited(), Instant::now() + TIME_TO_END_A_WRITE_OFF);
                 Event::Asked(Request { call, rpc: Rpc::WriteOff, ask: Ask::EndWriteOff, send_by, took_over })
             }

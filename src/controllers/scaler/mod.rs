@@ -19,15 +19,14 @@ use tracing::warn;
 use self::replies::Replies;
 pub use self::{executor::Executor, request::NamedNode};
 use crate::{
-    fleet::{
-        cloud::{AutoScaling, Writes},
-        decision::{Decision, Subject},
-        machine::messages::Event,
-        plan::Refusal,
-        write::{Ask, CallId, Request, Rpc, Unmet},
-    },
-    inventory::{Attendance, Freshness, Groups, Inventory, Slot, view::GroupView},
+    group::{machine::messages::Event, plan::Refusal},
+    inventory::{Autoscaler, Freshness, Groups, Inventory, Slot, view::GroupView},
     journal::Journal,
+    model::{
+        decision::{Decision, Subject},
+        write::{Ask, CallId, Request, Rpc, ScaleError},
+    },
+    ports::cloud::{AutoScaling, Writes},
 };
 
 /// For a call with no deadline, or a longer one than this.
@@ -41,10 +40,10 @@ const NODES_IN_A_LOG_LINE: usize = 20;
 pub struct Scaler {
     groups: Arc<Groups>,
     freshness: Arc<Freshness>,
-    attendance: Arc<Attendance>,
+    autoscaler: Arc<Autoscaler>,
     journal: Arc<Journal>,
     replies: Arc<Replies>,
-    is_closed: AtomicBool,
+    is_stopping: AtomicBool,
 }
 
 /// Who asks, for which node group, and how long they will wait.
@@ -59,22 +58,22 @@ impl Scaler {
     pub fn new(inventory: &Inventory, reads: Arc<dyn AutoScaling>, writes: Arc<dyn Writes>) -> (Arc<Self>, Executor) {
         let replies = Arc::new(Replies::default());
         let executor = Executor::new(inventory, reads, writes, Arc::clone(&replies));
-        let Inventory { groups, freshness, attendance, journal, .. } = inventory.clone();
+        let Inventory { groups, freshness, autoscaler, journal, .. } = inventory.clone();
         (
-            Arc::new(Self { groups, freshness, attendance, journal, replies, is_closed: AtomicBool::new(false) }),
+            Arc::new(Self { groups, freshness, autoscaler, journal, replies, is_stopping: AtomicBool::new(false) }),
             executor,
         )
     }
 
-    pub async fn increase(&self, call: Call<'_>, delta: i32) -> Result<(), Unmet> {
+    pub async fn increase(&self, call: Call<'_>, delta: i32) -> Result<(), ScaleError> {
         self.submit(call, Rpc::IncreaseSize, &[], |view| request::increase(view, delta)).await
     }
 
-    pub async fn decrease(&self, call: Call<'_>, delta: i32) -> Result<(), Unmet> {
+    pub async fn decrease(&self, call: Call<'_>, delta: i32) -> Result<(), ScaleError> {
         self.submit(call, Rpc::DecreaseTargetSize, &[], |view| request::decrease(view, delta)).await
     }
 
-    pub async fn delete(&self, call: Call<'_>, nodes: &[NamedNode]) -> Result<(), Unmet> {
+    pub async fn delete(&self, call: Call<'_>, nodes: &[NamedNode]) -> Result<(), ScaleError> {
         let validate = |view: &GroupView| {
             let (ask, undrained) = request::delete(&self.groups, view.name(), nodes)?;
             for id in undrained {
@@ -86,7 +85,13 @@ impl Scaler {
     }
 
     /// For a request of our own, in a whole group. Another process may have written until `took_over`.
-    pub async fn for_a_drain(&self, group: &str, ask: Ask, took_over: Instant, timeout: Duration) -> Result<(), Unmet> {
+    pub async fn for_a_drain(
+        &self,
+        group: &str,
+        ask: Ask,
+        took_over: Instant,
+        timeout: Duration,
+    ) -> Result<(), ScaleError> {
         let send_by = send_by(Some(timeout));
         let (slot, _) = self.find(group).await?;
         self.send(slot, |call| Request { call, rpc: Rpc::Drain, ask, send_by, took_over }).await
@@ -94,7 +99,7 @@ impl Scaler {
 
     /// Refuses new requests, and waits for the others and for the guards.
     pub async fn finish(&self) {
-        self.is_closed.store(true, Ordering::Relaxed);
+        self.is_stopping.store(true, Ordering::Relaxed);
         let limit = Instant::now() + FINISH_WITHIN;
         while !self.groups.busy().is_empty() && Instant::now() < limit {
             sleep(Duration::from_millis(50)).await;
@@ -110,9 +115,9 @@ impl Scaler {
         rpc: Rpc,
         nodes: &[NamedNode],
         validate: impl FnOnce(&GroupView) -> Result<Ask, Refusal>,
-    ) -> Result<(), Unmet> {
+    ) -> Result<(), ScaleError> {
         let send_by = send_by(call.timeout);
-        let took_over = self.attendance.note_call();
+        let took_over = self.autoscaler.note_call();
         let (slot, ask) =
             self.find(call.group).await.and_then(|(slot, view)| Ok((slot, validate(&view)?))).inspect_err(
                 |refusal| {
@@ -124,7 +129,7 @@ impl Scaler {
         self.send(slot, |call| Request { call, rpc, ask, send_by, took_over }).await
     }
 
-    async fn send(&self, slot: Arc<Slot>, request: impl FnOnce(CallId) -> Request) -> Result<(), Unmet> {
+    async fn send(&self, slot: Arc<Slot>, request: impl FnOnce(CallId) -> Request) -> Result<(), ScaleError> {
         let (call, reply) = self.replies.expect();
         self.groups.apply(&slot, Event::Asked(request(call)));
         let mut caller = Caller { groups: &self.groups, slot, waits_for: Some(call) };
@@ -135,7 +140,7 @@ impl Scaler {
 
     async fn find(&self, group: &str) -> Result<(Arc<Slot>, Arc<GroupView>), Refusal> {
         self.freshness.first_sync().await.map_err(|cause| Refusal::NotReady(cause.to_string()))?;
-        if self.is_closed.load(Ordering::Relaxed) {
+        if self.is_stopping.load(Ordering::Relaxed) {
             return Err(shutting_down());
         }
         self.groups

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::fleet::write::{CallId, Unmet};
+use crate::model::write::{CallId, ScaleError};
 
-type Reply = Result<(), Unmet>;
+type Reply = Result<(), ScaleError>;
 
 /// A machine replies to every request, also to one whose caller has left, so no entry stays.
 #[derive(Default)]

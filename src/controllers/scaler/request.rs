@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use crate::{
-    fleet::{group::InstanceId, plan::Refusal, provider_id::ProviderId, write::Ask},
+    group::plan::Refusal,
     inventory::{Groups, view::GroupView},
+    model::{group::InstanceId, provider_id::ProviderId, write::Ask},
 };
 
 /// A node as DeleteNodes names it.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{fleet::cloud::GROUPS_PER_CALL, inventory::Slot};
+use crate::{inventory::Slot, ports::cloud::GROUPS_PER_CALL};
 
 const RECONSIDER_EVERY: Duration = Duration::from_secs(1);
 /// However many groups share a read, it takes five calls a second at most.

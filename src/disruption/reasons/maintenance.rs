@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{Context, Demand, Disruption, Fate, Replacer, Urgency};
 use crate::{
     disruption::{notice::MAINTENANCE_LASTS, record::Cause},
-    fleet::node::Condition,
+    model::node::Condition,
 };
 
 /// This long before a retirement, its drain is forced.

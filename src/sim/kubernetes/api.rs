@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use super::{Call, Happening, NAMESPACE, SimKubernetes, SimPod, State, parse, status};
 use crate::{
     cluster::{Kubernetes, Lease, Node, Read, Watched},
-    fleet::api::{KubeError, KubeResult},
+    ports::api::{KubeError, KubeResult},
     sim::pause,
 };
 

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Happening, SimKubernetes};
 use crate::{
-    fleet::{group::Lifecycle, provider_id},
+    model::{group::Lifecycle, provider_id},
     sim::Sim,
 };
 

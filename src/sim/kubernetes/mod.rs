@@ -21,7 +21,7 @@ use tokio::time::Instant;
 pub use self::kubelets::ready_condition;
 use crate::{
     cluster::{Lease, Node, Watched},
-    fleet::{clock::Clock, group::InstanceId},
+    model::{clock::Clock, group::InstanceId},
 };
 
 pub const NAMESPACE: &str = "kube-system";

@@ -2,7 +2,7 @@ use base64::Engine;
 
 use super::Case;
 use crate::{
-    fleet::{finding::Severity, hardware::Family},
+    model::{finding::Severity, hardware::Family},
     template::{Source, learned::Entry},
 };
 

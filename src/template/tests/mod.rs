@@ -14,14 +14,14 @@ use super::{
     traits::Traits,
 };
 use crate::{
-    fleet::{
+    inventory::static_types,
+    model::{
         bootstrap::Bootstrap,
         examples,
         finding::Severity,
         group::Group,
         hardware::{Family, Image, LaunchSpec, Market, Nodegroup},
     },
-    inventory::static_types,
 };
 
 #[derive(Default)]
@@ -200,7 +200,7 @@ fn nodeadm_marks_gpu_nodes_only_from_1_35() {
     let names =
         ["amazon-eks-node-al2023-x86_64-nvidia-1.31-v20250101", "/aws/service/eks/optimized-ami/1.35/x", "custom"];
     let labels = names.map(|name| {
-        let kubernetes_minor = crate::fleet::hardware::kubernetes_minor(name);
+        let kubernetes_minor = crate::model::hardware::kubernetes_minor(name);
         Case { kubernetes_minor, ..Case::of(&["g5.xlarge"]) }.label("nvidia.com/gpu.present")
     });
     assert_eq!(labels, [None, Some("true".into()), None]);
@@ -218,7 +218,7 @@ fn a_mixed_group_that_launches_into_a_capacity_block_says_so() {
     let mut case = Case::of(&["p5.48xlarge"]);
     case.spec.market = Market::CapacityBlock;
     case.group.mix =
-        Some(crate::fleet::group::MixedPolicy { overrides: vec![], on_demand_base: 0, on_demand_percent: 100 });
+        Some(crate::model::group::MixedPolicy { overrides: vec![], on_demand_base: 0, on_demand_percent: 100 });
     assert_eq!(case.label("eks.amazonaws.com/capacityType").unwrap(), "CAPACITY_BLOCK");
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::hardware::Family,
+    model::hardware::Family,
     user_data::{
         Reader,
         budget::Within,

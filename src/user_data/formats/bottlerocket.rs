@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::{bootstrap::Bootstrap, hardware::Family},
+    model::{bootstrap::Bootstrap, hardware::Family},
     user_data::{
         budget::{Budget, Limit, Within},
         kubelet::{self, Flags},

@@ -1,6 +1,6 @@
 //! Tells kOps, RKE2 and k3s by what their installers need.
 
-use crate::{fleet::bootstrap::Distribution, user_data::text};
+use crate::{model::bootstrap::Distribution, user_data::text};
 
 const SIGNS: [(Distribution, &[&str]); 3] = [
     (Distribution::Kops, &["NODEUP_URL", "conf/kube_env.yaml"]),

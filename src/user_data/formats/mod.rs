@@ -10,7 +10,7 @@ pub mod rancher;
 pub mod windows;
 
 use super::{Reader, budget::Within, host::Host, kubelet, systemd};
-use crate::fleet::{bootstrap::Distribution, hardware::Family};
+use crate::model::{bootstrap::Distribution, hardware::Family};
 
 /// As kubeadm's packages install it, and most other images copy it.
 const USUAL_UNIT: &str = "EnvironmentFile=/var/lib/kubelet/kubeadm-flags.env

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::{bootstrap::Setting, hardware::Family},
+    model::{bootstrap::Setting, hardware::Family},
     user_data::{
         Reader,
         budget::Within,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    fleet::bootstrap::Distribution,
+    model::bootstrap::Distribution,
     user_data::{
         Reader,
         budget::Within,

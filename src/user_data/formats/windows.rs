@@ -6,7 +6,7 @@ use regex_lite::{Captures, Regex};
 use serde_json::json;
 
 use crate::{
-    fleet::{bootstrap::Bootstrap, hardware::Family},
+    model::{bootstrap::Bootstrap, hardware::Family},
     user_data::{
         agreement,
         budget::{self, Budget, Within},

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{AS_IN_THE_IMAGE, DEFAULT_MAX_PODS, flags::IGNORES_EVICTION};
 use crate::{
-    fleet::bootstrap::{Amounts, Bootstrap, Setting},
+    model::bootstrap::{Amounts, Bootstrap, Setting},
     template::{quantity::Threshold, syntax, taint::Taint},
     user_data::text::{self, is_known},
 };

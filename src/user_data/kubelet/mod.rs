@@ -12,7 +12,7 @@ use super::{
     host::Host,
     text::{self, is_known},
 };
-use crate::fleet::bootstrap::{Bootstrap, Setting};
+use crate::model::bootstrap::{Bootstrap, Setting};
 
 /// Stands in a config for a figure that the image works out from the instance type. A number, as edits expect one.
 pub const AS_IN_THE_IMAGE: u32 = 999_999_999;

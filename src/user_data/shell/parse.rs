@@ -9,7 +9,7 @@ use super::{
     syntax::{Assignment, Function, Statement, Word, literal},
 };
 use crate::{
-    fleet::fingerprint,
+    model::fingerprint,
     user_data::{
         budget::{Budget, Limit, Within},
         text::UNKNOWN,

@@ -1,5 +1,5 @@
 use super::{expected, mime, read, told};
-use crate::fleet::{bootstrap::Distribution, hardware::Family};
+use crate::model::{bootstrap::Distribution, hardware::Family};
 
 const SHELL: &str = "text/x-shellscript";
 const NODEADM: &str = "application/node.eks.aws";

@@ -9,7 +9,7 @@ use std::io::Write;
 use base64::Engine;
 
 use super::Limit;
-use crate::fleet::{
+use crate::model::{
     bootstrap::{Amounts, Bootstrap},
     hardware::Family,
 };

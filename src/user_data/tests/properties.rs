@@ -8,8 +8,8 @@ use proptest::{
 
 use super::{SCRIPT, base64, gzip, mime};
 use crate::{
-    fleet::bootstrap::Bootstrap,
     inventory::static_types,
+    model::bootstrap::Bootstrap,
     template::{syntax, taint::Taint},
 };
 

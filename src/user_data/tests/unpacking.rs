@@ -1,6 +1,6 @@
 use super::{MULTIPART, SCRIPT, base64, expected, gzip, mime, read, refusal, told};
 use crate::{
-    fleet::{bootstrap::Bootstrap, hardware::Family},
+    model::{bootstrap::Bootstrap, hardware::Family},
     user_data::Limit,
 };
 

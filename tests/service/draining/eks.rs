@@ -1,4 +1,4 @@
-use asg_provider::testkit::fleet::hardware::Nodegroup;
+use asg_provider::testkit::model::hardware::Nodegroup;
 use serde_json::json;
 
 use super::stage::{GROUP, HOOK, Stage, TEN_DAYS, blocked, pass, spot};

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Group, interruptions::Hook, operation::Operation},
+    model::group::Group,
+    ports::{cloud::ErrorKind, interruptions::Hook, operation::Operation},
     sim::{
         DESCRIBE_GROUPS,
         faults::Fault,

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     disruption::record::Stage as At,
-    fleet::group::{Group, Lifecycle},
     grpc::wire::{self, cloud_provider_server::CloudProvider},
+    model::group::{Group, Lifecycle},
     sim::kubernetes::{Call, SimPod, ready_condition},
 };
 use serde_json::json;
@@ -57,25 +57,28 @@ async fn the_node_is_drained_once_its_replacement_is_ready_which_cannot_be_scale
 
 #[tokio::test(start_paused = true)]
 async fn while_every_launch_fails_the_nodes_stay_and_they_are_replaced_once_one_works() {
-    let mut stage = Stage::of(spot(3));
-    stage.in_aws(|group, _| group.failure = Some(NO_SPOT.into()));
-    (0..3).for_each(|number| stage.schedule_reboot(number, TEN_DAYS));
-    let replica = stage.start().await;
-    pass(1_200).await;
-    assert!(all_three_serve(&stage), "{}", stage.story());
-    let cause = replica.finding("ReplacementHeld").unwrap();
-    assert!(cause.contains("Spot"), "{cause}");
-    assert_eq!(
-        (replica.service.size(GROUP).await.1, replica.steps("NotReplaced")),
-        (3, 3),
-        "tries after 5 and 10 minutes"
-    );
-    assert!(replica.gauge("asg_provider_group_next_event_seconds") < Some(TEN_DAYS.as_secs() as i64 - 1_200));
+    // AWS's own retries keep a shortage known. With no memory of it, we try again after 5 and 10 minutes.
+    for (shortage_memory, tries) in [(minutes(3), 1), (Duration::ZERO, 3)] {
+        let mut stage = Stage::of(spot(3));
+        stage.settings.shortage_memory = shortage_memory;
+        stage.in_aws(|group, _| group.failure = Some(NO_SPOT.into()));
+        (0..3).for_each(|number| stage.schedule_reboot(number, TEN_DAYS));
+        let replica = stage.start().await;
+        pass(1_200).await;
+        assert!(all_three_serve(&stage), "{}", stage.story());
+        let cause = replica.finding("ReplacementHeld").unwrap();
+        assert!(cause.contains("Spot"), "{cause}");
+        assert_eq!((replica.service.size(GROUP).await.1, replica.steps("NotReplaced")), (3, tries));
+        assert!(replica.gauge("asg_provider_group_next_event_seconds") < Some(TEN_DAYS.as_secs() as i64 - 1_200));
 
-    stage.in_aws(|group, _| group.failure = None);
-    pass(1_500).await;
-    assert!((0..3).all(|number| stage.group().instance(&id(number)).is_none()), "{}", stage.story());
-    assert_eq!((stage.story().matches("close evict remove").count(), replica.finding("ReplacementHeld")), (3, None));
+        stage.in_aws(|group, _| group.failure = None);
+        pass(1_500).await;
+        assert!((0..3).all(|number| stage.group().instance(&id(number)).is_none()), "{}", stage.story());
+        assert_eq!(
+            (stage.story().matches("close evict remove").count(), replica.finding("ReplacementHeld")),
+            (3, None)
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -292,7 +295,7 @@ async fn a_retirement_that_is_near_waits_for_its_replacement_until_it_fails_or_f
         pass(waits).await;
         assert_eq!(at(&stage, 0), Some(At::Replacing));
         pass(25).await;
-        assert!(stage.is_closed(0));
+        assert!(stage.is_cordoned(0));
     }
 }
 
@@ -330,7 +333,7 @@ async fn a_reclaim_overtakes_maintenance_and_buys_no_second_replacement() {
     let _replica = stage.start().await;
     stage.reclaim(0);
     pass(1).await;
-    assert!(stage.is_closed(0));
+    assert!(stage.is_cordoned(0));
     pass(200).await;
     assert_eq!((stage.story().as_str(), stage.size()), (REPLACED, (3, 3)));
 }
@@ -417,7 +420,7 @@ async fn a_node_is_opened_again_also_when_its_instance_is_on_standby_or_its_grou
         stage.schedule(0, TEN_DAYS);
         let _replica = stage.start().await;
         pass(100).await;
-        assert!(stage.is_closed(0));
+        assert!(stage.is_cordoned(0));
         stage.in_aws(|group, _| {
             if is_untagged {
                 group.now.group.tags.clear();

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, group::Group, operation::Operation},
+    model::group::Group,
+    ports::{cloud::ErrorKind, operation::Operation},
     sim::{
         DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
         conditions::Conditions,
@@ -28,7 +29,7 @@ async fn a_reclaimed_node_is_replaced_then_drained_then_removed() {
         let _replica = stage.start().await;
         stage.reclaim(0);
         pass(seen_within).await;
-        assert!(stage.is_closed(0));
+        assert!(stage.is_cordoned(0));
         pass(200).await;
         assert_eq!((stage.story().as_str(), stage.size()), ("close size=4 evict remove", (3, 3)));
         assert_eq!(stage.sim.queue().depth(), 0);
@@ -55,7 +56,7 @@ async fn fifty_reclaims_are_closed_within_five_seconds_and_share_their_resizes()
     let replica = stage.start().await;
     (0..50).for_each(|number| stage.reclaim(number));
     pass(5).await;
-    assert!((0..50).all(|number| stage.is_closed(number)));
+    assert!((0..50).all(|number| stage.is_cordoned(number)));
     assert_eq!(stage.group().desired, 100);
     assert!(replica.service.calls(SET_DESIRED) <= 6);
     pass(200).await;

@@ -3,7 +3,8 @@ use std::time::Duration;
 use asg_provider::testkit::{
     cluster::marks,
     disruption::record,
-    fleet::{discovery::Discovery, operation::Operation},
+    model::discovery::Discovery,
+    ports::operation::Operation,
     sim::{
         SET_DESIRED,
         faults::Fault,
@@ -223,7 +224,7 @@ async fn a_process_that_does_not_drain_leaves_other_groups_alone_and_says_when_i
     stage.in_aws(|group, _| group.now.group.tags.clear());
     let _another_release = stage.launch();
     pass(100).await;
-    assert!(stage.is_closed(0));
+    assert!(stage.is_cordoned(0));
 }
 
 #[tokio::test(start_paused = true)]

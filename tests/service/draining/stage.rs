@@ -6,12 +6,12 @@ use asg_provider::testkit::{
     cluster::{self, Node, marks},
     controllers::disruption,
     disruption::{context::DEFAULT_NAME, record::Record},
-    fleet::{
+    inventory::Settings,
+    model::{
         clock::Clock,
         group::{Group, InstanceId},
-        interruptions::Hook,
     },
-    inventory::Settings,
+    ports::interruptions::Hook,
     sim::{
         Sim,
         group::{Fact, SimGroup},
@@ -191,7 +191,7 @@ impl Stage {
         marks::of(&self.node(number)?).record.map(|record| *record)
     }
 
-    pub fn is_closed(&self, number: u32) -> bool {
+    pub fn is_cordoned(&self, number: u32) -> bool {
         self.node(number).is_some_and(|node| marks::of(&node).is_cordoned)
     }
 

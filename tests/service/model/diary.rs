@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use asg_provider::testkit::{
-    fleet::group::InstanceId,
+    model::group::InstanceId,
     sim::{Sim, group::Fact},
 };
 use parking_lot::Mutex;

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use asg_provider::testkit::fleet::group::{InstanceId, Lifecycle};
+use asg_provider::testkit::model::group::{InstanceId, Lifecycle};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 

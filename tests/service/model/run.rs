@@ -3,12 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::{AutoScaling, ErrorKind, Urgency, Writes},
-        group::{Group, InstanceId, Lifecycle},
-        member::Belonging,
-    },
+    group::member::Belonging,
     inventory::Settings,
+    model::group::{Group, InstanceId, Lifecycle},
+    ports::cloud::{AutoScaling, ErrorKind, Urgency, Writes},
     sim::{
         DESCRIBE_ACTIVITIES, Sim,
         conditions::{Bucket, Conditions, Raise},

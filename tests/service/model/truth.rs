@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use asg_provider::testkit::fleet::group::{Group, Instance, InstanceId};
+use asg_provider::testkit::model::group::{Group, Instance, InstanceId};
 use tokio::time::Instant;
 
 pub struct Truth {

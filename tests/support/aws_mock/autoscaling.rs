@@ -1,12 +1,14 @@
 //! Auto Scaling's XML, with the fields that we ignore too, so that answers have their real size.
 
 use asg_provider::testkit::{
-    fleet::{
+    model::{
         activity::Activity,
-        cloud::{AutoScaling, CloudError, CloudResult, Describe, ErrorKind, Urgency::Load, Writes},
         discovery::TagRule,
         group::{Group, Instance, InstanceId, LaunchSource, Lifecycle, MixedPolicy, Override},
         launch::{Launch, Outcome, ZoneLaunch},
+    },
+    ports::{
+        cloud::{AutoScaling, CloudError, CloudResult, Describe, ErrorKind, Urgency::Load, Writes},
         operation::Operation,
     },
     sim::{Sim, activities::cause_of},

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::{CloudError, CloudResult, Describe, ErrorKind},
+    model::{
         group::LaunchSource,
         hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Market, Product, Range, Requirements},
+    },
+    ports::{
+        cloud::{CloudError, CloudResult, Describe, ErrorKind},
         operation::Operation,
     },
     sim::Sim,

@@ -1,10 +1,8 @@
 //! The JSON of EKS, Pricing and zonal shifts.
 
 use asg_provider::testkit::{
-    fleet::{
-        cloud::{CloudResult, Describe},
-        hardware::Product,
-    },
+    model::hardware::Product,
+    ports::cloud::{CloudResult, Describe},
     sim::Sim,
 };
 use serde_json::{Value, json};

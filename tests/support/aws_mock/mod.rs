@@ -8,7 +8,7 @@ mod json;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::{
+    ports::{
         cloud::{CloudError, ErrorKind},
         operation::Operation,
     },
@@ -187,7 +187,7 @@ fn list<T>(name: &str, item: &str, items: impl IntoIterator<Item = T>, render: i
     element(name, items.into_iter().map(|entry| element(item, render(entry))).collect::<String>())
 }
 
-fn user_data(spec: &asg_provider::testkit::fleet::hardware::LaunchSpec) -> String {
+fn user_data(spec: &asg_provider::testkit::model::hardware::LaunchSpec) -> String {
     let labels: Vec<String> = spec.bootstrap.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let script = format!("#!/bin/sh\nTOKEN={USER_DATA_SECRET}\nkubelet --node-labels={}\n", labels.join(","));
     super::user_data::encoded(&script)

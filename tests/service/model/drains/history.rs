@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    fleet::{cloud::ErrorKind, operation::Operation},
+    ports::{cloud::ErrorKind, operation::Operation},
     sim::faults::Fault,
 };
 use proptest::{bool::weighted, collection::vec, prelude::*, sample::select};

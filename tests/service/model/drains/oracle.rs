@@ -8,7 +8,7 @@ use std::{
 
 use asg_provider::testkit::{
     cluster::{Node, marks},
-    fleet::group::{Instance, InstanceId},
+    model::group::{Instance, InstanceId},
     sim::{group::Fact, kubernetes::Happening},
 };
 use tokio::time::Instant;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
     cluster::marks,
-    fleet::group::Group,
+    model::group::Group,
     sim::{
         conditions::Conditions,
         kubernetes::{SimPod, ready_condition},

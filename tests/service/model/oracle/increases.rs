@@ -1,6 +1,6 @@
 //! Judges what was bought: nothing twice, nothing for nobody, and no claim without a node behind it.
 
-use asg_provider::testkit::fleet::{group::Instance, launch::ZoneLaunch};
+use asg_provider::testkit::model::{group::Instance, launch::ZoneLaunch};
 use tokio::time::Instant;
 
 use super::{Load, Oracle};

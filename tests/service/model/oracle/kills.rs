@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use asg_provider::testkit::fleet::group::Instance;
+use asg_provider::testkit::model::group::Instance;
 
 use super::Oracle;
 use crate::{

@@ -10,7 +10,7 @@ mod troubles;
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
 use asg_provider::testkit::{
-    fleet::group::{Group, InstanceId},
+    model::group::{Group, InstanceId},
     sim::group::Fact,
 };
 use tokio::time::Instant;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use asg_provider::testkit::fleet::launch::ZoneLaunch;
+use asg_provider::testkit::model::launch::ZoneLaunch;
 
 use crate::model::diary::Call;
 

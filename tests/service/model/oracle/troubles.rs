@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use asg_provider::testkit::fleet::{
+use asg_provider::testkit::ports::{
     cloud::ErrorKind,
     operation::{Operation, Service},
 };

@@ -1,0 +1,52 @@
+//! Whether a group is split now.
+
+use crate::{
+    model::{
+        group::Group,
+        split::{self, Obstacle},
+    },
+    ports::cloud::CloudError,
+};
+
+#[derive(Debug)]
+pub struct Splitting {
+    by_config: bool,
+    is_wished: bool,
+    /// Lasts until the split is turned off. Trying again would cost the autoscaler a failed scale-up each time.
+    denial: Option<CloudError>,
+    obstacles: Vec<Obstacle>,
+}
+
+impl Splitting {
+    pub(super) fn new(by_config: bool) -> Self {
+        Self { by_config, is_wished: false, denial: None, obstacles: Vec::new() }
+    }
+
+    pub(super) fn by_config(&self) -> bool {
+        self.by_config
+    }
+
+    pub fn configure(&mut self, by_config: bool) {
+        self.by_config = by_config;
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.is_wished && self.obstacles.is_empty()
+    }
+
+    /// Empty unless the split is wished.
+    pub fn obstacles(&self) -> &[Obstacle] {
+        &self.obstacles
+    }
+
+    pub fn note_denied(&mut self, error: CloudError) {
+        self.denial = Some(error);
+    }
+
+    pub(super) fn follow(&mut self, group: &Group) {
+        self.is_wished = split::is_wished(group, self.by_config) && !group.zones.is_empty();
+        self.denial.take_if(|_| !self.is_wished);
+        self.obstacles = if self.is_wished { split::obstacles(group) } else { Vec::new() };
+        self.obstacles.extend(self.denial.clone().map(Obstacle::Denied));
+    }
+}

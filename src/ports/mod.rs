@@ -1,0 +1,6 @@
+//! The traits that AWS is reached through, and what can go wrong with a call to it or to Kubernetes.
+
+pub mod api;
+pub mod cloud;
+pub mod interruptions;
+pub mod operation;
