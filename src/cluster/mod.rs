@@ -31,8 +31,6 @@ mod store;
 mod stored_format;
 mod stored_sizes;
 mod survey;
-#[cfg(test)]
-mod tests;
 mod watch;
 
 use std::{collections::HashMap, sync::Arc};

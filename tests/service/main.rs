@@ -23,6 +23,7 @@ mod link;
 mod lookup;
 mod lowering;
 mod model;
+mod nodes;
 mod prices;
 mod resize;
 mod shortages;

@@ -1,39 +1,33 @@
 //! One replica, with all that surrounds it.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tokio::time::sleep;
-use tracing::{Dispatch, subscriber::DefaultGuard};
-
-use crate::{
-    app::{App, Aws},
+use asg_provider::testkit::{
     cluster::Settings,
     controllers::disruption,
-    grpc::options::Policy,
     inventory::{self, Inventory, view::GroupView},
     model::{
         clock::Clock,
         discovery::{Discovery, TagRule},
         group::{Group, LaunchSource},
     },
-    ports::cloud::Cloud,
     sim::{
         Sim,
         fixture::Fixture,
         kubernetes::{SimKubernetes, SimPod},
     },
 };
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::harness::{Harness, logged};
 
 pub const STARTUP_TAINT: &str = "node.cluster.x-k8s.io/uninitialized";
 pub const TEMPLATE_TAG: &str = "k8s.io/cluster-autoscaler/node-template/";
 pub const ANNOTATION: &str = "asg-provider/labels";
 
-type ChangeGroup = Box<dyn Fn(&dyn Fn(&mut Group))>;
-
-/// A running inventory of the group `web`, with three members and the label `team=web`, and a way to change it.
-fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings, &Sim)) -> (App, ChangeGroup) {
+/// The group `web`, with three members and the label `team=web`.
+fn simulated_fleet() -> Arc<Sim> {
     let member = |number| json!({"id": instance(number), "zone": "us-east-1a", "instanceType": "m5.large"});
     let spec = |version| json!({"source": launch(version), "spec": {"revision": version, "instanceType": "m5.large"}});
     let web = json!({
@@ -42,14 +36,7 @@ fn simulated_fleet(adjust: impl FnOnce(&mut inventory::Settings, &Sim)) -> (App,
         "instances": [member(0), member(1), member(2)],
     });
     let fixture = json!({"version": 1, "region": "us-east-1", "groups": [web], "launchSpecs": [spec("1"), spec("2")]});
-    let sim = Sim::new(Fixture::parse(&fixture.to_string()).unwrap(), None);
-    let mut settings = inventory::Settings::new(Discovery { rules: vec![TagRule::default()], ..Discovery::default() });
-    adjust(&mut settings, &sim);
-    let aws = Aws { cloud: Cloud::of(sim.clone()), writes: sim.clone(), user_data: Arc::default() };
-    (
-        App::start(settings, Policy::Send, aws, Arc::default()),
-        Box::new(move |change| sim.world().disturb("web", |web| change(&mut web.now.group))),
-    )
+    Sim::new(Fixture::parse(&fixture.to_string()).unwrap(), None)
 }
 
 pub fn launch(version: &str) -> LaunchSource {
@@ -98,10 +85,7 @@ pub async fn pass(seconds: u64) {
 pub struct Rig {
     pub api: Arc<SimKubernetes>,
     pub inventory: Inventory,
-    change_group: ChangeGroup,
-    app: App,
-    log: Log,
-    _logging: (Dispatch, DefaultGuard),
+    service: Harness,
 }
 
 impl Rig {
@@ -115,23 +99,14 @@ impl Rig {
     }
 
     pub async fn with_aws(adjust: impl FnOnce(&mut inventory::Settings, &Sim)) -> Self {
-        // With one subscriber alive, tracing lets another test's thread switch a log line off for all.
-        let spare = Dispatch::new(tracing_subscriber::registry());
-        let log = Log::default();
-        let writer = log.clone();
-        let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone()).finish();
-        let guard = tracing::subscriber::set_default(subscriber);
-
-        let (app, change_group) = simulated_fleet(adjust);
+        let (sim, mut settings) = (
+            simulated_fleet(),
+            inventory::Settings::new(Discovery { rules: vec![TagRule::default()], ..Discovery::default() }),
+        );
+        adjust(&mut settings, &sim);
+        let service = Harness::start(&sim, settings);
         pass(1).await;
-        Self {
-            api: SimKubernetes::new(Clock::System),
-            inventory: app.inventory.clone(),
-            change_group,
-            app,
-            log,
-            _logging: (spare, guard),
-        }
+        Self { api: SimKubernetes::new(Clock::System), inventory: service.inventory.clone(), service }
     }
 
     pub async fn started(settings: Settings) -> Self {
@@ -142,13 +117,13 @@ impl Rig {
 
     /// Replaces the watch that runs, if any.
     pub async fn start(&mut self, settings: Settings) {
-        self.app.join(self.api.clone(), settings, disruption::Settings::default());
+        self.service.app.join(self.api.clone(), settings, disruption::Settings::default());
         pass(3).await;
     }
 
     /// Returns once the inventory has read the change.
     pub async fn change_group(&self, change: impl Fn(&mut Group)) {
-        (self.change_group)(&change);
+        self.service.sim.world().disturb("web", |web| change(&mut web.now.group));
         self.autoscaler_runs_for(20).await;
     }
 
@@ -182,30 +157,15 @@ impl Rig {
     }
 
     pub fn tracked(&self, structure: &'static str) -> i64 {
-        self.app.metrics.tracked.get_or_create(&[("structure", structure)]).get()
+        self.service.app.metrics.tracked.get_or_create(&[("structure", structure)]).get()
     }
 
     pub fn patches(&self, outcome: &'static str) -> u64 {
-        self.app.metrics.node_patches.get_or_create(&[("outcome", outcome)]).get()
-    }
-
-    /// The level of each log line that holds `text`.
-    pub fn logged(&self, text: &str) -> Vec<String> {
-        let log = String::from_utf8(self.log.0.lock().clone()).unwrap();
-        let level = |line: &str| line.split_whitespace().nth(1).unwrap().to_owned();
-        log.lines().filter(|line| line.contains(text)).map(level).collect()
+        self.service.app.metrics.node_patches.get_or_create(&[("outcome", outcome)]).get()
     }
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Log {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(line)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// The level of each log line that holds `text`.
+pub fn levels_of(text: &str) -> Vec<String> {
+    logged(text).iter().map(|line| line.split_whitespace().nth(1).unwrap().to_owned()).collect()
 }

@@ -1,13 +1,13 @@
 //! Real Nodes get the balancing set of their group's template.
 
-use serde_json::{Value, json};
-
-use super::rig::{Rig, node, pass, provider_id, watching};
-use crate::{
+use asg_provider::testkit::{
     ports::{cloud::ErrorKind, operation::Operation},
     sim::faults::Fault,
     template::balancing::{LABEL, Rules},
 };
+use serde_json::{Value, json};
+
+use super::rig::{Rig, node, pass, provider_id, watching};
 
 async fn labelling() -> Rig {
     let mut rig = Rig::with(|settings| settings.templates.balancing = Some(Rules { ignored: Vec::new() })).await;

@@ -1,8 +1,8 @@
+use asg_provider::testkit::{cluster::load_sizes, model::group::Instance, sim::kubernetes::Call, template::Source};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
-use super::rig::{Rig, instance, launch, node, pass, provider_id, watching};
-use crate::{cluster::load_sizes, model::group::Instance, sim::kubernetes::Call, template::Source};
+use super::rig::{Rig, instance, launch, levels_of, node, pass, provider_id, watching};
 
 fn member_with(member: usize, memory: &str) -> Value {
     let mut node = node(&format!("node-{member}"), &provider_id(member), &[]);
@@ -99,7 +99,7 @@ async fn a_damaged_config_map_is_replaced() {
     rig.start(watching()).await;
     assert_eq!(stored(&rig), ["6900Mi"]);
     pass(600).await;
-    assert_eq!(rig.logged("LearnedSizesUnreadable"), ["WARN", "INFO"]);
+    assert_eq!(levels_of("LearnedSizesUnreadable"), ["WARN", "INFO"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,7 +110,7 @@ async fn a_newer_config_map_is_left_alone_and_sizes_are_still_learned() {
     rig.start(watching()).await;
     pass(600).await;
     assert_eq!((learned(&rig).as_deref(), rig.api.state().calls(Call::WriteConfigMap)), (Some("6900Mi"), 0));
-    assert_eq!(rig.logged("LearnedSizesUnreadable"), ["WARN"]);
+    assert_eq!(levels_of("LearnedSizesUnreadable"), ["WARN"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -120,7 +120,7 @@ async fn a_conflict_is_tried_again_in_silence_and_a_refusal_is_reported_until_it
     rig.api.state().add_node(member_with(0, "6900Mi"));
     pass(3).await;
     assert_eq!(stored(&rig), ["6900Mi"]);
-    assert!(rig.logged("LearnedSizesNotStored").is_empty());
+    assert!(levels_of("LearnedSizesNotStored").is_empty());
 
     rig.api.state().fail(Call::WriteConfigMap, 403);
     rig.api.state().add_node(member_with(1, "6800Mi"));
@@ -128,7 +128,7 @@ async fn a_conflict_is_tried_again_in_silence_and_a_refusal_is_reported_until_it
     rig.api.state().heal();
     pass(20).await;
     assert_eq!(stored(&rig), ["6800Mi"]);
-    assert_eq!(rig.logged("LearnedSizesNotStored"), ["WARN", "INFO"]);
+    assert_eq!(levels_of("LearnedSizesNotStored"), ["WARN", "INFO"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,9 +1,10 @@
+use asg_provider::testkit::{cluster::Settings, sim::kubernetes::Call};
 use serde_json::{Value, json};
 
 use super::rig::{
-    ANNOTATION, Rig, STARTUP_TAINT, initializing, instance, new_node, node, pass, provider_id, taint, watching,
+    ANNOTATION, Rig, STARTUP_TAINT, initializing, instance, levels_of, new_node, node, pass, provider_id, taint,
+    watching,
 };
-use crate::{cluster::Settings, sim::kubernetes::Call};
 
 /// Longer than six tries can take.
 const ALL_TRIES: u64 = 15;
@@ -30,7 +31,7 @@ async fn a_new_node_gets_its_labels_and_loses_the_taint_in_one_patch() {
     pass(600).await;
     let calls = [Call::GetNode, Call::PatchNode].map(|call| rig.api.state().calls(call));
     assert_eq!((calls, rig.patches("patched")), ([1, 1], 1));
-    assert_eq!(rig.logged("patched the Node"), ["INFO"]);
+    assert_eq!(levels_of("patched the Node"), ["INFO"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -65,7 +66,7 @@ async fn a_conflict_is_tried_again_and_the_other_writer_loses_nothing() {
 
     assert_eq!(rig.api.state().node("a")["spec"]["taints"], json!([taint("theirs")]));
     assert_eq!(labels(&rig, "a"), json!({"team": "theirs"}));
-    assert_eq!((rig.api.state().calls(Call::PatchNode), rig.logged("WARN").len()), (3, 0));
+    assert_eq!((rig.api.state().calls(Call::PatchNode), levels_of("WARN").len()), (3, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,7 +97,7 @@ async fn giving_up_is_reported_once_and_a_change_or_the_resync_tries_again() {
     pass(300).await;
     assert!(rig.is_initialized("a"));
     assert_eq!((rig.patches("gave_up"), rig.tracked("given_up")), (2, 0));
-    assert_eq!(rig.logged("could not be labelled in 6 tries: status 403"), ["WARN"]);
+    assert_eq!(levels_of("could not be labelled in 6 tries: status 403"), ["WARN"]);
     let events = rig.api.state().events("InitializationFailed");
     assert_eq!((events.len(), rig.api.state().calls(Call::CreateEvent)), (1, 1));
 }
@@ -118,7 +119,7 @@ async fn a_node_that_is_gone_is_finished() {
     rig.api.state().fail(Call::GetNode, 404);
     rig.api.state().add_node(new_node("a", 0));
     pass(ALL_TRIES).await;
-    assert_eq!((rig.api.state().calls(Call::GetNode), rig.patches("gone"), rig.logged("WARN").len()), (1, 1, 0));
+    assert_eq!((rig.api.state().calls(Call::GetNode), rig.patches("gone"), levels_of("WARN").len()), (1, 1, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -131,7 +132,7 @@ async fn deleting_a_node_cancels_the_work_on_it() {
     rig.api.state().delete_node("a");
     pass(ALL_TRIES).await;
     assert_eq!((rig.api.state().calls(Call::GetNode), rig.tracked("nodes"), rig.tracked("queue")), (tries, 0, 0));
-    assert_eq!((rig.tracked("given_up"), rig.logged("WARN").len()), (0, 0));
+    assert_eq!((rig.tracked("given_up"), levels_of("WARN").len()), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -167,7 +168,7 @@ async fn a_dry_run_writes_nothing_and_tells_of_each_node_once() {
         [Call::PatchNode, Call::WriteConfigMap, Call::CreateEvent].map(|call| rig.api.state().calls(call)),
         [0; 3]
     );
-    assert_eq!(rig.logged("dry run: would patch the Node"), ["INFO"]);
-    assert!(!rig.logged("dry run: would store learned sizes").is_empty());
-    assert!(!rig.logged("dry run: would post an Event").is_empty());
+    assert_eq!(levels_of("dry run: would patch the Node"), ["INFO"]);
+    assert!(!levels_of("dry run: would store learned sizes").is_empty());
+    assert!(!levels_of("dry run: would post an Event").is_empty());
 }

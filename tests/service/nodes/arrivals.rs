@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use asg_provider::testkit::{inventory::Unavailable, sim::kubernetes::Call};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::rig::{Rig, node, pass, provider_id, taint, watching};
-use crate::{inventory::Unavailable, sim::kubernetes::Call};
 
 const AUTOSCALER_DRAINS: &str = "ToBeDeletedByClusterAutoscaler";
 const WE_DRAIN: &str = "status-taint.cluster-autoscaler.kubernetes.io/asg-provider-draining";

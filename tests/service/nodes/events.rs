@@ -1,5 +1,6 @@
-use super::rig::{Rig, TEMPLATE_TAG, instance, node, pass, watching};
-use crate::sim::kubernetes::{Call, NAMESPACE};
+use asg_provider::testkit::sim::kubernetes::{Call, NAMESPACE};
+
+use super::rig::{Rig, TEMPLATE_TAG, instance, levels_of, node, pass, watching};
 
 #[tokio::test(start_paused = true)]
 async fn a_finding_is_one_event_across_a_restart_and_is_posted_again_once_it_has_expired() {
@@ -13,7 +14,7 @@ async fn a_finding_is_one_event_across_a_restart_and_is_posted_again_once_it_has
     assert_eq!(event.involved_object.kind.as_deref(), Some("AutoScalingGroup"));
     assert_eq!(event.involved_object.name.as_deref(), Some("web"));
     assert!(event.message.unwrap().contains(&format!("{TEMPLATE_TAG}taint/x")));
-    assert!(rig.logged("EventsNotPosted").is_empty(), "a duplicate is no failure");
+    assert!(levels_of("EventsNotPosted").is_empty(), "a duplicate is no failure");
 
     rig.api.state().expire_events();
     rig.autoscaler_runs_for(30 * 60).await;
@@ -45,12 +46,12 @@ async fn a_passing_failure_is_tried_again_and_a_refusal_is_reported() {
     rig.api.state().add_node(node(&instance(0), "", &[]));
     pass(20).await;
     assert_eq!(rig.api.state().calls(Call::CreateEvent), 1);
-    assert_eq!(rig.logged("EventsNotPosted"), ["WARN"]);
+    assert_eq!(levels_of("EventsNotPosted"), ["WARN"]);
 
     rig.api.state().fail_times(Call::CreateEvent, 503, 2);
     rig.api.state().add_node(node(&instance(1), "", &[]));
     pass(20).await;
     let api = rig.api.state();
     assert_eq!((api.calls(Call::CreateEvent), api.events("NodeWithoutProviderID").len()), (4, 1));
-    assert_eq!(rig.logged("EventsNotPosted"), ["WARN", "INFO"]);
+    assert_eq!(levels_of("EventsNotPosted"), ["WARN", "INFO"]);
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::rig::{Rig, STARTUP_TAINT, initializing, instance, node, pass, provider_id, watching};
+use super::rig::{Rig, STARTUP_TAINT, initializing, instance, levels_of, node, pass, provider_id, watching};
 
 const CLOUD_PROVIDER_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
@@ -24,12 +24,12 @@ async fn an_instance_is_shielded_until_its_node_has_a_provider_id() {
     rig.api.state().add_node(without_provider_id(1, &["dedicated"]));
     pass(1).await;
     assert_eq!((shielded(&rig), rig.tracked("unidentified")), (vec![1], 1));
-    assert_eq!(rig.logged("it is shielded from the autoscaler"), ["WARN"]);
+    assert_eq!(levels_of("it is shielded from the autoscaler"), ["WARN"]);
 
     rig.api.state().edit_node(&name(1), &json!({"spec": {"providerID": provider_id(1)}}));
     pass(1).await;
     assert_eq!((shielded(&rig), rig.tracked("unidentified")), (vec![], 0));
-    assert_eq!(rig.logged("NodeWithoutProviderID"), ["WARN", "INFO"]);
+    assert_eq!(levels_of("NodeWithoutProviderID"), ["WARN", "INFO"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -39,7 +39,7 @@ async fn an_uninitialized_node_is_not_shielded_until_it_takes_pods() {
         rig.api.state().add_node(without_provider_id(0, &[CLOUD_PROVIDER_TAINT]));
         rig.api.state().add_node(without_provider_id(1, &[STARTUP_TAINT]));
         pass(1).await;
-        assert_eq!((shielded(&rig), rig.logged("NodeWithoutProviderID").len()), (vec![], 0));
+        assert_eq!((shielded(&rig), levels_of("NodeWithoutProviderID").len()), (vec![], 0));
 
         rig.api.state().edit_node(&name(0), &json!({"spec": {"taints": []}}));
         let lets_pods_in = json!({"key": STARTUP_TAINT, "effect": "PreferNoSchedule"});
@@ -74,5 +74,5 @@ async fn a_node_that_names_its_instance_counts_before_one_that_hints_at_it_in_wh
     assert_eq!(shielded(&rig), [1]);
     rig.api.state().delete_node(&name(1));
     pass(1).await;
-    assert_eq!((shielded(&rig), rig.logged("NodeWithoutProviderID")), (vec![], vec!["WARN".into(), "INFO".into()]));
+    assert_eq!((shielded(&rig), levels_of("NodeWithoutProviderID")), (vec![], vec!["WARN".into(), "INFO".into()]));
 }

@@ -1,10 +1,10 @@
-use serde_json::{Value, json};
-
-use super::rig::{Rig, initializing, instance, new_node, node, pass, provider_id, taint, watching};
-use crate::{
+use asg_provider::testkit::{
     sim::kubernetes::{Call, merge},
     template::{Source, Template},
 };
+use serde_json::{Value, json};
+
+use super::rig::{Rig, initializing, instance, levels_of, new_node, node, pass, provider_id, taint, watching};
 
 const SETTLING: u64 = 9 * 60;
 
@@ -161,7 +161,7 @@ async fn without_the_right_to_list_pods_all_else_is_learned_in_silence() {
     rig.api.state().fail(Call::ListPods, 403);
     join(&rig, 0, &labelled(&json!({"a": "1"}))).await;
     pass(3_600).await;
-    assert_eq!((learned_labels(&rig), rig.logged("StaticPodsUnknown")), (vec!["a=1".into()], vec![]));
+    assert_eq!((learned_labels(&rig), levels_of("StaticPodsUnknown")), (vec!["a=1".into()], vec![]));
     assert!(rig.api.state().calls(Call::ListPods) <= 13);
 }
 
@@ -176,7 +176,7 @@ async fn one_finding_names_all_that_would_strand_a_pod() {
     pass(SETTLING).await;
     let all = "cpu is 1500m, not 1930m (estimate); example.com/fuse is 0, not 2 (tag); \
         the label team is missing, not web (tag); the taint dedicated:NoSchedule is not in the template";
-    assert_eq!((differences(&rig), rig.logged("NodeDiffers")), (vec![all.into()], vec!["WARN".into()]));
+    assert_eq!((differences(&rig), levels_of("NodeDiffers")), (vec![all.into()], vec!["WARN".into()]));
 }
 
 #[tokio::test(start_paused = true)]
