@@ -27,7 +27,7 @@ pub enum Action {
         from: Marks,
         to: Option<Box<Record>>,
     },
-    /// Looks at what runs on the Node. A cache will do unless it is to show that nothing does.
+    /// Looks at what runs on the Node. A cache will do unless `is_fresh`.
     Inspect {
         is_fresh: bool,
     },

@@ -27,6 +27,8 @@ const FIRST_HEARTBEAT_AFTER_SECONDS: i64 = 2;
 const RETRY_AFTER_SECONDS: i64 = 3;
 /// AWS may announce a wait before all of it knows of that wait.
 const TRIES_TO_FIND: u32 = 5;
+/// A policy that is being applied can deny one call.
+const DENIALS_THAT_COUNT: u32 = 2;
 /// Reads go on showing a launch that waits, for other hooks or by their lag.
 const LAUNCH_AGAIN_AFTER_SECONDS: i64 = 600;
 
@@ -50,7 +52,8 @@ struct Wait {
     /// If not, only a heartbeat that is accepted shows that the instance waits.
     is_sure: bool,
     last_heartbeat: Option<Timestamp>,
-    is_heartbeat_denied: bool,
+    /// Of heartbeats, in a row.
+    denials: u32,
     /// How often AWS has not found the wait: for a heartbeat, and for its completion.
     misses: (u32, u32),
     heartbeat: Lane,
@@ -112,6 +115,12 @@ impl Hooks {
             || self.announced.iter().any(|name| !self.waits.contains_key(name))
     }
 
+    /// Whether AWS has told this process so. A Node's record may be left from a wait that ended long ago.
+    pub fn is_surely_waiting(&self) -> bool {
+        self.waits.values().any(|wait| wait.is_sure && !wait.is_over)
+            || self.announced.iter().any(|name| !self.waits.contains_key(name))
+    }
+
     pub fn last_active(&self) -> Timestamp {
         self.last_active
     }
@@ -134,7 +143,7 @@ impl Hooks {
                 && wait.completion.is_free(now)
             {
                 actions.push(Action::CompleteHook(name.clone(), completion));
-            } else if wait.heartbeat.is_free(now) && !wait.is_heartbeat_denied {
+            } else if wait.heartbeat.is_free(now) {
                 actions.push(Action::Heartbeat(name.clone()));
             }
         }
@@ -169,10 +178,10 @@ impl Hooks {
     pub fn take_heartbeat(&mut self, name: &str, answer: &CloudResult<()>, now: Timestamp) {
         let Some(wait) = self.waits.get_mut(name) else { return };
         wait.heartbeat = Lane::resting(RETRY_AFTER_SECONDS, now);
+        let pause = (wait.timeout_seconds.unwrap_or(0).max(TIMEOUTS.0) / 3).min(LONGEST_BETWEEN_HEARTBEATS_SECONDS);
         match answer {
             Ok(()) => {
-                let pause = wait.timeout_seconds.unwrap_or(0).max(TIMEOUTS.0) / 3;
-                wait.heartbeat = Lane::resting(pause.min(LONGEST_BETWEEN_HEARTBEATS_SECONDS), now);
+                (wait.heartbeat, wait.denials) = (Lane::resting(pause, now), 0);
                 (wait.is_sure, wait.last_heartbeat, self.is_ours) = (true, Some(now), true);
                 self.last_active = now;
             }
@@ -181,7 +190,10 @@ impl Hooks {
                 wait.is_over |= wait.last_heartbeat.is_some() || wait.misses.0 >= TRIES_TO_FIND;
             }
             Err(error) if error.kind == ErrorKind::Denied => {
-                wait.is_heartbeat_denied = true;
+                wait.denials = wait.denials.saturating_add(1);
+                if wait.denials >= DENIALS_THAT_COUNT {
+                    wait.heartbeat = Lane::resting(pause, now);
+                }
                 wait.is_over |= !wait.is_sure && !self.is_ours;
             }
             Err(_) => {}
@@ -215,6 +227,6 @@ impl Wait {
         let timeout = self.timeout_seconds.unwrap_or(TIMEOUTS.1);
         let at_most = later(began, SignedDuration::from_secs(timeout * MOST_TIMEOUTS).min(LONGEST_WAIT));
         let unextended = later(self.last_heartbeat.unwrap_or(began), SignedDuration::from_secs(timeout));
-        if self.is_heartbeat_denied { unextended.min(at_most) } else { at_most }
+        if self.denials >= DENIALS_THAT_COUNT { unextended.min(at_most) } else { at_most }
     }
 }

@@ -13,7 +13,7 @@
 //! 3. A pod is deleted only in the last 30 s before a forced disruption's deadline. Until then it is evicted.
 //! 4. An instance is terminated, or its hook completed in time, only just after its Node has been seen drained or absent.
 //! 5. A terminate lowers the group only if we know that the group has grown for it.
-//! 6. Only the holder of the Lease resizes a group, opens a Node, or acts on what is voluntary.
+//! 6. Only the holder of the Lease resizes a group, or acts on what is voluntary.
 
 pub mod action;
 pub mod context;

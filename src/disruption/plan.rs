@@ -10,7 +10,7 @@ use super::{
     action::{Action, Completion},
     context::{Context, Setup, has_eks_tags},
     later,
-    pods::Rules,
+    pods::{LastLook, Rules},
     reasons::{self, Demand, Fate, Replacer, Urgency},
     record::{Cause, Record, Replacement, Stage},
     stages::{self, NO_RESIZE_WITHIN, Next, Shared},
@@ -132,10 +132,7 @@ struct Planner<'a> {
 impl Planner<'_> {
     /// Nothing asks for it to go. Returns that it is not known to be drained.
     fn let_go(&mut self) -> bool {
-        if self.context.took_over.is_some()
-            && self.disruption.node.is_some()
-            && self.disruption.latest_record().is_some()
-        {
+        if self.disruption.node.is_some() && self.disruption.latest_record().is_some() {
             self.store(None);
         }
         false
@@ -205,8 +202,15 @@ impl Planner<'_> {
         if !next.record.needs_a_cordon() || !next.may_evict {
             return;
         }
+        // A pod may have got a local volume since the last look, and its node is then to be kept.
+        let may_be_kept = demand.cause == Cause::Maintenance && demand.urgency != Urgency::Forced;
+        if may_be_kept && disruption.eviction.last_look != LastLook::Done {
+            let lane = disruption.inspection_lane;
+            let is_due = lane.is_free(now) || (!lane.is_busy && disruption.eviction.last_look == LastLook::Due);
+            return self.actions.extend(is_due.then_some(Action::Inspect { is_fresh: true }));
+        }
         let is_asking = match disruption.request {
-            Request::Due => true,
+            Request::Due => self.may_resize() && self.context.member(&disruption.instance).is_some(),
             Request::Sent(since) => self.context.age_of(since) < EVICTIONS_AWAIT_THE_ANSWER_FOR,
             _ => false,
         };
@@ -232,7 +236,7 @@ impl Planner<'_> {
         if !is_in_service || self.disruption.hooks.may_be_waiting() || demand.replacer == Replacer::Nobody {
             return None;
         }
-        let is_bought = next.record.replacement == Replacement::Bought;
+        let is_bought = next.record.replacement == Replacement::Bought && !next.record.has_failed();
         let is_replaced =
             is_bought && (next.is_replaced || (demand.urgency == Urgency::Forced && demand.fate != Fate::Survives));
         let terminate =

@@ -86,9 +86,19 @@ pub struct Pass {
     pub deleted: Vec<Arc<str>>,
 }
 
+/// The fresh look at a cordoned Node's pods and volumes, before a voluntary drain evicts any.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LastLook {
+    #[default]
+    Due,
+    Asked,
+    Done,
+}
+
 /// What the passes since a Node was cordoned have shown.
 #[derive(Debug, Default)]
 pub struct Eviction {
+    pub last_look: LastLook,
     /// What the last pass left, and when.
     last: Option<(Left, Timestamp)>,
     /// We have seen all its pods since it was cordoned, and none had a volume.

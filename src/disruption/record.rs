@@ -90,6 +90,8 @@ pub enum Replacement {
 pub struct ReplacementFailure {
     pub message: String,
     pub count: u32,
+    /// When the replacement that failed had been asked for.
+    pub asked: Option<Timestamp>,
     pub retry_at: Timestamp,
 }
 
@@ -127,7 +129,13 @@ impl Record {
 
     /// The time of the scheduled event that it has yet to be replaced for.
     pub fn unmet_deadline(&self) -> Option<Timestamp> {
-        (self.cause == Cause::Maintenance && !self.keep && self.stage < Stage::Drained).then_some(self.deadline)
+        let has_to_go = self.cause == Cause::Maintenance && (self.retires || !self.keep);
+        (has_to_go && self.stage < Stage::Drained).then_some(self.deadline)
+    }
+
+    /// Whether the replacement that it has now has failed, and has yet to be given back.
+    pub fn has_failed(&self) -> bool {
+        self.asked.is_some() && self.failure.as_ref().is_some_and(|failure| failure.asked == self.asked)
     }
 
     pub(super) fn move_to(&mut self, stage: Stage, now: Timestamp) {

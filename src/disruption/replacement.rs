@@ -57,7 +57,7 @@ impl Replacing<'_> {
         if !self.context.shows_writes_until(unanswered_since) {
             return;
         }
-        if !self.has_something_coming() && self.newcomers(record).next().is_none() {
+        if !self.has_something_coming() && self.newcomers(record).is_empty() {
             record.forget_the_replacement();
         } else if is_voluntary {
             // A forced one shares its moment with others, so it cannot tell that the launch is its own.
@@ -72,17 +72,14 @@ impl Replacing<'_> {
         if !record.replaced_by.is_empty() || !self.part.placeholders.is_empty() || !is_known {
             return;
         }
-        let mut newcomers: Vec<&Member> = self.newcomers(record).filter(|each| !taken.contains(each.id())).collect();
-        newcomers.sort_by_key(|each| Reverse((each.arrived, each.node.as_ref().map(|node| node.created))));
         let (mut chosen, mut lacking) = (Vec::new(), self.member.weight);
-        for newcomer in newcomers {
+        for newcomer in self.newcomers(record).into_iter().filter(|each| !taken.contains(each.id())) {
             if lacking > 0 {
                 lacking = lacking.saturating_sub(newcomer.weight);
                 chosen.push(newcomer.id().clone());
             }
         }
-        // After a restart, a member that has no Node yet cannot be dated.
-        if lacking == 0 || !self.has_something_coming() {
+        if lacking == 0 {
             taken.extend(chosen.iter().cloned());
             record.replaced_by = chosen;
         }
@@ -94,6 +91,11 @@ impl Replacing<'_> {
         let has_left =
             |phase: &Option<Phase>| matches!(phase, None | Some(Phase::Draining | Phase::Terminating | Phase::Outside));
         let failure = match (record.replacement, &self.disruption.request) {
+            _ if record.has_failed()
+                && let Some(failure) = &record.failure =>
+            {
+                failure.message.clone()
+            }
             (Replacement::Refused, Request::Refused(why)) => why.clone(),
             (Replacement::Refused, _) => "the request for it was refused".to_owned(),
             _ if !phases.is_empty() && phases.iter().all(|phase| *phase == Some(Phase::Ready)) => {
@@ -117,15 +119,26 @@ impl Replacing<'_> {
             _ if self.context.age_of(asked) >= joins_within(self.part) => "it did not take pods in time".to_owned(),
             _ => return Progress::Coming,
         };
-        Progress::Failed(failure.chars().take(MOST_CHARACTERS).collect())
+        Progress::Failed(failure)
     }
 
     /// None if there is nothing of ours to give back. A replacement that has taken pods is left to the autoscaler.
     pub fn give_back(&self, record: &Record) -> Option<Action> {
-        let is_incoming = |id: &&InstanceId| self.phase_of(id).is_some_and(Phase::is_incoming);
-        let instances: Vec<InstanceId> = record.replaced_by.iter().filter(is_incoming).cloned().collect();
-        let missing =
-            if record.replaced_by.is_empty() { self.member.weight.div_ceil(self.part.members.step) } else { 0 };
+        let named = || record.replaced_by.iter().map(|id| (id, self.phase_of(id)));
+        let is_useless = |phase: Phase| phase.is_incoming() || phase == Phase::Unready;
+        let mut instances: Vec<InstanceId> =
+            named().filter(|(_, phase)| phase.is_some_and(is_useless)).map(|(id, _)| id.clone()).collect();
+        // AWS launches again for one that fails its health checks, and that launch is ours too.
+        let mut missing = named().filter(|(_, phase)| matches!(phase, None | Some(Phase::Terminating))).count() as u32;
+        for successor in self.newcomers(record) {
+            if missing > 0 && successor.phase().is_incoming() && !record.replaced_by.contains(successor.id()) {
+                instances.push(successor.id().clone());
+                missing -= 1;
+            }
+        }
+        if record.replaced_by.is_empty() {
+            missing = self.member.weight.div_ceil(self.part.members.step);
+        }
         let placeholders = self.part.placeholders_to_give_back(missing);
         let is_ours = record.replacement == Replacement::Bought && self.disruption.request != Request::GivenBack;
         (is_ours && !(instances.is_empty() && placeholders.is_empty()))
@@ -139,12 +152,13 @@ impl Replacing<'_> {
         Some(if member.phase() == Phase::Ready && is_cordoned { Phase::Unready } else { member.phase() })
     }
 
-    fn has_something_coming(&self) -> bool {
+    pub fn has_something_coming(&self) -> bool {
         !self.part.placeholders.is_empty() || self.part.own_members().any(|member| member.phase().is_incoming())
     }
 
     /// The members that have come since the request: as this process saw, or else by the age of their Nodes.
-    fn newcomers(&self, record: &Record) -> impl Iterator<Item = &Member> {
+    /// The newest first.
+    fn newcomers(&self, record: &Record) -> Vec<&Member> {
         let age = record.asked.map(|asked| self.context.age_of(asked));
         let is_new = move |member: &&Member| {
             let seen = member.arrived.and_then(|at| SignedDuration::try_from(self.context.instant - at).ok());
@@ -153,7 +167,9 @@ impl Replacing<'_> {
         };
         let may_serve =
             |member: &&Member| member.is_live() && member.drainer().is_none() && member.id() != self.member.id();
-        self.part.own_members().filter(may_serve).filter(is_new)
+        let mut newcomers: Vec<&Member> = self.part.own_members().filter(may_serve).filter(is_new).collect();
+        newcomers.sort_by_key(|each| Reverse((each.arrived, each.node.as_ref().map(|node| node.created))));
+        newcomers
     }
 }
 
@@ -163,8 +179,9 @@ pub fn joins_within(part: &GroupView) -> SignedDuration {
 }
 
 /// Each failure doubles the wait for the next try.
-pub fn failure_after(earlier: Option<&ReplacementFailure>, message: String, now: Timestamp) -> ReplacementFailure {
-    let count = earlier.map_or(0, |failure| failure.count).saturating_add(1);
+pub fn note_failure(record: &mut Record, why: &str, now: Timestamp) {
+    let count = record.failure.as_ref().map_or(0, |failure| failure.count).saturating_add(1);
     let pause = (FIRST_RETRY_AFTER * (1 << (count - 1).min(8))).min(LONGEST_BETWEEN_RETRIES);
-    ReplacementFailure { message, count, retry_at: later(now, pause) }
+    let message = why.chars().take(MOST_CHARACTERS).collect();
+    record.failure = Some(ReplacementFailure { message, count, asked: record.asked, retry_at: later(now, pause) });
 }

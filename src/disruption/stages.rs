@@ -18,7 +18,7 @@ use super::{
 use crate::{
     group::{
         limits::{Bound, LimitReason},
-        member::Member,
+        member::{Member, Phase},
     },
     inventory::view::GroupView,
     model::group::InstanceId,
@@ -74,6 +74,13 @@ pub fn next(context: &Context<'_>, disruption: &Disruption, demand: Demand, shar
             stages.move_on(&mut next, shared);
         }
         None if is_forced && !(can_wait && member.is_some()) => cordon(&mut next.record, context.now),
+        // On standby it counts for nothing, and must not hold up the others.
+        None if can_choose
+            && context.member(&disruption.instance).is_some_and(|member| member.phase() == Phase::Outside) =>
+        {
+            next.record.forget_the_replacement();
+            next.record.move_to(Stage::Waiting, context.now);
+        }
         None => {}
     }
     if next.record.needs_a_cordon() && next.may_evict {
@@ -134,10 +141,16 @@ impl Stages<'_> {
     fn move_on(&self, next: &mut Next, shared: &mut Shared) {
         let (Replacing { context, .. }, demand) = (self.replacing, self.demand);
         self.replacing.follow_the_request(&mut next.record, demand.urgency != Urgency::Forced);
+        if next.record.has_failed() {
+            next.give_back = self.replacing.give_back(&next.record);
+            if next.give_back.is_none() {
+                next.record.forget_the_replacement();
+            }
+        }
         // Nothing waits for the replacement of an instance that AWS takes in two minutes.
         let has_a_say = demand.cause <= Cause::Maintenance && context.view.members.is_watched;
         let is_expected = next.record.replacement == Replacement::Bought || demand.replacer == Replacer::Aws;
-        if has_a_say && is_expected {
+        if has_a_say && is_expected && !next.record.has_failed() {
             self.replacing.name_it(&mut next.record, &mut shared.replacements);
         }
         let progress = if has_a_say { self.replacing.progress(&next.record) } else { Progress::Coming };
@@ -151,7 +164,9 @@ impl Stages<'_> {
             _ if !has_a_say || is_too_soon => {}
             Urgency::Voluntary => self.volunteer(next, progress, shared),
             Urgency::NotYet => {
-                next.record.forget_the_replacement();
+                if next.record.asked.is_some() && !next.record.has_failed() {
+                    replacement::note_failure(&mut next.record, "the node is to be kept after all", context.now);
+                }
                 next.record.move_to(Stage::Postponed, context.now);
                 next.wait = Some(Wait::Kept);
             }
@@ -177,7 +192,7 @@ impl Stages<'_> {
         if asks {
             (record.replacement, record.asked) = (Replacement::Asked, Some(now));
         }
-        let is_coming = asks || (buys && *progress == Progress::Coming);
+        let is_coming = asks || (buys && (*progress == Progress::Coming || record.has_failed()));
         if is_coming && !record.needs_a_cordon() && !demand.strikes_within(TIME_TO_DRAIN, now) {
             record.move_to(Stage::Replacing, now);
             next.wait = Some(Wait::Replacement);
@@ -210,14 +225,11 @@ impl Stages<'_> {
                 hold.or(earlier).or(Some(Wait::Replacement))
             }
             Progress::Failed(why) => {
-                next.give_back = self.replacing.give_back(record);
-                record.move_to(if next.give_back.is_some() { Stage::Replacing } else { Stage::Waiting }, now);
                 // The failure is stored before the give-back takes its cause out of sight.
-                if record.failure.as_ref().is_none_or(|earlier| Some(earlier.retry_at) <= record.asked) {
-                    record.failure = Some(replacement::failure_after(record.failure.as_ref(), why, now));
-                } else if next.give_back.is_none() {
-                    record.forget_the_replacement();
+                if !record.has_failed() {
+                    replacement::note_failure(record, &why, now);
                 }
+                record.move_to(Stage::Replacing, now);
                 shared.failure.clone_from(&record.failure);
                 record.failure.as_ref().map(|failure| Wait::Failed(failure.message.clone()))
             }
@@ -266,7 +278,11 @@ impl Stages<'_> {
         if self.demand.replacer != Replacer::We {
             return None;
         }
-        let backs_off = shared.failure.as_ref().filter(|failure| context.now < failure.retry_at);
+        // What is still coming after a failure may be AWS's own next try, which must not be bought again.
+        let backs_off = shared
+            .failure
+            .as_ref()
+            .filter(|failure| context.now < failure.retry_at || self.replacing.has_something_coming());
         let failure = backs_off.map(|failure| failure.message.clone());
         let failure = failure.or_else(|| part.failures().next().map(|failure| failure.message.to_string()));
         failure.map(Wait::Failed).or_else(|| lack_of_room(part)).or_else(|| never_joined(context, part))

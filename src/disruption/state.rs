@@ -10,7 +10,7 @@ use super::{
     hooks::Hooks,
     later,
     notice::{Heard, Kind, Notice},
-    pods::{Eviction, Workload},
+    pods::{Eviction, LastLook, Workload},
     reasons,
     record::{Cause, Marks, Record, Replacement, Stage},
     step::Step,
@@ -111,7 +111,7 @@ impl Disruption {
     pub fn is_kept(&self, context: &Context<'_>) -> bool {
         let is_protected = context.member(&self.instance).is_some_and(|member| member.instance.protected);
         let has_local_volumes = match (self.settled_record(), self.workload.flatten()) {
-            (Some(record), _) => record.keep,
+            (Some(record), workload) => record.keep || workload.is_some_and(|workload| workload.has_local_volumes),
             (None, workload) => workload.is_none_or(|workload| workload.has_local_volumes),
         };
         has_local_volumes
@@ -241,7 +241,12 @@ impl Disruption {
         match action {
             Action::Mark { to, .. } => (self.sent, self.node_lane.is_busy) = (Some(to.clone()), true),
             Action::ReadMarks | Action::Evict(_) | Action::FindNode => self.node_lane.is_busy = true,
-            Action::Inspect { .. } => self.inspection_lane.is_busy = true,
+            Action::Inspect { is_fresh } => {
+                self.inspection_lane.is_busy = true;
+                if *is_fresh {
+                    self.eviction.last_look = LastLook::Asked;
+                }
+            }
             Action::Replace { .. } => (self.request, self.size_lane.is_busy) = (Request::Sent(now), true),
             Action::GiveBack { .. } | Action::Terminate { .. } | Action::LeaveSpare => self.size_lane.is_busy = true,
             Action::Heartbeat(name) => self.hooks.begin_heartbeat(name),
@@ -256,6 +261,9 @@ impl Disruption {
             Outcome::Marks(Some(marks)) => return self.take_marks(marks, now),
             Outcome::Inspected(workload) => {
                 let pause = if workload.is_some() { INSPECT_EVERY_SECONDS } else { RESIZE_AGAIN_AFTER_SECONDS };
+                if workload.is_some() && self.eviction.last_look == LastLook::Asked {
+                    self.eviction.last_look = LastLook::Done;
+                }
                 self.workload = Some(workload.or(self.workload.flatten()));
                 self.inspection_lane = Lane::resting(pause, now);
             }

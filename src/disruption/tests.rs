@@ -13,7 +13,7 @@ use super::{
     pods::{Left, Pass, Workload},
     reasons::{self, Urgency},
     record::{Cause, Marks, Record, Replacement, Stage},
-    state::Disruption,
+    state::{Disruption, Request},
 };
 use crate::{
     group::{
@@ -50,6 +50,7 @@ struct Scene {
     is_kept: bool,
     is_drained: bool,
     holds_the_lease: bool,
+    has_had_its_last_look: bool,
 }
 
 fn scene(kind: Kind, seconds: i64) -> Scene {
@@ -62,6 +63,7 @@ fn scene(kind: Kind, seconds: i64) -> Scene {
         is_kept: false,
         is_drained: false,
         holds_the_lease: true,
+        has_had_its_last_look: true,
     }
 }
 
@@ -103,6 +105,7 @@ impl Scene {
         disruption.see_node(Some(Arc::new(node)), NOW);
         disruption.hear(&Notice { instance: id(0), kind, at: NOW }, after(seconds), NOW);
         disruption.take(Outcome::Marks(Some(marks)), NOW);
+        disruption.begin(&Action::Inspect { is_fresh: self.has_had_its_last_look }, NOW);
         disruption.take(Outcome::Inspected(Some(Workload::default())), NOW);
         if self.is_drained {
             disruption.take(Outcome::Evicted(Some(Pass { left: Left::Nothing, ..Pass::default() })), NOW);
@@ -153,6 +156,7 @@ fn a_voluntary_disruption_moves_on_only_with_its_own_replacement() {
         (Scene { replacement: Readiness::Starting, ..far().at(Stage::Replacing) }, "", Some(Wait::Replacement)),
         (far().at(Stage::Replacing), "Draining/Bought", None),
         (Scene { is_paused: true, ..far().at(Stage::Replacing) }, "", paused.clone()),
+        (Scene { has_had_its_last_look: false, ..far().at(Stage::Draining) }, "Inspect { is_fresh: true }", None),
         (far().at(Stage::Draining), "evict", None),
         (Scene { holds_the_lease: false, ..far().at(Stage::Draining) }, "", None),
         (Scene { is_paused: true, ..far().at(Stage::Draining) }, "Replacing/Bought", paused),
@@ -195,6 +199,16 @@ fn a_forced_disruption_goes_on_without_its_replacement() {
     {
         assert_eq!(scene.plan().0, actions, "row {row}");
     }
+}
+
+#[test]
+fn a_request_that_cannot_be_sent_holds_up_no_eviction() {
+    let scene = Scene { holds_the_lease: false, ..scene(Kind::Reclaim, -60).at(Stage::Draining) };
+    let (view, policy) = (scene.view(), Policy::default());
+    let mut disruption = scene.disruption(&view);
+    disruption.request = Request::Due;
+    let plan = plan(&scene.context(&view, &policy), &Setup::default(), &Disruptions::from([(id(0), disruption)]));
+    assert!(matches!(plan.actions[..], [(_, Action::Evict(_))]), "{:?}", plan.actions);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric},
@@ -11,8 +13,11 @@ use prometheus_client::{
 use crate::{
     inventory::{Findings, Freshness, Groups, Inventory, Prices, view::GroupView},
     journal::Journal,
-    model::{clock::Clock, finding::Severity, node::Drainer},
+    model::{clock::Clock, finding::Severity, group::GroupName},
 };
+
+/// When each drain began whose instance its group no longer lists, as on its way back to a warm pool.
+pub type UnlistedDrains = Arc<Mutex<Vec<(GroupName, Timestamp)>>>;
 
 pub struct FleetCollector {
     freshness: Arc<Freshness>,
@@ -21,6 +26,7 @@ pub struct FleetCollector {
     journal: Arc<Journal>,
     prices: Arc<Prices>,
     clock: Clock,
+    unlisted_drains: UnlistedDrains,
 }
 
 type GroupGauge = (&'static str, &'static str, fn(&GroupView) -> usize);
@@ -75,9 +81,9 @@ impl Collector for FleetCollector {
 }
 
 impl FleetCollector {
-    pub fn of(inventory: &Inventory) -> Self {
+    pub fn of(inventory: &Inventory, unlisted_drains: UnlistedDrains) -> Self {
         let Inventory { freshness, groups, findings, journal, prices, .. } = inventory.clone();
-        Self { freshness, groups, findings, journal, prices, clock: inventory.settings.now().clock }
+        Self { freshness, groups, findings, journal, prices, clock: inventory.settings.now().clock, unlisted_drains }
     }
 
     fn encode_fleet(&self, encoder: &mut DescriptorEncoder<'_>, listed: &[Arc<GroupView>]) -> fmt::Result {
@@ -97,9 +103,12 @@ impl FleetCollector {
         let help = "How long our oldest drain under way has lasted, by `group`.";
         let mut family =
             encoder.encode_descriptor("asg_provider_group_longest_drain_seconds", help, None, MetricType::Gauge)?;
+        let unlisted = self.unlisted_drains.lock().clone();
         for view in self.groups.present() {
-            let ours = view.members.iter().filter(|member| member.drainer() == Some(Drainer::Provider));
-            if let Some(since) = ours.filter_map(|member| member.node.as_ref()?.draining_since).min() {
+            let listed =
+                view.members.iter().filter_map(|member| member.node.as_ref()?.marks.record.as_ref()?.draining_since());
+            let unlisted = unlisted.iter().filter(|(group, _)| *group == view.group.name).map(|(_, since)| *since);
+            if let Some(since) = listed.chain(unlisted).min() {
                 let lasted = self.clock.now().duration_since(since).as_secs().max(0);
                 ConstGauge::new(lasted).encode(family.encode_family(&[("group", view.name())])?)?;
             }

@@ -5,7 +5,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::collector::FleetCollector;
+use super::collector::{FleetCollector, UnlistedDrains};
 use crate::{inventory::Inventory, pacing::metrics::CallMetrics};
 
 const RPC_BUCKETS: [f64; 10] = [0.000_025, 0.000_1, 0.000_5, 0.002_5, 0.01, 0.05, 0.25, 1.0, 2.5, 5.0];
@@ -22,6 +22,7 @@ pub struct Metrics {
     pub node_patches: Family<[Label; 1], Counter>,
     pub queue_messages: Family<[Label; 1], Counter>,
     pub drain_lease: Gauge,
+    pub unlisted_drains: UnlistedDrains,
 }
 
 impl Default for Metrics {
@@ -34,6 +35,7 @@ impl Default for Metrics {
             node_patches: Family::default(),
             queue_messages: Family::default(),
             drain_lease: Gauge::default(),
+            unlisted_drains: UnlistedDrains::default(),
         }
     }
 }
@@ -68,7 +70,7 @@ impl Metrics {
             self.queue_messages.clone(),
         );
         registry.register("asg_provider_drain_lease", "1 while this replica drains", self.drain_lease.clone());
-        registry.register_collector(Box::new(FleetCollector::of(inventory)));
+        registry.register_collector(Box::new(FleetCollector::of(inventory, self.unlisted_drains.clone())));
         registry
     }
 }

@@ -149,19 +149,21 @@ def test_each_release_has_a_lease_of_its_own_and_the_right_to_it(extra, lease):
     assert lease_rights(items) == [(lease, "get"), (lease, "patch")]
 
 
-def test_a_release_that_has_drained_keeps_the_rights_to_let_go(kube):
-    def rendered():
+@pytest.mark.parametrize("name", ["blue-drain", "asg-provider-drain"])
+def test_a_release_that_has_drained_keeps_the_rights_to_let_go(name, kube):
+    def may_patch_nodes():
         command = ["helm", "template", "blue", REPO / "deploy/chart", "--set=awsRegion=us-east-1,clusterName=prod"]
         cluster = "--dry-run=server", f"--kubeconfig={kube.admin_config}", "--namespace=kube-system"
-        return [item for item in yaml.safe_load_all(subprocess.check_output([*command, *cluster])) if item]
+        items = [item for item in yaml.safe_load_all(subprocess.check_output([*command, *cluster])) if item]
+        assert lease_rights(items) == [("blue-drain", "get")]
+        return "patch" in next(item for item in items if item["kind"] == "ClusterRole")["rules"][0]["verbs"]
 
-    assert lease_rights(rendered()) == []
-    metadata = {"name": "blue-drain", "namespace": "kube-system"}
+    assert not may_patch_nodes()
+    metadata = {"name": name, "namespace": "kube-system"}
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
     kube.kubectl("apply", "--filename=-", objects=[lease])
-    items = rendered()
-    assert lease_rights(items) == [("blue-drain", "get")]
-    assert "patch" in next(item for item in items if item["kind"] == "ClusterRole")["rules"][0]["verbs"]
+    assert may_patch_nodes()
+    kube.kubectl("delete", "--filename=-", objects=[lease])
 
 
 def test_every_released_value_of_the_chart_still_takes_effect():

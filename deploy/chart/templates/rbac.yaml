@@ -7,8 +7,11 @@ metadata:
 {{- $subject := dict "kind" "ServiceAccount" "name" .Release.Name "namespace" .Release.Namespace }}
 {{- $name := printf "%s-%s" .Release.Namespace .Release.Name }}
 {{- $lease := include "asg-provider.lease" . }}
-{{- /* A release that has drained keeps the rights to open the Nodes that it has cordoned, until its Lease is deleted. */}}
-{{- $hasDrained := or .Values.drainNodes (not (empty (lookup "coordination.k8s.io/v1" "Lease" .Release.Namespace $lease))) }}
+{{- /* A release that has drained keeps the right to open the Nodes that it has cordoned, until its Lease is deleted. */}}
+{{- $hasDrained := .Values.drainNodes }}
+{{- range list $lease "asg-provider-drain" }}
+{{- $hasDrained = or $hasDrained (not (empty (lookup "coordination.k8s.io/v1" "Lease" $.Release.Namespace .))) }}
+{{- end }}
 {{- $nodeVerbs := ternary (list "get" "list" "watch" "patch") (list "list" "watch") (or .Values.initializeNodes .Values.labelBalancingSets $hasDrained) }}
 {{- $core := list "" }}
 {{- $nodes := dict "apiGroups" $core "resources" (list "nodes") "verbs" $nodeVerbs }}
@@ -19,10 +22,8 @@ metadata:
 {{- $everywhere := list $nodes (dict "apiGroups" $core "resources" (list "pods") "verbs" (list "list")) }}
 {{- $here := list $events $create $learned }}
 {{- $coordination := list "coordination.k8s.io" }}
-{{- if $hasDrained }}
 {{- $verbs := ternary (list "get" "patch") (list "get") (not (not .Values.drainNodes)) }}
 {{- $here = append $here (dict "apiGroups" $coordination "resources" (list "leases") "resourceNames" (list $lease) "verbs" $verbs) }}
-{{- end }}
 {{- if .Values.drainNodes }}
 {{- $everywhere = concat $everywhere (list
   (dict "apiGroups" $core "resources" (list "pods") "verbs" (list "delete"))

@@ -151,8 +151,9 @@ impl Clients {
 
     async fn inspect(&self, node: &NodeState, is_fresh: bool) -> KubeResult<Workload> {
         let pods = self.pods_on(&node.name, if is_fresh { Read::Fresh } else { Read::Cached }).await?;
-        // A fresh look is for a node that is leaving anyway.
-        let hosts = if is_fresh { None } else { self.reads.hosts_of_local_volumes(self).await };
+        // A fresh list of all volumes is dear, and only a pod with a claim can have got a new one.
+        let needs_volumes = !is_fresh || pods.iter().any(|pod| !pod.is_daemon && pod.volume_claims > 0);
+        let hosts = if needs_volumes { self.reads.hosts_of_local_volumes(self, is_fresh).await? } else { None };
         // A volume names its Node, or the Node's host name.
         let names = [&*node.name, node.name.split('.').next().unwrap_or_default()];
         Ok(Workload::of(&pods, hosts.map(|hosts| names.iter().any(|name| hosts.contains(*name))), self.now()))

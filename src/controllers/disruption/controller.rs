@@ -26,7 +26,7 @@ use crate::{
         notice::{Heard, Kind, Notice},
         plan::{self, Disruptions, Plan},
         reasons::Demand,
-        record::Cause,
+        record::{Cause, Stage},
         state::Disruption,
         step::{Progress, Step},
     },
@@ -149,11 +149,17 @@ impl Controller {
             warm.extend(view.group.has_warm_pool.then(|| (view.group.name.clone(), Arc::clone(&view.members))));
         }
         self.warm = warm;
+        let mut unlisted = Vec::new();
         if !clients.inventory.settings.now().dry_run {
-            for (group, instance, _) in super::leftovers::marked(&clients) {
-                self.track(&group.group.name, &instance);
+            for (view, instance, node) in super::leftovers::marked(&clients) {
+                self.track(&view.group.name, &instance);
+                let is_draining = node.marks.record.as_ref().is_some_and(|record| record.stage == Stage::Draining);
+                if is_draining && view.members.get(&instance).is_none() {
+                    unlisted.extend(node.draining_since.map(|since| (view.group.name.clone(), since)));
+                }
             }
         }
+        *clients.metrics.unlisted_drains.lock() = unlisted;
         self.due.extend(self.groups.keys().cloned());
         if self.due.is_empty() {
             self.delete_stored_messages();
@@ -363,6 +369,7 @@ impl Controller {
 impl Drop for Controller {
     fn drop(&mut self) {
         self.clients.inventory.findings.set_for_all(TOPIC, BTreeMap::new());
+        self.clients.metrics.unlisted_drains.lock().clear();
         self.clients.metrics.tracked.get_or_create(&[("structure", "drains")]).set(0);
     }
 }

@@ -12,7 +12,11 @@ use tokio::{
 };
 
 use super::Clients;
-use crate::{cluster::Store, group::state::before, ports::api::KubeResult};
+use crate::{
+    cluster::Store,
+    group::state::before,
+    ports::api::{KubeError, KubeResult},
+};
 
 const BETWEEN_LISTS: Duration = Duration::from_secs(2);
 /// A scheduled event can wait for days, and a new local volume is rare.
@@ -49,14 +53,22 @@ impl SharedReads {
         Ok(self.attachments.begun_since(Instant::now(), read).await?.get(node).copied().unwrap_or(0))
     }
 
-    /// None if the volumes cannot be read.
-    pub async fn hosts_of_local_volumes(&self, clients: &Clients) -> Option<Arc<HashSet<String>>> {
+    /// None if we may not list the volumes.
+    pub async fn hosts_of_local_volumes(
+        &self,
+        clients: &Clients,
+        is_fresh: bool,
+    ) -> KubeResult<Option<Arc<HashSet<String>>>> {
         let read = async {
             let answer = clients.kubernetes.hosts_of_local_volumes().await;
             clients.health.note_api("list persistent volumes", &answer);
             answer
         };
-        self.local_volumes.begun_since(before(Instant::now(), VOLUMES_LAST), read).await.ok()
+        let since = if is_fresh { Instant::now() } else { before(Instant::now(), VOLUMES_LAST) };
+        match self.local_volumes.begun_since(since, read).await {
+            Err(KubeError::Forbidden(_)) => Ok(None),
+            answer => answer.map(Some),
+        }
     }
 }
 

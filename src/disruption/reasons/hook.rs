@@ -3,19 +3,28 @@
 use jiff::SignedDuration;
 
 use super::{Context, Demand, Disruption, Fate, Replacer, Urgency};
-use crate::{disruption::record::Cause, group::member::Member};
+use crate::{
+    disruption::{later, record::Cause},
+    group::member::Member,
+};
 
 /// For this long after its hooks are over, or after we first looked, reads may still show the instance in service.
 const READS_CATCH_UP: SignedDuration = SignedDuration::from_mins(2);
 
 pub fn demand(context: &Context<'_>, disruption: &Disruption) -> Option<Demand> {
     let hooks = &disruption.hooks;
-    let deadline = hooks.deadline(context.policy)?;
+    let mut deadline = hooks.deadline(context.policy)?;
     let member = context.member(&disruption.instance);
     let replaces_root = member.is_some_and(|member| member.instance.replaces_root);
-    let is_in_service = member.is_some_and(Member::is_live) && !replaces_root;
-    let is_over = !hooks.may_be_waiting() && context.age_of(hooks.last_active()) > READS_CATCH_UP;
-    (!(is_in_service && is_over)).then_some(Demand {
+    if member.is_some_and(Member::is_live) && !replaces_root && !hooks.is_surely_waiting() {
+        let has_caught_up = !hooks.may_be_waiting() && context.age_of(hooks.last_active()) > READS_CATCH_UP;
+        if has_caught_up || !disruption.marks.is_cordoned {
+            return None;
+        }
+        // It may well be back in service, so no pod is deleted meanwhile.
+        deadline = deadline.max(later(hooks.last_active(), READS_CATCH_UP * 2));
+    }
+    Some(Demand {
         cause: Cause::Termination,
         deadline,
         urgency: Urgency::Forced,

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
+    cluster::marks,
     model::group::Group,
     ports::{cloud::ErrorKind, interruptions::Hook, operation::Operation},
     sim::{
@@ -11,7 +12,7 @@ use asg_provider::testkit::{
 };
 use serde_json::json;
 
-use super::stage::{GROUP, HOOK, Stage, blocked, daemon, id, pass, pod, spot};
+use super::stage::{GROUP, HOOK, Stage, TEN_DAYS, annotation, blocked, daemon, id, pass, pod, spot};
 use crate::{
     harness::{logged, seconds},
     support::fleet::provider_id,
@@ -123,7 +124,53 @@ async fn without_the_right_to_send_heartbeats_the_drain_fits_the_hooks_own_timeo
     let replica = stage.start().await;
     stage.terminate(0);
     pass(200).await;
-    assert_eq!((stage.story().as_str(), replica.service.calls(HEARTBEAT)), ("close delete continue", 1));
+    assert_eq!((stage.story().as_str(), replica.service.calls(HEARTBEAT)), ("close delete continue", 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_heartbeat_that_is_denied_once_does_not_end_the_hold() {
+    let mut stage = Stage::of(spot(3)).with_hooks(&[HOOK]);
+    stage.set_pods(0, [blocked("db")]);
+    let _replica = stage.start().await;
+    stage.terminate(0);
+    pass(50).await;
+    stage.sim.faults().once(HEARTBEAT, Fault::Fail(ErrorKind::Denied));
+    pass(600).await;
+    assert_eq!(stage.story(), "close");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_is_left_from_an_old_wait_deletes_no_pod() {
+    for (is_cordoned, story) in [(false, ""), (true, "close open")] {
+        let mut stage = hooked();
+        stage.set_pods(0, [blocked("db")]);
+        let long_ago = stage.cluster.clock.now() - TEN_DAYS;
+        let record = json!({
+            "cause": "termination", "deadline": long_ago, "stage": "drained", "since": long_ago, "replacement": "unasked",
+            "cordonedByUs": true,
+        });
+        stage.edit_node(0, &annotation(marks::ANNOTATION, &record.to_string()));
+        if is_cordoned {
+            let taint = json!({"key": marks::TAINT, "effect": "NoSchedule"});
+            stage.edit_node(0, &json!({"spec": {"unschedulable": true, "taints": [taint]}}));
+        }
+        let _replica = stage.start().await;
+        pass(400).await;
+        assert_eq!((stage.story().as_str(), stage.is_untouched(0)), (story, true));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_return_to_the_warm_pool_that_a_budget_blocks_counts_towards_the_alert() {
+    let stage = Stage::of(Group { has_warm_pool: true, ..spot(3) }).with_hooks(&[HOOK]);
+    stage.set_pods(0, [blocked("db")]);
+    let replica = stage.start().await;
+    stage.in_aws(|group, clock| group.return_to_warm_pool(&id(0), clock));
+    pass(700).await;
+    assert!(replica.gauge("asg_provider_group_longest_drain_seconds") > Some(690));
+    stage.unblock();
+    pass(30).await;
+    assert_eq!(replica.gauge("asg_provider_group_longest_drain_seconds"), None);
 }
 
 #[tokio::test(start_paused = true)]

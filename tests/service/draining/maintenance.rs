@@ -3,10 +3,11 @@ use std::time::Duration;
 use asg_provider::testkit::{
     disruption::record::Stage as At,
     grpc::wire::{self, cloud_provider_server::CloudProvider},
-    model::group::{Group, Lifecycle},
+    model::group::{Group, Instance, Lifecycle},
     sim::kubernetes::{Call, SimPod, ready_condition},
 };
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::stage::{BOOT, GROUP, Replica, Stage, TEN_DAYS, annotation, blocked, daemon, id, pass, patched, pod, spot};
 use crate::support::fleet::{NO_SPOT, mixed};
@@ -161,6 +162,105 @@ async fn the_autoscalers_new_node_is_not_taken_for_a_replacement_that_has_failed
     stage.schedule(0, TEN_DAYS);
     pass(200).await;
     assert_eq!((stage.story().as_str(), replica.service.size(GROUP).await.1), ("size=4 size=5", 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_that_works_does_not_make_up_for_one_that_fails() {
+    let mut weighted = mixed(Group { desired: 4, ..spot(1) }, &[("m5.large", Some(2)), ("m5.xlarge", Some(4))], 0);
+    (weighted.max, weighted.instances[0].weight) = (20, Some(4));
+    // The other launch is half of the replacement, or the autoscaler's.
+    for (group, scales_up) in [(weighted, false), (spot(1), true)] {
+        let mut stage = Stage::of(group);
+        let desired = stage.group().desired;
+        stage.in_aws(|group, _| group.failure = Some(NO_SPOT.into()));
+        stage.settings.shortage_memory = Duration::ZERO;
+        stage.schedule(0, TEN_DAYS);
+        let replica = stage.launch();
+        while stage.group().desired == desired {
+            sleep(Duration::from_millis(50)).await;
+        }
+        if scales_up {
+            replica.service.increase(GROUP, 1).await.unwrap();
+        }
+        stage.in_aws(|group, _| {
+            let arrival =
+                Instance { id: id(7), weight: (!scales_up).then_some(2), ..group.now.group.instances[0].clone() };
+            group.now.group.instances.push(arrival);
+        });
+        pass(280).await;
+        assert!(stage.is_in_load_balancers(0) && !stage.story().contains("close"), "{}", stage.story());
+        assert_eq!(replica.steps("NotReplaced"), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replacement_that_aws_keeps_replacing_does_not_grow_the_group() {
+    let mut stage = Stage::of(spot(3));
+    stage.cluster.state().boot = None;
+    stage.schedule(0, TEN_DAYS);
+    let replica = stage.start().await;
+    for _ in 0..20 {
+        pass(200).await;
+        let group = stage.group();
+        assert!(group.desired <= 4, "{}", stage.story());
+        for unhealthy in group.live().filter(|instance| (0..3).all(|number| instance.id != id(number))) {
+            stage.in_aws(|group, _| assert!(group.replace(&unhealthy.id)));
+        }
+    }
+    assert!(all_three_serve(&stage) && replica.finding("ReplacementHeld").is_some(), "{}", stage.story());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_volume_that_comes_while_the_replacement_boots_keeps_the_node_and_a_list_that_fails_does_not() {
+    for has_a_new_volume in [true, false] {
+        let mut stage = Stage::of(spot(3));
+        let claim = json!({"spec": {"volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": "a"}}]}});
+        stage.set_pods(0, [patched(pod("db"), &claim)]);
+        stage.cluster.state().boot = Some(minutes(if has_a_new_volume { 0 } else { 3 }) + BOOT / 2);
+        stage.schedule_reboot(0, TEN_DAYS);
+        let _replica = stage.start().await;
+        pass(10).await;
+        if has_a_new_volume {
+            stage.cluster.state().hosts_of_local_volumes.insert(id(0).to_string());
+        } else {
+            stage.cluster.state().fail(Call::ListVolumes, 503);
+            pass(90).await;
+            stage.cluster.state().heal();
+        }
+        pass(600).await;
+        assert_eq!(stage.story(), if has_a_new_volume { "size=4 close open" } else { REPLACED });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_put_on_standby_is_opened_and_holds_up_no_other() {
+    let mut stage = Stage::of(spot(3));
+    stage.set_pods(0, [blocked("db")]);
+    stage.schedule(0, TEN_DAYS);
+    let _replica = stage.start().await;
+    pass(100).await;
+    stage.schedule(1, TEN_DAYS);
+    stage.in_aws(|group, _| {
+        group.now.group.instances[0].state = Lifecycle::Outside;
+        group.now.group.desired -= 1;
+    });
+    pass(300).await;
+    assert_eq!(stage.story(), format!("size=4 close open {REPLACED}"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_kept_node_that_will_be_lost_counts_towards_the_alert() {
+    for retires in [true, false] {
+        let stage = Stage::of(spot(3));
+        stage.edit_node(0, &annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true"));
+        if retires {
+            stage.schedule(0, TEN_DAYS);
+        } else {
+            stage.schedule_reboot(0, TEN_DAYS);
+        }
+        let replica = stage.start().await;
+        assert_eq!(replica.gauge("asg_provider_group_next_event_seconds").is_some(), retires);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -253,6 +253,18 @@ async fn a_role_that_lacks_the_lease_still_drains_what_is_forced_and_nothing_els
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_role_that_lacks_the_lease_opens_what_it_has_cordoned() {
+    let mut stage = Stage::of(spot(3));
+    stage.cluster.state().fail(Call::ReadLease, 403);
+    stage.schedule_reboot(0, seconds(280));
+    let _replica = stage.start().await;
+    pass(100).await;
+    stage.in_aws(|group, _| group.cancel_retirement(&id(0)));
+    pass(70).await;
+    assert_eq!((stage.story().as_str(), stage.is_untouched(0)), ("close evict open", true));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_second_release_that_takes_the_same_lease_does_not_turn_replacing_off() {
     let mut stage = Stage::of(spot(3));
     let ours = stage.start().await;

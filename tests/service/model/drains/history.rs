@@ -39,6 +39,8 @@ pub enum Step {
     Pause(bool),
     ApiTakes(Duration),
     Refresh(u32),
+    /// AWS replaces the newest of the later members, as after a failed health check.
+    NewcomerFails,
     ScaleDown(u32),
     ScaleUp,
     Inject(Operation, Fault),
@@ -90,6 +92,7 @@ fn step(is_calm: bool) -> impl Strategy<Value = Step> {
         1 => (0..MEMBERS).prop_map(Step::Cancel),
         3 => (0..MEMBERS).prop_map(Step::Refresh),
         2 => (0..MEMBERS).prop_map(Step::ScaleDown),
+        2 => Just(Step::NewcomerFails),
         2 => Just(Step::ScaleUp),
         4 => (select(calls.to_vec()), select(faults.to_vec())).prop_map(|(call, fault)| Step::Inject(call, fault)),
         2 => Just(Step::Kill),

@@ -143,6 +143,15 @@ impl Run {
                 self.stage.terminate(member);
                 self.record.refreshed.insert(id(member), now);
             }
+            Step::NewcomerFails => {
+                let group = self.stage.group();
+                if let Some(newest) = group.live().filter(|each| (0..MEMBERS).all(|first| each.id != id(first))).last()
+                {
+                    self.stage.in_aws(|group, _| assert!(group.replace(&newest.id)));
+                    self.record.refreshed.insert(newest.id.clone(), now);
+                    self.record.has_bad_launches = true;
+                }
+            }
             Step::ScaleDown(member) if self.is_untouched(member) => self.scale_down(member).await,
             Step::ScaleUp => {
                 self.record.scale_ups += 1;
