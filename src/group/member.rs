@@ -46,6 +46,8 @@ pub struct Member {
     is_watched: bool,
     /// One that turns unready later, or loses its Node, is not on its way for that.
     has_started: bool,
+    /// Its Node had no group when it was deleted. An autoscaler's loop may still have that Node.
+    was_disowned: bool,
     /// Whether this release sees disruptions through. If not, their records are only left over.
     drains: bool,
 }
@@ -126,6 +128,7 @@ impl Member {
 
     pub fn belonging(&self) -> Belonging {
         match (self.drainer(), self.phase()) {
+            (_, Phase::Terminating) if self.was_disowned => Belonging::Disowned,
             _ if self.watched_node().is_none_or(|node| node.lacks_its_gpu) => Belonging::Belongs,
             (Some(Drainer::Autoscaler), Phase::Terminating) => Belonging::DisownedAtStartUp,
             (Some(Drainer::Provider), _) | (None, Phase::Terminating) => Belonging::Disowned,
@@ -213,6 +216,9 @@ impl Membership {
             node: node.cloned(),
             is_watched: self.is_watched,
             drains: self.drains,
+            was_disowned: self.is_watched
+                && node.is_none()
+                && earlier.is_some_and(|member| member.was_disowned || member.belonging() == Belonging::Disowned),
             has_started: is_past_its_start || earlier.is_some_and(|member| member.has_started),
         }
     }

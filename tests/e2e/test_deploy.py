@@ -158,6 +158,7 @@ def test_a_release_that_has_drained_keeps_the_rights_to_let_go(name, kube):
         assert lease_rights(items) == [("blue-drain", "get")]
         return "patch" in next(item for item in items if item["kind"] == "ClusterRole")["rules"][0]["verbs"]
 
+    kube.accept_objects("cert-manager.io", "Issuer", "Certificate")
     assert not may_patch_nodes()
     metadata = {"name": name, "namespace": "kube-system"}
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}

@@ -41,6 +41,18 @@ async fn a_node_that_we_drain_has_no_group_and_is_not_in_the_target() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_has_been_deleted_does_not_get_its_group_back() {
+    let service = with_first_node(drained_by(Drainer::Provider)).await;
+    service.reclaim_first("web").await;
+    service.see_nodes("web", |id| (id != instance_id("web", 0)).then(NodeState::default));
+    assert_eq!(
+        group_of_first(&service).await,
+        "",
+        "a loop that listed it earlier would take it for a node that has come"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_node_that_the_autoscaler_drains_keeps_its_group_and_is_not_in_the_target() {
     let service = with_first_node(drained_by(Drainer::Autoscaler)).await;
     assert_eq!((group_of_first(&service).await, service.size("web").await), ("web".into(), (2, 2, 9)));
