@@ -60,6 +60,8 @@ pub trait Kubernetes: Send + Sync {
     async fn read_lease(&self, name: &str) -> KubeResult<Lease>;
     /// A conflict if the Lease is no longer at that version.
     async fn write_lease(&self, name: &str, lease: &Lease) -> KubeResult<Lease>;
+    /// Of one that exists, whoever has written since it was read.
+    async fn seize_lease(&self, name: &str, holder: &str) -> KubeResult<Lease>;
 
     async fn get_config_map(&self, name: &str) -> KubeResult<Option<ConfigMap>>;
     async fn create_config_map(&self, config_map: &ConfigMap) -> KubeResult<()>;

@@ -177,6 +177,11 @@ impl Kubernetes for Connection {
         call(self.leases().create(&PostParams::default(), &lease)).await.map(lease_of)
     }
 
+    async fn seize_lease(&self, name: &str, holder: &str) -> KubeResult<Lease> {
+        let spec = json!({"spec": {"holderIdentity": holder, "renewTime": format!("{:.6}", Timestamp::now())}});
+        call(self.leases().patch(name, &PatchParams::default(), &Patch::Merge(spec))).await.map(lease_of)
+    }
+
     async fn get_config_map(&self, name: &str) -> KubeResult<Option<ConfigMap>> {
         call(self.config_maps().get_opt(name)).await
     }

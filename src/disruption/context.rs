@@ -99,6 +99,11 @@ impl Context<'_> {
         self.now.duration_since(time)
     }
 
+    /// Whether the last holder of the Lease may not know yet that we have taken it.
+    pub fn is_handing_over(&self) -> bool {
+        self.took_over > Some(self.now)
+    }
+
     /// Whether the group's reads show what was written until `time`, by us or by the last holder of the Lease.
     pub fn shows_writes_until(&self, time: Timestamp) -> bool {
         self.took_over.is_some_and(|took_over| later(took_over.max(time), WRITES_SHOW_WITHIN) <= self.now)

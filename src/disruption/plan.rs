@@ -132,7 +132,12 @@ struct Planner<'a> {
 impl Planner<'_> {
     /// Nothing asks for it to go. Returns that it is not known to be drained.
     fn let_go(&mut self) -> bool {
-        if self.disruption.node.is_some() && self.disruption.latest_record().is_some() {
+        let disruption = self.disruption;
+        let Some(node) = &disruption.node else { return false };
+        // Pods that landed on a terminating instance would die with it.
+        let must_stay_cordoned = disruption.marks.is_cordoned && disruption.is_terminating(self.context);
+        let is_marked = disruption.latest_record().is_some() || node.marks.record.is_some();
+        if is_marked && !must_stay_cordoned && !self.context.is_handing_over() {
             self.store(None);
         }
         false
@@ -171,6 +176,11 @@ impl Planner<'_> {
     /// Returns whether the Node is known to have that record already.
     fn store(&mut self, record: Option<&Record>) -> bool {
         let (disruption, now) = (self.disruption, self.context.now);
+        let is_drained = disruption.record().is_some_and(|stored| stored.stage == Stage::Drained);
+        if is_drained && disruption.size_lane.is_busy && !record.is_some_and(Record::needs_a_cordon) {
+            // Its terminate is out, so it must not be opened to pods.
+            return false;
+        }
         let is_in_doubt = disruption.marks_read.is_none() && disruption.sent.is_some();
         let action = if disruption.record() != record && !is_in_doubt {
             Action::Mark { from: disruption.marks.clone(), to: record.cloned().map(Box::new) }

@@ -28,6 +28,9 @@ pub struct Record {
     pub hook_began: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub asked: Option<Timestamp>,
+    /// The group's desired capacity then, which tells whether a request that got no answer was sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub desired_before: Option<u32>,
     /// Its own replacement. In a group with weights, that can be several smaller instances.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaced_by: Vec<InstanceId>,
@@ -148,5 +151,6 @@ impl Record {
 
     pub(super) fn forget_the_replacement(&mut self) {
         (self.replacement, self.asked, self.replaced_by) = (Replacement::Unasked, None, Vec::new());
+        self.desired_before = None;
     }
 }

@@ -57,11 +57,12 @@ impl Replacing<'_> {
         if !self.context.shows_writes_until(unanswered_since) {
             return;
         }
-        if !self.has_something_coming() && self.newcomers(record).is_empty() {
-            record.forget_the_replacement();
-        } else if is_voluntary {
-            // A forced one shares its moment with others, so it cannot tell that the launch is its own.
+        // A forced one shares its moment with others, so it cannot tell that a raise is its own.
+        let has_grown = record.desired_before.is_some_and(|before| self.context.view.group.desired > before);
+        if is_voluntary && has_grown {
             record.replacement = Replacement::Bought;
+        } else if is_voluntary || (!self.has_something_coming() && self.newcomers(record).is_empty()) {
+            record.forget_the_replacement();
         }
     }
 

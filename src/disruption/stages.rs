@@ -65,7 +65,8 @@ pub fn next(context: &Context<'_>, disruption: &Disruption, demand: Demand, shar
     let mut next = Next { record, wait: None, give_back: None, may_evict: is_forced, is_replaced: false };
     let member = context.member(&disruption.instance).filter(|member| member.is_live());
     // Only the holder of the Lease, with all the facts at hand, makes a choice.
-    let can_choose = context.took_over.is_some() && shared.is_eks_busy.is_some();
+    let can_choose =
+        context.took_over.is_some() && shared.is_eks_busy.is_some() && (is_forced || !context.is_handing_over());
     let can_wait = !demand.strikes_within(TIME_TO_DRAIN, context.now) && demand.replacer == Replacer::We;
     match member.filter(|_| can_choose) {
         Some(member) => {
@@ -191,6 +192,7 @@ impl Stages<'_> {
         let asks = buys && record.replacement == Replacement::Unasked;
         if asks {
             (record.replacement, record.asked) = (Replacement::Asked, Some(now));
+            record.desired_before = Some(context.view.group.desired);
         }
         let is_coming = asks || (buys && (*progress == Progress::Coming || record.has_failed()));
         if is_coming && !record.needs_a_cordon() && !demand.strikes_within(TIME_TO_DRAIN, now) {
@@ -242,6 +244,7 @@ impl Stages<'_> {
         record.asked = Some(now);
         if self.demand.replacer == Replacer::We {
             record.replacement = Replacement::Asked;
+            record.desired_before = Some(self.replacing.context.view.group.desired);
         }
     }
 

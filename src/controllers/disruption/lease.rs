@@ -152,7 +152,14 @@ impl Candidate {
             seen.losses.push(asked);
         }
         let is_called = autoscaler.last_call() > seen.losses.last().copied();
-        let has_it = (is_free || is_called) && self.write(lease, seen).await?;
+        let has_it = if is_called && !is_free {
+            // On a slow API server, the holder would renew between each read of ours and its write.
+            let seized = self.clients.kubernetes.seize_lease(&self.clients.settings.lease, &self.identity).await?;
+            seen.last = Some((seized, Instant::now()));
+            true
+        } else {
+            is_free && self.write(lease, seen).await?
+        };
         // Each release has groups of its own, so beside another one the autoscaler's calls are Lease enough.
         let needs_none = seen.is_shared() && autoscaler.last_call().is_some_and(|at| at.elapsed() < IS_CALLED_WITHIN);
         // A holder that is alive goes on until its next round has shown it the change.

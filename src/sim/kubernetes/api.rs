@@ -193,6 +193,15 @@ impl Kubernetes for SimKubernetes {
         self.call(Call::WriteLease, act).await
     }
 
+    async fn seize_lease(&self, name: &str, holder: &str) -> KubeResult<Lease> {
+        let act = |state: &mut State| {
+            let written = Lease { holder: Some(holder.to_owned()), version: Some(state.next_version()) };
+            state.leases.get_mut(name).ok_or_else(|| failure(404))?.clone_from(&written);
+            Ok(written)
+        };
+        self.call(Call::WriteLease, act).await
+    }
+
     async fn get_config_map(&self, name: &str) -> KubeResult<Option<ConfigMap>> {
         self.call(Call::GetConfigMap, |state| Ok(state.config_map().filter(|stored| stored.name_any() == name))).await
     }

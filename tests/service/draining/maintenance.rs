@@ -427,6 +427,19 @@ async fn a_cancelled_event_opens_the_node_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_event_that_ends_with_its_instance_does_not_open_the_node() {
+    let mut stage = Stage::of(spot(3)).with_hooks(&["another"]);
+    stage.schedule(0, TEN_DAYS);
+    let _replica = stage.start().await;
+    while !stage.story().contains("remove") {
+        pass(1).await;
+    }
+    stage.in_aws(|group, _| group.cancel_retirement(&id(0)));
+    pass(200).await;
+    assert_eq!(stage.story(), format!("{REPLACED} timeout"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reclaim_overtakes_maintenance_and_buys_no_second_replacement() {
     let mut stage = Stage::of(spot(3));
     stage.schedule(0, TEN_DAYS);

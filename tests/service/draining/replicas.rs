@@ -241,6 +241,29 @@ async fn a_slow_api_server_still_gets_a_drain() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn on_a_slow_api_server_the_lease_still_follows_the_autoscaler() {
+    let stage = Stage::of(spot(3));
+    stage.cluster.state().latency = Duration::from_millis(2_200);
+    let (first, second) = (stage.start().await, stage.start().await);
+    second.service.refresh().await.unwrap();
+    pass(15).await;
+    assert_eq!((first.holds_the_lease(), second.holds_the_lease()), (false, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn awss_own_launch_is_not_taken_for_a_replacement_that_was_never_sent() {
+    let mut stage = Stage::of(spot(3));
+    stage.schedule(0, TEN_DAYS);
+    let first = stage.launch();
+    pass(7).await;
+    first.kill().await;
+    stage.terminate(1);
+    let _second = stage.launch();
+    pass(300).await;
+    assert_eq!((stage.story().as_str(), stage.size()), ("size=4 close evict remove", (3, 3)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_role_that_lacks_the_lease_still_drains_what_is_forced_and_nothing_else() {
     let mut stage = Stage::of(spot(3));
     stage.cluster.state().fail(Call::ReadLease, 403);

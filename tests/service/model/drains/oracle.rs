@@ -40,6 +40,7 @@ pub struct Record {
     pub refreshed: BTreeMap<InstanceId, Instant>,
     pub scaled_down: BTreeSet<InstanceId>,
     pub scale_ups: u32,
+    pub began: Option<Instant>,
     pub take_overs: Vec<Instant>,
     pub outages: Duration,
     /// A call failed, a process changed or an event was cancelled, which may leave a spare node.
@@ -132,7 +133,12 @@ impl Oracle<'_> {
                     )?;
                     // Making room buys nothing. An early write may build on a size from before a terminate.
                     let there = size.max(MEMBERS + launched - ended_since(None));
-                    let unseen = if self.is_early(*at) { ended_since(Some(*at - EARLY)) } else { 0 };
+                    // So may the guard of the replica that started with the history.
+                    let unseen = if self.is_early(*at) || self.record.began.is_some_and(|began| *at < began + EARLY) {
+                        ended_since(Some(*at - EARLY))
+                    } else {
+                        0
+                    };
                     bought += to.saturating_sub(there + unseen);
                     lost += if self.is_early(*at) { (size + 1).saturating_sub(*to) } else { 0 };
                     size = *to;
@@ -185,7 +191,8 @@ impl Oracle<'_> {
 
     /// Whether nothing but an event that is days off bears on the node at that time.
     fn is_voluntary(&self, node: &InstanceId, at: Instant) -> bool {
-        let is_forced = self.record.dooms.get(node).is_some_and(|doom| *doom <= at + seconds(120));
+        let is_forced = self.record.dooms.get(node).is_some_and(|doom| *doom <= at + seconds(120))
+            || self.record.scaled_down.contains(node);
         self.record.far.contains(node) && !is_forced && self.replaced_by_aws(node).is_none_or(|began| at < began)
     }
 
@@ -205,7 +212,10 @@ impl Oracle<'_> {
                 Happening::Evicted { node, .. } | Happening::Deleted { node, .. } => node.as_str().into(),
                 Happening::Ready(_) => continue,
             };
-            let is_leaving = self.deadline(&node).is_some() || self.record.scaled_down.contains(&node);
+            let is_terminated = self.in_aws.iter().any(|(time, fact)| {
+                time <= at && matches!(fact, Fact::Terminated(id) | Fact::Retired(id) if *id == node)
+            });
+            let is_leaving = self.deadline(&node).is_some() || self.record.scaled_down.contains(&node) || is_terminated;
             require(is_leaving || self.record.far.contains(&node), "a node was touched that was not leaving")?;
             // What was planned just before a change lands a few calls after it.
             let planned = *at - seconds(2) - self.record.slowest_api * 3;
@@ -256,8 +266,7 @@ impl Oracle<'_> {
                 }
                 Happening::Deleted { .. } => {}
             }
-            let voluntary =
-                taken.iter().filter(|node| self.is_voluntary(node, *at) && !self.record.scaled_down.contains(*node));
+            let voluntary = taken.iter().filter(|node| self.is_voluntary(node, *at));
             require(voluntary.count() <= new.len(), "a voluntary disruption lowered the ready capacity")?;
         }
         for (at, node) in &ends {

@@ -69,7 +69,7 @@ pub async fn play(history: &History, defect: Option<Defect>) -> Result<(), Strin
         skew: SignedDuration::from_secs(history.skew_seconds),
         ..Conditions::default()
     };
-    let mut run = Run { stage, replicas, record: Record::default() };
+    let mut run = Run { stage, replicas, record: Record { began: Some(Instant::now()), ..Record::default() } };
     for step in &history.steps {
         run.play(step).await;
     }
