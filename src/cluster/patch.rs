@@ -23,6 +23,7 @@ pub struct Change {
     pub record: Record,
 }
 
+#[derive(Clone, Copy)]
 pub struct Wanted<'a> {
     pub labels: &'a Labels,
     /// Whether labels that we set earlier may be changed or removed.

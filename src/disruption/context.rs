@@ -51,8 +51,8 @@ pub struct Context<'a> {
 /// What is read of a group only while it has a disruption.
 #[derive(Debug, Default)]
 pub struct Setup {
-    /// None within, if they cannot be read.
-    hooks: Option<Option<Vec<Hook>>>,
+    /// None if they cannot be read. The lane tells whether they have been.
+    hooks: Option<Vec<Hook>>,
     pub hooks_lane: Lane,
     pub eks: Option<Eks>,
     pub eks_lane: Lane,
@@ -114,11 +114,11 @@ impl Setup {
     /// None if they have to be read first, and None within if they cannot be.
     pub fn hooks(&self, now: Timestamp) -> Option<Option<&[Hook]>> {
         let is_fresh = !self.hooks_lane.is_free(now) && !self.hooks_lane.is_busy;
-        self.hooks.as_ref().filter(|_| is_fresh).map(Option::as_deref)
+        is_fresh.then_some(self.hooks.as_deref())
     }
 
     pub fn take_hooks(&mut self, hooks: Option<Vec<Hook>>, now: Timestamp) {
-        (self.hooks, self.hooks_lane) = (Some(hooks), Lane::resting(HOOKS_LAST_SECONDS, now));
+        (self.hooks, self.hooks_lane) = (hooks, Lane::resting(HOOKS_LAST_SECONDS, now));
     }
 
     pub fn take_nodegroup(&mut self, answer: &CloudResult<Nodegroup>, now: Timestamp) {

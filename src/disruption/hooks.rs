@@ -10,7 +10,7 @@ use super::{
     later,
 };
 use crate::ports::{
-    cloud::{CloudResult, ErrorKind},
+    cloud::{CloudError, CloudResult, ErrorKind},
     interruptions::Hook,
 };
 
@@ -208,7 +208,7 @@ impl Hooks {
             self.launches.insert(name.to_owned(), Lane::resting(pause, now));
         } else if let Some(wait) = self.waits.get_mut(name) {
             wait.completion = Lane::resting(RETRY_AFTER_SECONDS, now);
-            wait.misses.1 += u32::from(answer.as_ref().is_err_and(|error| error.is_about_the_request()));
+            wait.misses.1 += u32::from(answer.as_ref().is_err_and(CloudError::is_about_the_request));
             let is_denied = answer.as_ref().is_err_and(|error| error.kind == ErrorKind::Denied);
             wait.is_over |= answer.is_ok() || is_denied || wait.misses.1 >= TRIES_TO_FIND;
             self.last_active = now;

@@ -16,7 +16,7 @@ use super::{
     step::Step,
 };
 use crate::{
-    group::plan::Refusal,
+    group::{member::Member, plan::Refusal},
     model::{
         group::{InstanceId, Lifecycle},
         node::{Drainer, NodeState},
@@ -188,7 +188,7 @@ impl Disruption {
     pub fn follow(&mut self, context: &Context<'_>, setup: &Setup) {
         let member = context.member(&self.instance);
         self.unlisted_since = member.is_none().then(|| self.unlisted_since.unwrap_or(context.now));
-        let is_shown = member.is_some_and(|member| member.waits_to_leave());
+        let is_shown = member.is_some_and(Member::waits_to_leave);
         if is_shown {
             self.hooks.suspect(context.now);
         }
@@ -197,7 +197,7 @@ impl Disruption {
         {
             self.hooks.resolve(context.policy.hooks_in(&context.view.group), listed, is_shown, context.now);
         }
-        let is_back = member.is_some_and(|member| member.is_live()) && !is_shown && !self.hooks.may_be_waiting();
+        let is_back = member.is_some_and(Member::is_live) && !is_shown && !self.hooks.may_be_waiting();
         if is_back && reasons::demand(context, self).is_none_or(|demand| demand.cause < Cause::Termination) {
             self.hooks.forget_waits();
         }
@@ -349,7 +349,7 @@ impl Disruption {
         match answer {
             // Someone has given the replacement back, or raised the minimum.
             Err(ScaleError::Refused(refusal @ Refusal::BelowMin { .. })) => {
-                self.request = Request::Refused(refusal.to_string())
+                self.request = Request::Refused(refusal.to_string());
             }
             Err(ScaleError::Refused(_)) => self.size_lane = Lane::resting(RESIZE_AGAIN_AFTER_SECONDS, now),
             // A policy can be put right, and a drained node costs money.

@@ -102,7 +102,7 @@ fn each_release_has_a_lease_of_its_own_and_the_right_to_it() {
         let rules = values["rbac"]["additionalRules"].as_array().unwrap().iter();
         let granted =
             rules.filter(|rule| rule["resources"] == json!(["leases"])).filter_map(|rule| rule.get("resourceNames"));
-        assert_eq!(Vec::from_iter(granted), [&json!([lease.unwrap_or("asg-provider-drain")]); 2]);
+        assert_eq!(granted.collect::<Vec<_>>(), [&json!([lease.unwrap_or("asg-provider-drain")]); 2]);
     }
 }
 

@@ -105,10 +105,10 @@ impl FleetCollector {
             encoder.encode_descriptor("asg_provider_group_longest_drain_seconds", help, None, MetricType::Gauge)?;
         let unlisted = self.unlisted_drains.lock().clone();
         for view in self.groups.present() {
-            let listed =
+            let of_members =
                 view.members.iter().filter_map(|member| member.node.as_ref()?.marks.record.as_ref()?.draining_since());
             let unlisted = unlisted.iter().filter(|(group, _)| *group == view.group.name).map(|(_, since)| *since);
-            if let Some(since) = listed.chain(unlisted).min() {
+            if let Some(since) = of_members.chain(unlisted).min() {
                 let lasted = self.clock.now().duration_since(since).as_secs().max(0);
                 ConstGauge::new(lasted).encode(family.encode_family(&[("group", view.name())])?)?;
             }

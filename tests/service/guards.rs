@@ -407,7 +407,9 @@ async fn a_double_count_on_top_of_someone_elses_lowering_is_made_good_once_even_
         service.delete("web", &[provider_id("web", 0)]).await.unwrap();
         lag(&service, &[DESCRIBE_GROUPS], 0);
         set_by_another(&service, 3);
-        fault.into_iter().for_each(|fault| service.sim.faults().once(SET_DESIRED, fault));
+        if let Some(fault) = fault {
+            service.sim.faults().once(SET_DESIRED, fault);
+        }
         assert_eq!(outcome(&service).await.0, 4, "{fault:?}");
     }
 }

@@ -110,7 +110,9 @@ impl Controller {
                 biased;
                 Ok(()) = self.roles.changed() => self.change_hands(),
                 () = sleep_until(next_plan), if !self.due.is_empty() => {
-                    std::mem::take(&mut self.due).iter().for_each(|group| self.plan(group));
+                    for group in std::mem::take(&mut self.due) {
+                        self.plan(&group);
+                    }
                     self.delete_stored_messages();
                     next_plan = Instant::now() + PLAN_AT_MOST_EVERY;
                 }

@@ -214,7 +214,9 @@ impl State {
 
     fn store_node(&mut self, mut node: Value) {
         node["metadata"]["resourceVersion"] = json!(self.next_version());
-        parse(&node).into_iter().for_each(|parsed| self.tell_watchers(&watcher::Event::Apply(parsed)));
+        if let Some(parsed) = parse(&node) {
+            self.tell_watchers(&watcher::Event::Apply(parsed));
+        }
         self.nodes.insert(node["metadata"]["name"].as_str().unwrap_or_default().to_owned(), node);
     }
 

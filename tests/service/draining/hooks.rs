@@ -245,7 +245,7 @@ async fn a_launch_hook_is_completed_once_the_node_is_ready_if_it_is_named() {
     for (named, story) in [("launch", "continue"), (HOOK, "timeout")] {
         let mut stage = Stage::of(spot(3));
         stage.in_aws(|group, _| {
-            group.fates.hooks = vec![Hook { name: "launch".into(), timeout_seconds: 300, launches: true }]
+            group.fates.hooks = vec![Hook { name: "launch".into(), timeout_seconds: 300, launches: true }];
         });
         stage.drain.policy.hooks = vec![named.into()];
         let _replica = stage.start().await;

@@ -283,7 +283,7 @@ async fn a_node_that_is_kept_or_has_local_volumes_is_drained_shortly_before_its_
         let mut stage = Stage::of(spot(3));
         match reason {
             "annotation" => {
-                stage.edit_node(0, &annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true"))
+                stage.edit_node(0, &annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true"));
             }
             "protection" => stage.in_aws(|group, _| group.now.group.instances[0].protected = true),
             "local volume" => drop(stage.cluster.state().hosts_of_local_volumes.insert(id(0).to_string())),

@@ -64,15 +64,18 @@ async fn the_least_of_the_ready_members_is_learned_and_stored() {
 #[tokio::test(start_paused = true)]
 async fn stored_sizes_are_read_by_a_command_at_the_start_and_every_five_minutes() {
     let mut rig = Rig::new().await;
-    rig.api.state().set_config_map(stored_elsewhere("6900Mi").await);
+    let theirs = stored_elsewhere("6900Mi").await;
+    rig.api.state().set_config_map(theirs);
     load_sizes(&*rig.api, &rig.inventory).await.unwrap();
     assert_eq!(learned(&rig).as_deref(), Some("6900Mi"));
 
-    rig.api.state().set_config_map(stored_elsewhere("6800Mi").await);
+    let theirs = stored_elsewhere("6800Mi").await;
+    rig.api.state().set_config_map(theirs);
     rig.start(watching()).await;
     assert_eq!(learned(&rig).as_deref(), Some("6800Mi"));
 
-    rig.api.state().set_config_map(stored_elsewhere("6700Mi").await);
+    let theirs = stored_elsewhere("6700Mi").await;
+    rig.api.state().set_config_map(theirs);
     pass(300).await;
     assert_eq!(learned(&rig).as_deref(), Some("6700Mi"));
     assert_eq!(rig.api.state().calls(Call::WriteConfigMap), 0);

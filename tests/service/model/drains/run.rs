@@ -110,9 +110,9 @@ impl Run {
             }
             Step::FarEvent(member, is_a_reboot) if self.is_untouched(member) && self.record.far.insert(id(member)) => {
                 if is_a_reboot {
-                    self.stage.schedule_reboot(member, TEN_DAYS)
+                    self.stage.schedule_reboot(member, TEN_DAYS);
                 } else {
-                    self.stage.schedule(member, TEN_DAYS)
+                    self.stage.schedule(member, TEN_DAYS);
                 }
             }
             Step::LaunchesFail(fails) => {
