@@ -52,7 +52,7 @@ pub struct Context<'a> {
 #[derive(Debug, Default)]
 pub struct Setup {
     /// None if they cannot be read. The lane tells whether they have been.
-    hooks: Option<Vec<Hook>>,
+    pub hooks: Option<Vec<Hook>>,
     pub hooks_lane: Lane,
     pub eks: Option<Eks>,
     pub eks_lane: Lane,
@@ -111,10 +111,9 @@ impl Context<'_> {
 }
 
 impl Setup {
-    /// None if they have to be read first, and None within if they cannot be.
-    pub fn hooks(&self, now: Timestamp) -> Option<Option<&[Hook]>> {
-        let is_fresh = !self.hooks_lane.is_free(now) && !self.hooks_lane.is_busy;
-        is_fresh.then_some(self.hooks.as_deref())
+    /// If not, they have to be read first.
+    pub fn has_fresh_hooks(&self, now: Timestamp) -> bool {
+        !self.hooks_lane.is_free(now) && !self.hooks_lane.is_busy
     }
 
     pub fn take_hooks(&mut self, hooks: Option<Vec<Hook>>, now: Timestamp) {

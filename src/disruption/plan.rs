@@ -114,7 +114,12 @@ fn shared(context: &Context<'_>, setup: &Setup, disruptions: &Disruptions) -> Sh
         record.stage >= Stage::Replacing && !is_done && context.member(id).is_some()
     };
     let failures = records().filter_map(|(_, record)| record.failure.as_ref());
+    let has_asked = |(id, record): &(&InstanceId, &Record)| {
+        matches!(record.replacement, Replacement::Asked | Replacement::Bought)
+            && context.member(id).is_some_and(Member::is_live)
+    };
     Shared {
+        requests: records().filter(has_asked).count(),
         active: records().filter(is_active).map(|(id, _)| id.clone()).collect(),
         replacements: records().flat_map(|(_, record)| record.replaced_by.iter().cloned()).collect(),
         failure: failures.max_by_key(|failure| failure.retry_at).cloned(),
@@ -157,10 +162,10 @@ impl Planner<'_> {
         if needs_a_look && disruption.inspection_lane.is_free(self.context.now) {
             self.actions.push(Action::Inspect { is_fresh: is_scaled_down });
         }
-        if needs_a_look && disruption.workload.is_none() {
+        if needs_a_look && !disruption.is_inspected {
             return false;
         }
-        if is_scaled_down && disruption.workload.flatten().is_some_and(|workload| workload.is_empty) {
+        if is_scaled_down && disruption.workload.is_some_and(|workload| workload.is_empty) {
             return true;
         }
         let next = stages::next(self.context, disruption, demand, shared);
@@ -317,9 +322,9 @@ impl Planner<'_> {
         let (context, disruption) = (self.context, self.disruption);
         let is_due = context.member(&disruption.instance).is_some_and(Member::waits_to_join)
             && disruption.node.as_ref().is_some_and(|node| node.condition == Condition::Ready);
-        if is_due && let Some(listed) = setup.hooks(context.now) {
+        if is_due && setup.has_fresh_hooks(context.now) {
             let ours = context.policy.hooks_in(&context.view.group);
-            self.actions.extend(disruption.hooks.launch_actions(ours, listed, context.now));
+            self.actions.extend(disruption.hooks.launch_actions(ours, setup.hooks.as_deref(), context.now));
         }
         is_due
     }

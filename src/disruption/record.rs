@@ -107,6 +107,13 @@ pub struct Marks {
     pub is_cordoned: bool,
 }
 
+impl Marks {
+    /// Cordoned if the record asks for that.
+    pub fn fitting(record: Option<Box<Record>>) -> Self {
+        Self { is_cordoned: record.as_deref().is_some_and(Record::needs_a_cordon), record }
+    }
+}
+
 impl Cause {
     pub fn name(self) -> &'static str {
         match self {

@@ -46,7 +46,8 @@ pub struct Replacing<'a> {
 
 impl Replacing<'_> {
     /// Brings the record up to date with the answer to our request or, if that is lost, with what reads show.
-    pub fn follow_the_request(&self, record: &mut Record, is_voluntary: bool) {
+    /// `is_alone` unless another member of the group has asked for a replacement too.
+    pub fn follow_the_request(&self, record: &mut Record, is_voluntary: bool, is_alone: bool) {
         let unanswered_since = match (&self.disruption.request, record.replacement) {
             (Request::Bought, Replacement::Asked) => return record.replacement = Replacement::Bought,
             (Request::Refused(_), _) => return record.replacement = Replacement::Refused,
@@ -57,9 +58,9 @@ impl Replacing<'_> {
         if !self.context.shows_writes_until(unanswered_since) {
             return;
         }
-        // A forced one shares its moment with others, so it cannot tell that a raise is its own.
+        // A forced one shares its moment with others, so it cannot tell that a raise is its own. Nor can one beside it.
         let has_grown = record.desired_before.is_some_and(|before| self.context.view.group.desired > before);
-        if is_voluntary && has_grown {
+        if is_voluntary && is_alone && has_grown {
             record.replacement = Replacement::Bought;
         } else if is_voluntary || (!self.has_something_coming() && self.newcomers(record).is_empty()) {
             record.forget_the_replacement();

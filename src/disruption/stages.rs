@@ -41,6 +41,8 @@ pub struct Shared {
     pub active: HashSet<InstanceId>,
     /// The instances that stand in for a member.
     pub replacements: HashSet<InstanceId>,
+    /// How many members that are in service have asked for a replacement.
+    pub requests: usize,
     /// The failure that the group backs off from.
     pub failure: Option<ReplacementFailure>,
     /// None until EKS has been asked.
@@ -141,7 +143,7 @@ struct Stages<'a> {
 impl Stages<'_> {
     fn move_on(&self, next: &mut Next, shared: &mut Shared) {
         let (Replacing { context, .. }, demand) = (self.replacing, self.demand);
-        self.replacing.follow_the_request(&mut next.record, demand.urgency != Urgency::Forced);
+        self.replacing.follow_the_request(&mut next.record, demand.urgency != Urgency::Forced, shared.requests <= 1);
         if next.record.has_failed() {
             next.give_back = self.replacing.give_back(&next.record);
             if next.give_back.is_none() {
@@ -272,7 +274,7 @@ impl Stages<'_> {
 
     fn reason_not_to_start(&self, shared: &Shared) -> Option<Wait> {
         let Replacing { context, disruption, part, .. } = self.replacing;
-        if disruption.workload.flatten().is_none_or(|workload| workload.is_undisturbed) {
+        if disruption.workload.is_none_or(|workload| workload.is_undisturbed) {
             return Some(Wait::DoNotDisrupt);
         }
         if self.waits_for_another(shared) {

@@ -50,10 +50,12 @@ pub struct Disruption {
     pub marks: Marks,
     /// When that was. None while they are only the watch's, or a write of ours has had no answer.
     pub marks_read: Option<Timestamp>,
-    /// The record of a write that is out, or has had no answer. None within, for one that takes it off.
-    pub sent: Option<Option<Box<Record>>>,
-    /// None within, if the look failed.
-    pub workload: Option<Option<Workload>>,
+    /// The marks of a write that is out, or has had no answer.
+    pub sent: Option<Marks>,
+    /// Whether a look at its pods has ended, well or not.
+    pub is_inspected: bool,
+    /// As of the last look that worked.
+    pub workload: Option<Workload>,
     pub has_no_node: bool,
     pub request: Request,
     pub eviction: Eviction,
@@ -92,7 +94,11 @@ impl Disruption {
 
     /// The record that the Node has, or is about to have.
     pub fn latest_record(&self) -> Option<&Record> {
-        self.sent.iter().flatten().map(AsRef::as_ref).chain(self.record()).max_by_key(|record| record.stage)
+        self.sent
+            .iter()
+            .filter_map(|sent| sent.record.as_deref())
+            .chain(self.record())
+            .max_by_key(|record| record.stage)
     }
 
     pub fn deadline_of(&self, cause: Cause) -> Option<Timestamp> {
@@ -110,7 +116,7 @@ impl Disruption {
     /// Whether someone has marked it to be kept, or it has data that only it has. In doubt, it is.
     pub fn is_kept(&self, context: &Context<'_>) -> bool {
         let is_protected = context.member(&self.instance).is_some_and(|member| member.instance.protected);
-        let has_local_volumes = match (self.settled_record(), self.workload.flatten()) {
+        let has_local_volumes = match (self.settled_record(), self.workload) {
             (Some(record), workload) => record.keep || workload.is_some_and(|workload| workload.has_local_volumes),
             (None, workload) => workload.is_none_or(|workload| workload.has_local_volumes),
         };
@@ -178,7 +184,7 @@ impl Disruption {
         let is_another = node.as_ref().map(|node| &node.uid) != self.node.as_ref().map(|node| &node.uid);
         if is_another {
             self.adopt(node.as_ref().map(|node| node.marks.clone()).unwrap_or_default(), now);
-            (self.marks_read, self.sent, self.workload) = (None, None, None);
+            (self.marks_read, self.sent, self.workload, self.is_inspected) = (None, None, None, false);
         }
         self.has_no_node &= node.is_none();
         self.node = node;
@@ -192,10 +198,13 @@ impl Disruption {
         if is_shown {
             self.hooks.suspect(context.now);
         }
-        if self.hooks.needs_listing()
-            && let Some(listed) = setup.hooks(context.now)
-        {
-            self.hooks.resolve(context.policy.hooks_in(&context.view.group), listed, is_shown, context.now);
+        if self.hooks.needs_listing() && setup.has_fresh_hooks(context.now) {
+            self.hooks.resolve(
+                context.policy.hooks_in(&context.view.group),
+                setup.hooks.as_deref(),
+                is_shown,
+                context.now,
+            );
         }
         let is_back = member.is_some_and(Member::is_live) && !is_shown && !self.hooks.may_be_waiting();
         if is_back && reasons::demand(context, self).is_none_or(|demand| demand.cause < Cause::Termination) {
@@ -239,7 +248,7 @@ impl Disruption {
 
     pub fn begin(&mut self, action: &Action, now: Timestamp) {
         match action {
-            Action::Mark { to, .. } => (self.sent, self.node_lane.is_busy) = (Some(to.clone()), true),
+            Action::Mark { to, .. } => (self.sent, self.node_lane.is_busy) = (Some(Marks::fitting(to.clone())), true),
             Action::ReadMarks | Action::Evict(_) | Action::FindNode => self.node_lane.is_busy = true,
             Action::Inspect { is_fresh } => {
                 self.inspection_lane.is_busy = true;
@@ -264,7 +273,7 @@ impl Disruption {
                 if workload.is_some() && self.eviction.last_look == LastLook::Asked {
                     self.eviction.last_look = LastLook::Done;
                 }
-                self.workload = Some(workload.or(self.workload.flatten()));
+                (self.workload, self.is_inspected) = (workload.or(self.workload), true);
                 self.inspection_lane = Lane::resting(pause, now);
             }
             Outcome::Evicted(pass) => {
@@ -305,7 +314,7 @@ impl Disruption {
 
     fn take_marks(&mut self, marks: Marks, now: Timestamp) -> Vec<Step> {
         (self.marks_read, self.node_lane) = (Some(now), Lane::default());
-        if self.sent.take().is_none_or(|sent| sent != marks.record) {
+        if self.sent.take().is_none_or(|sent| sent.record != marks.record) {
             self.adopt(marks, now);
             return Vec::new();
         }

@@ -109,8 +109,8 @@ impl FleetCollector {
                 view.members.iter().filter_map(|member| member.node.as_ref()?.marks.record.as_ref()?.draining_since());
             let unlisted = unlisted.iter().filter(|(group, _)| *group == view.group.name).map(|(_, since)| *since);
             if let Some(since) = of_members.chain(unlisted).min() {
-                let lasted = self.clock.now().duration_since(since).as_secs().max(0);
-                ConstGauge::new(lasted).encode(family.encode_family(&[("group", view.name())])?)?;
+                let age = self.clock.now().duration_since(since).as_secs().max(0);
+                ConstGauge::new(age).encode(family.encode_family(&[("group", view.name())])?)?;
             }
         }
         let help = "Time until the next scheduled event whose node has yet to be replaced, by `group`.";

@@ -136,8 +136,7 @@ impl Clients {
                 Err(KubeError::Conflict(_)) if conflicts < CONFLICTS_PER_TRY => conflicts += 1,
                 answer => {
                     self.health.note_api("mark a Node for draining", &answer);
-                    let is_cordoned = to.is_some_and(Record::needs_a_cordon);
-                    return answer.map(|()| Marks { record: to.cloned().map(Box::new), is_cordoned });
+                    return answer.map(|()| Marks::fitting(to.cloned().map(Box::new)));
                 }
             }
         }

@@ -62,7 +62,8 @@ impl State {
 impl SimKubernetes {
     #[cfg(not(feature = "unstable-testkit"))]
     async fn call<T>(&self, _: Call, act: impl FnOnce(&mut State) -> KubeResult<T>) -> KubeResult<T> {
-        std::future::ready(act(&mut self.state())).await
+        let answer = act(&mut self.state());
+        std::future::ready(answer).await
     }
 
     /// With the faults that a test has set. It has its effect half-way through.

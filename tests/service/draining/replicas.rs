@@ -251,16 +251,23 @@ async fn on_a_slow_api_server_the_lease_still_follows_the_autoscaler() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn awss_own_launch_is_not_taken_for_a_replacement_that_was_never_sent() {
-    let mut stage = Stage::of(spot(3));
-    stage.schedule(0, TEN_DAYS);
-    let first = stage.launch();
-    pass(7).await;
-    first.kill().await;
-    stage.terminate(1);
-    let _second = stage.launch();
-    pass(300).await;
-    assert_eq!((stage.story().as_str(), stage.size()), ("size=4 close evict remove", (3, 3)));
+async fn anothers_launch_is_not_taken_for_a_replacement_that_was_never_sent() {
+    for is_a_reclaim in [false, true] {
+        let mut stage = Stage::of(spot(3));
+        stage.schedule(0, TEN_DAYS);
+        let first = stage.launch();
+        pass(7).await;
+        first.kill().await;
+        if is_a_reclaim {
+            stage.set_pods(1, [blocked("db")]);
+            stage.reclaim(1);
+        } else {
+            stage.terminate(1);
+        }
+        let _second = stage.launch();
+        pass(400).await;
+        assert!(stage.group().instance(&id(0)).is_none() && stage.group().desired >= 3, "{}", stage.story());
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -295,7 +295,12 @@ impl Oracle<'_> {
         require(stage.sim.queue().depth() == 0, "a message stayed in the queue")?;
 
         let least = MEMBERS - self.record.scaled_down.len() as u32;
-        require(group.desired + lost >= least, "the group ended smaller than it began")?;
+        // A new process writes off what AWS has failed to launch, and a replacement may then take its place.
+        let has_failed = self.in_aws.iter().any(|(_, fact)| matches!(fact, Fact::LaunchFailed));
+        let deaths = self.in_aws.iter().filter(|(_, fact)| matches!(fact, Fact::Died(_))).count();
+        let is_written_off = has_failed && !self.record.take_overs.is_empty();
+        let written_off = if is_written_off { (self.record.refreshed.len() + deaths) as u32 } else { 0 };
+        require(group.desired + lost + written_off >= least, "the group ended smaller than it began")?;
         let has_no_cause_for_a_spare = !self.record.is_disturbed
             && self.record.scale_ups == 0
             && self.record.far.is_empty()
