@@ -51,10 +51,12 @@ struct Wait {
     timeout_seconds: Option<i64>,
     /// If not, only a heartbeat that is accepted shows that the instance waits.
     is_sure: bool,
+    /// When this process learned of it.
+    found: Timestamp,
     last_heartbeat: Option<Timestamp>,
     /// Of heartbeats, in a row.
     denials: u32,
-    /// How often AWS has not found the wait: for a heartbeat, and for its completion.
+    /// How often AWS has not found the wait: for a heartbeat, and for its completion. A denied completion counts too.
     misses: (u32, u32),
     heartbeat: Lane,
     completion: Lane,
@@ -102,6 +104,7 @@ impl Hooks {
                 self.waits.entry(name.clone()).or_insert(Wait {
                     timeout_seconds,
                     is_sure,
+                    found: now,
                     heartbeat,
                     ..Wait::default()
                 });
@@ -178,7 +181,7 @@ impl Hooks {
     pub fn take_heartbeat(&mut self, name: &str, answer: &CloudResult<()>, now: Timestamp) {
         let Some(wait) = self.waits.get_mut(name) else { return };
         wait.heartbeat = Lane::resting(RETRY_AFTER_SECONDS, now);
-        let pause = (wait.timeout_seconds.unwrap_or(0).max(TIMEOUTS.0) / 3).min(LONGEST_BETWEEN_HEARTBEATS_SECONDS);
+        let pause = wait.pause_seconds();
         match answer {
             Ok(()) => {
                 (wait.heartbeat, wait.denials) = (Lane::resting(pause, now), 0);
@@ -208,9 +211,9 @@ impl Hooks {
             self.launches.insert(name.to_owned(), Lane::resting(pause, now));
         } else if let Some(wait) = self.waits.get_mut(name) {
             wait.completion = Lane::resting(RETRY_AFTER_SECONDS, now);
-            wait.misses.1 += u32::from(answer.as_ref().is_err_and(CloudError::is_about_the_request));
-            let is_denied = answer.as_ref().is_err_and(|error| error.kind == ErrorKind::Denied);
-            wait.is_over |= answer.is_ok() || is_denied || wait.misses.1 >= TRIES_TO_FIND;
+            let is_refused = |error: &CloudError| error.is_about_the_request() || error.kind == ErrorKind::Denied;
+            wait.misses.1 += u32::from(answer.as_ref().is_err_and(is_refused));
+            wait.is_over |= answer.is_ok() || wait.misses.1 >= TRIES_TO_FIND;
             self.last_active = now;
         }
     }
@@ -222,11 +225,20 @@ impl Hooks {
 }
 
 impl Wait {
+    /// Between heartbeats.
+    fn pause_seconds(&self) -> i64 {
+        (self.timeout_seconds.unwrap_or(0).max(TIMEOUTS.0) / 3).min(LONGEST_BETWEEN_HEARTBEATS_SECONDS)
+    }
+
     /// A timeout that we do not know is taken for the longest, so that no pod is deleted too soon.
     fn ends(&self, began: Timestamp) -> Timestamp {
         let timeout = self.timeout_seconds.unwrap_or(TIMEOUTS.1);
         let at_most = later(began, SignedDuration::from_secs(timeout * MOST_TIMEOUTS).min(LONGEST_WAIT));
-        let unextended = later(self.last_heartbeat.unwrap_or(began), SignedDuration::from_secs(timeout));
+        // If it has outlasted its timeout, an earlier process was sending heartbeats until about when we found it.
+        let was_kept_alive = self.found.duration_since(began).as_secs() >= timeout;
+        let earlier =
+            if was_kept_alive { later(self.found, SignedDuration::from_secs(-self.pause_seconds())) } else { began };
+        let unextended = later(self.last_heartbeat.unwrap_or(earlier), SignedDuration::from_secs(timeout));
         if self.denials >= DENIALS_THAT_COUNT { unextended.min(at_most) } else { at_most }
     }
 }

@@ -218,11 +218,17 @@ impl Planner<'_> {
             return;
         }
         // A pod may have got a local volume since the last look, and its node is then to be kept.
-        let may_be_kept = demand.cause == Cause::Maintenance && demand.urgency != Urgency::Forced;
-        if may_be_kept && disruption.eviction.last_look != LastLook::Done {
+        let is_forced = demand.urgency == Urgency::Forced;
+        let may_be_kept = demand.cause == Cause::Maintenance
+            && (!is_forced || (demand.fate == Fate::Survives && demand.replacer == Replacer::We));
+        let needs_a_look = may_be_kept && disruption.eviction.last_look != LastLook::Done;
+        if needs_a_look {
             let lane = disruption.inspection_lane;
             let is_due = lane.is_free(now) || (!lane.is_busy && disruption.eviction.last_look == LastLook::Due);
-            return self.actions.extend(is_due.then_some(Action::Inspect { is_fresh: true }));
+            self.actions.extend(is_due.then_some(Action::Inspect { is_fresh: true }));
+            if !is_forced {
+                return;
+            }
         }
         let is_asking = match disruption.request {
             Request::Due => self.may_resize() && self.context.member(&disruption.instance).is_some(),
@@ -232,7 +238,7 @@ impl Planner<'_> {
         // The machine would wait for the last holder's writes to show, and the Node could change meanwhile.
         let is_clear =
             self.context.took_over.is_some_and(|at| self.context.age_of(at).unsigned_abs() >= MAX_LAG && at <= now);
-        let ends = ending.is_some() && is_clear && self.may_resize() && !disruption.has_ended;
+        let ends = ending.is_some() && !needs_a_look && is_clear && self.may_resize() && !disruption.has_ended;
         let is_stored = next.record.stage == Stage::Drained;
         if is_drained && is_stored && ends {
             self.actions.extend(ending);

@@ -86,7 +86,7 @@ pub struct Pass {
     pub deleted: Vec<Arc<str>>,
 }
 
-/// The fresh look at a cordoned Node's pods and volumes, before a voluntary drain evicts any.
+/// The fresh look at a cordoned Node's pods and volumes, which tells whether the node is to be kept after all.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum LastLook {
     #[default]
@@ -121,7 +121,12 @@ impl Pod {
     fn stays(&self, rules: &Rules, now: Timestamp) -> bool {
         (self.tolerates_our_taint && (self.is_daemon || self.created > rules.cordoned))
             || (self.is_ours && rules.spares_own_pod)
-            || self.exits_by.is_some_and(|end| now.duration_since(end) > STUCK_AFTER)
+            || (self.exits_by.is_some() && !self.is_exiting(now))
+    }
+
+    /// It has been told to exit, and is not stuck.
+    pub fn is_exiting(&self, now: Timestamp) -> bool {
+        self.exits_by.is_some_and(|end| now.duration_since(end) <= STUCK_AFTER)
     }
 }
 

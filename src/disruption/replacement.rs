@@ -147,11 +147,15 @@ impl Replacing<'_> {
             .then_some(Action::GiveBack { instances, placeholders })
     }
 
-    /// A cordoned Node takes no pods, however ready it is.
+    /// A cordoned Node takes no pods, however ready it is. And a launch hook may yet abandon its instance.
     fn phase_of(&self, id: &str) -> Option<Phase> {
         let member = self.context.member(id)?;
         let is_cordoned = member.node.as_ref().is_some_and(|node| node.is_unschedulable);
-        Some(if member.phase() == Phase::Ready && is_cordoned { Phase::Unready } else { member.phase() })
+        Some(match member.phase() {
+            Phase::Ready if is_cordoned => Phase::Unready,
+            Phase::Ready if member.waits_to_join() => Phase::Starting,
+            phase => phase,
+        })
     }
 
     pub fn has_something_coming(&self) -> bool {

@@ -192,6 +192,8 @@ fn a_forced_disruption_goes_on_without_its_replacement() {
         (starting(scene(RETIREMENT, 300).at(Stage::Replacing)), "Draining/Bought"),
         (scene(RETIREMENT, 10).at(Stage::Drained), "retire"),
         (starting(scene(REBOOT, 200).at(Stage::Drained)), ""),
+        (scene(REBOOT, 200).at(Stage::Drained), "remove"),
+        (Scene { has_had_its_last_look: false, ..scene(REBOOT, 200).at(Stage::Drained) }, "Inspect { is_fresh: true }"),
         (Scene { is_kept: true, ..scene(REBOOT, 900) }, "Draining/Unasked"),
     ]
     .into_iter()

@@ -22,7 +22,7 @@ pub async fn pass(clients: &Clients, node: &NodeState, rules: &Rules) -> KubeRes
     let mut pass = Pass {
         left,
         has_volumes: pods.iter().any(|pod| pod.volume_claims > 0),
-        has_exiting_pods: left != Left::Nothing && pods.iter().any(|pod| pod.exits_by.is_some()),
+        has_exiting_pods: left != Left::Nothing && pods.iter().any(|pod| pod.is_exiting(clients.now())),
         ..Pass::default()
     };
     match rules.deletes_by {

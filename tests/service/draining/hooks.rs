@@ -12,7 +12,7 @@ use asg_provider::testkit::{
 };
 use serde_json::json;
 
-use super::stage::{GROUP, HOOK, Stage, TEN_DAYS, annotation, blocked, daemon, id, pass, pod, spot};
+use super::stage::{GROUP, HOOK, Stage, TEN_DAYS, annotation, blocked, daemon, id, pass, patched, pod, spot};
 use crate::{
     harness::{logged, seconds},
     support::fleet::provider_id,
@@ -137,6 +137,50 @@ async fn a_heartbeat_that_is_denied_once_does_not_end_the_hold() {
     stage.sim.faults().once(HEARTBEAT, Fault::Fail(ErrorKind::Denied));
     pass(600).await;
     assert_eq!(stage.story(), "close");
+}
+
+#[tokio::test(start_paused = true)]
+async fn denials_just_after_a_restart_delete_no_pod_and_lose_no_completion() {
+    let mut stage = Stage::of(spot(3));
+    stage
+        .in_aws(|group, _| group.fates.hooks = vec![Hook { name: HOOK.into(), timeout_seconds: 300, launches: false }]);
+    stage.set_pods(0, [blocked("db")]);
+    let first = stage.start().await;
+    stage.terminate(0);
+    pass(600).await;
+    first.kill().await;
+    for operation in [HEARTBEAT, HEARTBEAT, Operation::CompleteHook.action()] {
+        stage.sim.faults().once(operation, Fault::Fail(ErrorKind::Denied));
+    }
+    let _second = stage.launch();
+    pass(400).await;
+    stage.unblock();
+    pass(60).await;
+    assert_eq!(stage.story(), "close evict continue");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_stuck_does_not_hold_a_hook_through_the_groups_deletion() {
+    let mut stage = Stage::of(spot(3)).with_hooks(&[HOOK]);
+    let stuck = json!({"metadata": {"deletionTimestamp": format!("{:.0}", stage.cluster.clock.now())}});
+    stage.set_pods(0, [blocked("db"), patched(pod("stuck"), &stuck)]);
+    let _replica = stage.start().await;
+    stage.in_aws(|group, _| group.now.group.deleting = true);
+    stage.terminate(0);
+    pass(200).await;
+    assert_eq!(stage.story(), "close continue");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replacement_that_waits_in_anothers_launch_hook_does_not_count_yet() {
+    let mut stage = Stage::of(spot(3));
+    stage.in_aws(|group, _| {
+        group.fates.hooks = vec![Hook { name: "checks".into(), timeout_seconds: 300, launches: true }]
+    });
+    stage.schedule_reboot(0, TEN_DAYS);
+    let _replica = stage.start().await;
+    pass(600).await;
+    assert!(!stage.story().contains("close") && stage.group().live_instance(&id(0)).is_some(), "{}", stage.story());
 }
 
 #[tokio::test(start_paused = true)]
