@@ -244,6 +244,8 @@ impl Oracle<'_> {
                 self.truth.balance(None);
             }
             Entry::Killed => {
+                // The next process guards before it is ready.
+                self.needless_room.clear();
                 (self.restart, self.is_starting, self.repaid) = (Some(self.now), true, 0);
                 self.purchases
                     .note_unasked(self.open.values().map(|(_, call)| call.adds).sum::<u32>() + self.may_be_incoming());
