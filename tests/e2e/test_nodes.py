@@ -126,6 +126,7 @@ def test_two_replicas_sync_labels_without_fighting_and_touch_only_their_own(aws,
     kube.add_node(tainted("node", aws.provider_ids("web")[0], labels={"theirs": "1"}))
     replicas = [watch("--sync-labels"), watch("--sync-labels")]
     eventually(lambda: is_initialized(kube, "node"))
+    replicas[0].call("Refresh")
 
     aws.tag("web", {TEMPLATE_TAG + "label/team": "data"})
     eventually(lambda: labels(kube, "node")["team"] == "data")
