@@ -175,7 +175,7 @@ async fn a_pod_that_is_stuck_does_not_hold_a_hook_through_the_groups_deletion() 
 async fn a_replacement_that_waits_in_anothers_launch_hook_does_not_count_yet() {
     let mut stage = Stage::of(spot(3));
     stage.in_aws(|group, _| {
-        group.fates.hooks = vec![Hook { name: "checks".into(), timeout_seconds: 300, launches: true }]
+        group.fates.hooks = vec![Hook { name: "checks".into(), timeout_seconds: 300, launches: true }];
     });
     stage.schedule_reboot(0, TEN_DAYS);
     let _replica = stage.start().await;
