@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     facts::{Facts, GroupFacts},
-    load::Load,
+    load::{self, Load},
     moves::{Ending, Move, Stage},
     obstacle::{Obstacle, Wait},
     unrest::Unrest,
@@ -14,6 +14,7 @@ use super::{
 use crate::{
     disruption::step::Step,
     model::group::{GroupName, InstanceId, ZoneName},
+    rolling::policy::Policy,
     scheduling::cluster::Cluster,
 };
 
@@ -35,6 +36,7 @@ type Pool = (Arc<str>, ZoneName);
 pub struct Memory {
     scale_ups: HashMap<GroupName, Unrest>,
     loads: HashMap<InstanceId, Load>,
+    whole_load: Option<Load>,
     /// Of the members that may be spot instances, at the last round.
     pools: HashMap<InstanceId, Pool>,
     reclaims: HashMap<Pool, Instant>,
@@ -65,6 +67,10 @@ impl Memory {
         self.back_offs.retain(|_, back_off| now < back_off.until + LONGEST_BACK_OFF);
         self.scale_ups.retain(|name, _| facts.group(name).is_some());
         self.pools.clear();
+        let with_a_policy = facts.groups.iter().filter(|group| group.policy().is_some());
+        let settle = with_a_policy.map(GroupFacts::settle).max().unwrap_or(Policy::default().settle().unsigned_abs());
+        let level = load::level_of(cluster);
+        self.whole_load.get_or_insert_with(|| Load::new(level)).note(level, now, settle);
         let mut earlier_loads = std::mem::take(&mut self.loads);
         for group in &facts.groups {
             let (view, settle) = (&group.view, group.settle());
@@ -167,6 +173,11 @@ impl Memory {
     /// The load may come back in a moment, as in a rollout or between two jobs.
     pub fn after_a_fall(&self, instance: &str, node: &Arc<str>, settle: Duration, now: Instant) -> Option<Wait> {
         self.loads.get(instance)?.falls?.wait(Obstacle::Emptied(node.clone()), settle, now)
+    }
+
+    /// Room that is free just after a rise is either about to be used, or about to be joined by much more.
+    pub fn is_the_load_unsettled(&self, settle: Duration, now: Instant) -> bool {
+        self.whole_load.as_ref().is_some_and(|load| load.is_rising(now, settle) || load.is_swinging(now, settle))
     }
 
     pub fn is_swinging(&self, instance: &str, settle: Duration, now: Instant) -> bool {

@@ -40,6 +40,8 @@ pub enum Obstacle {
     YoungForTheSaving,
     #[error("the requests on Node {0} rise and fall, and may come back")]
     Swinging(Arc<str>),
+    #[error("the cluster's load has only just risen, and may not stay where it is")]
+    Unsettled,
     #[error("the autoscaler has just scaled group {0} up")]
     ScaledUp(Arc<str>),
     #[error("the requests on Node {0} have only just fallen")]

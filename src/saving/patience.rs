@@ -25,6 +25,9 @@ pub fn wait_for(fleet: &Fleet<'_, '_>, proposal: &Proposal) -> Option<Wait> {
         if fleet.memory.is_swinging(node.member.id(), settle, facts.instant) {
             return Some(Obstacle::Swinging(state.name.clone()).lasting());
         }
+        if fleet.memory.is_the_load_unsettled(settle, facts.instant) {
+            return Some(Obstacle::Unsettled.lasting());
+        }
         // The less a move saves, the longer the node must have shown that it is there to stay.
         let age = facts.now.duration_since(state.created).as_secs_f64();
         (age * share.max(LEAST_SHARE) < settle.as_secs_f64()).then(|| Obstacle::YoungForTheSaving.lasting())
