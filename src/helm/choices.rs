@@ -48,6 +48,11 @@ pub struct Choices {
 impl Choices {
     pub fn of(options: &Options, input: &Input<'_>) -> Result<Self, String> {
         let (is_first, earlier) = (input.earlier.is_none(), input.earlier.clone().unwrap_or_default());
+        if earlier.is_trial && !options.is_trial {
+            return Err("they are a trial's, which would become a second live autoscaler; \
+                give --trial to print it anew, or leave out the trial's file to switch the live release"
+                .into());
+        }
         let given = flags::joined(options.flags.clone());
         let mut gone: Vec<String> =
             options.flags_to_remove.iter().map(|flag| flags::split(flag).0.to_owned()).collect();

@@ -73,6 +73,10 @@ impl<'a> Draft<'a> {
         values
     }
 
+    pub(super) fn port(&self) -> &Value {
+        &self.sidecar["ports"][0]["containerPort"]
+    }
+
     pub(super) fn append(&mut self, list: &str, item: Value) {
         push(&mut self.additions, list, item);
     }
@@ -93,10 +97,11 @@ impl<'a> Draft<'a> {
             );
         }
         if release.get("/hostNetwork") == true {
-            self.remarks.push(
-                "hostNetwork is true, so the node's port 8087 must be free, and /status is open to its processes"
-                    .into(),
-            );
+            self.remarks.push(format!(
+                "hostNetwork is true, so the node's port {} must be free, and /status is open to its processes; \
+                    --arg=--http-listen=:PORT chooses another",
+                self.port()
+            ));
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The sidecar's flags, and those of the autoscaler's that go with them.
 
+use std::num::NonZeroU16;
+
 use serde_json::json;
 
 use super::{
@@ -33,6 +35,8 @@ const CARRIED: [(&str, &str); 6] = [
 ];
 /// A chosen one is added to those that follow from the values. Any other takes their place.
 const REPEATABLE: [&str; 4] = ["node-group-auto-discovery", "nodes", "startup-taint", "balancing-ignore-label"];
+/// With one of these, the pod would start and never scale.
+const NOT_FOR_A_SIDECAR: [&str; 5] = ["listen", "simulate", "tls-cert", "tls-key", "tls-client-ca"];
 
 impl Draft<'_> {
     /// Returns the sidecar's.
@@ -43,11 +47,15 @@ impl Draft<'_> {
         let mut derived = self.derive_flags()?;
         let mut chosen = self.choices.flags.clone();
         chosen.retain(|flag| !derived.contains(flag));
+        if let Some(flag) = chosen.iter().find(|flag| NOT_FOR_A_SIDECAR.contains(&flags::split(flag).0)) {
+            return Err(format!("with {flag} the autoscaler would not reach AWS through the sidecar; drop it"));
+        }
         let is_replaced =
             |name: &str| !REPEATABLE.contains(&name) && chosen.iter().any(|flag| flags::split(flag).0 == name);
         derived.retain(|flag| !is_replaced(flags::split(flag).0));
         let all = [derived.as_slice(), &chosen].concat();
         self.check_discovery(&all)?;
+        self.set_the_port(&all)?;
         for flag in self.choices.doubtful_flags.iter().filter(|flag| !all.contains(flag)) {
             self.remarks.push(format!("the sidecar had {flag}, which your values do not give; keep it with --arg"));
         }
@@ -83,6 +91,21 @@ impl Draft<'_> {
         flags.extend(self.choices.is_trial.then(|| "--dry-run".to_owned()));
         flags.extend(self.choices.release.as_ref().map(|_| format!("--drain-lease={}-drain", self.name)));
         Ok(flags)
+    }
+
+    /// The kubelet probes the pod's own address.
+    fn set_the_port(&mut self, flags: &[String]) -> Result<(), String> {
+        let flags = Flags::parse(flags);
+        let address = flags.last("http-listen").unwrap_or_default();
+        let everywhere = address.rsplit_once(':').filter(|(host, _)| ["", "0.0.0.0", "[::]"].contains(host));
+        let port = everywhere.and_then(|(_, port)| port.parse::<NonZeroU16>().ok());
+        let port =
+            port.ok_or_else(|| format!("the probes would not reach --http-listen={address}; give it as :PORT"))?;
+        self.sidecar["ports"][0]["containerPort"] = json!(port);
+        for probe in ["startupProbe", "livenessProbe"] {
+            self.sidecar[probe]["httpGet"]["port"] = json!(port);
+        }
+        Ok(())
     }
 
     /// As the shipped overlay does for the usual one.

@@ -13,6 +13,8 @@ use super::{
 /// Ours begin so, as does the one in `deploy/`.
 const OVERLAY_HEADINGS: [&str; 3] =
     ["# Values for asg-provider", "# Values for a trial", "# Values for upstream's cluster-autoscaler chart that add"];
+/// Ours have to be in these lists, and Helm replaces a list whole.
+const OUR_LISTS: [&str; 2] = ["initContainers", "extraObjects"];
 const CHART: &str = "cluster-autoscaler";
 const MAX_DEPTH: usize = 3;
 
@@ -107,6 +109,7 @@ impl<'a> Input<'a> {
     }
 
     pub fn with_ours(&self, ours: Value, remarks: &mut Vec<String>) -> Result<String, String> {
+        remarks.extend(self.on_hidden_lists());
         if self.answers_with_an_overlay() {
             return self.overlay(ours);
         }
@@ -121,10 +124,22 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// The hook cannot check this: Helm has dropped the earlier lists before any template runs.
+    fn on_hidden_lists(&self) -> Option<String> {
+        let (last, others) = self.layers.split_last().filter(|_| !self.options.is_trial)?;
+        let lists = OUR_LISTS.join(" and ");
+        if self.answers_with_an_overlay() {
+            Some(format!("the overlay hides later edits of your {lists}, so make it anew after one"))
+        } else {
+            let last = &last.file.name;
+            (!others.is_empty()).then(|| format!("{last} hides the {lists} of earlier files, so add any there"))
+        }
+    }
+
     /// A copy in the last file would hide each later edit of the original, and might publish a Secret.
     fn check_that_no_list_is_hidden(&self) -> Result<(), String> {
         let Some((last, others)) = self.layers.split_last().filter(|_| !self.options.is_trial) else { return Ok(()) };
-        for key in ["initContainers", "extraObjects"] {
+        for key in OUR_LISTS {
             let has_it = |layer: &&Layer<'_>| !tree::list(&at(&layer.own, &self.path)[key]).is_empty();
             if let Some(other) = others.iter().rfind(has_it).filter(|_| at(&last.values, &self.path)[key].is_null()) {
                 let (other, last) = (&other.file.name, &last.file.name);
@@ -146,7 +161,14 @@ impl<'a> Input<'a> {
         }
         let last = self.layers.last().filter(|layer| layer.own != layer.values && !layer.is_overlay());
         let last = last.ok_or("the last of them must have asg-provider in it; an overlay only has to be left out")?;
-        self.last_file_with(last.own.clone(), remarks)
+        let mut values = last.own.clone();
+        // Helm has not seen an earlier file's entries so far, and going back must not install them.
+        for key in OUR_LISTS.into_iter().filter(|key| !tree::list(&self.values[key]).is_empty()) {
+            if !at(&last.values, &self.path)[key].is_null() && at(&values, &self.path)[key].is_null() {
+                *at_mut(at_mut(&mut values, &self.path), &[key]) = json!([]);
+            }
+        }
+        self.last_file_with(values, remarks)
     }
 
     fn last_file_with(&self, values: Value, remarks: &mut Vec<String>) -> Result<String, String> {

@@ -45,6 +45,7 @@ pub struct Earlier {
     pub hand_edits: Map<String, Value>,
     pub had_resources: bool,
     pub may_drop: Vec<String>,
+    pub is_trial: bool,
 }
 
 /// Leaves the release's own values. An overlay's lists are only copies of those.
@@ -66,6 +67,7 @@ pub fn take_ours(values: &mut Value, is_overlay: bool) -> Option<Earlier> {
     take_our_keys(values);
     if let Some(ours) = ours {
         let derived = texts(&ours["derivedArgs"]);
+        earlier.is_trial = derived.iter().any(|flag| flag == "--dry-run");
         earlier.flags = all_flags.into_iter().filter(|flag| !derived.contains(flag)).collect();
         let generated = serde_json::from_str(ours["generated"].as_str().unwrap_or_default());
         earlier.hand_edits = generated.map(|generated| hand_edits::between(&generated, &sidecar)).unwrap_or_default();

@@ -60,12 +60,13 @@ impl Draft<'_> {
                 // The pod is not ready while AWS cannot be read, which is when the metrics matter most.
                 "publishNotReadyAddresses": true,
                 "selector": {NAME_LABEL: pods_name, INSTANCE_LABEL: RELEASE_NAME},
-                "ports": [{"name": "http", "port": 8087}],
+                "ports": [{"name": "http", "port": self.port()}],
             },
         });
         let is_annotated = |pointer: &str| !release.get(pointer)["prometheus.io/scrape"].is_null();
         if is_annotated("/podAnnotations") || is_annotated("/service/annotations") {
-            service["metadata"]["annotations"] = json!({"prometheus.io/scrape": "true", "prometheus.io/port": "8087"});
+            service["metadata"]["annotations"] =
+                json!({"prometheus.io/scrape": "true", "prometheus.io/port": self.port().to_string()});
         }
         self.add_object("v1", "Service", &name, service);
 

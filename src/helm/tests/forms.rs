@@ -136,6 +136,33 @@ fn nothing_is_hidden_or_left_behind_in_an_earlier_file() {
 }
 
 #[test]
+fn a_list_that_ours_would_hide_is_named_unless_there_is_one_file() {
+    let says_so = |texts: &[&str], options| says(&answer_to(texts, &options).unwrap().remarks, "hides");
+    assert!(says_so(&[DISCOVERED], first_time()) && says_so(&["a: b", DISCOVERED], in_place()));
+    assert!(!says_so(&[DISCOVERED], in_place()));
+}
+
+#[test]
+fn going_back_keeps_an_earlier_files_objects_switched_off() {
+    let (base, own) = ("extraObjects: [{kind: Secret}]", format!("{DISCOVERED}extraObjects: []\n"));
+    let moved = answer_to(&[base, &own], &in_place()).unwrap().yaml;
+    let back = answer_to(&[base, &moved], &Options { removes: true, ..in_place() }).unwrap().yaml;
+    assert_eq!(read(&back), read(&own));
+}
+
+#[test]
+fn a_trial_is_never_made_into_a_live_release() {
+    let as_a_trial = || Options { is_trial: true, ..first_time() };
+    let (overlay, object) = [DISCOVERED, FLUX].map(|text| answer_to(&[text], &as_a_trial()).unwrap().yaml).into();
+    for texts in [&[DISCOVERED, &overlay][..], &[&object]] {
+        for options in [in_place(), first_time()] {
+            assert!(answer_to(texts, &options).err().unwrap().contains("second live autoscaler"));
+        }
+        assert!(answer_to(texts, &as_a_trial()).unwrap().sidecar.unwrap().0.contains(&"--dry-run".into()));
+    }
+}
+
+#[test]
 fn documents_are_merged_and_an_error_shows_no_value() {
     let answer = answer_to(&[&format!("{DISCOVERED}---\nawsRegion: us-west-2\n")], &first_time()).unwrap();
     assert!(answer.yaml.contains("us-west-2") && answer.yaml.contains("--cluster-name=prod"));

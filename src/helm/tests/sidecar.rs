@@ -12,8 +12,8 @@ fn groups_are_found_as_the_chart_finds_them() {
         (starting(&flags, "--node-group-auto-discovery="), starting(&flags, "--cluster-name=")),
         (vec![usual.into()], vec!["prod".into()])
     );
-    assert!(remarks.len() == 1 && says(&remarks, "IMDSv2"), "{remarks:?}");
-    assert_eq!(with("rbac: {serviceAccount: {annotations: {eks.amazonaws.com/role-arn: a}}}").2, [""; 0]);
+    assert!(remarks.len() == 2 && says(&remarks, "IMDSv2") && says(&remarks, "hides"), "{remarks:?}");
+    assert_eq!(with("rbac: {serviceAccount: {annotations: {eks.amazonaws.com/role-arn: a}}}").2, remarks[1..]);
 
     let values = "autoDiscovery: {clusterName: any, tags: ['team={{ .Values.autoDiscovery.clusterName }}']}\n\
         autoscalingGroups: [{name: a, minSize: 0, maxSize: '5'}]\nextraArgs: {nodes_1: '1:2:b'}\ncustomArgs: ['--nodes=2:3:c']";
@@ -117,6 +117,24 @@ fn a_trial_owns_nothing_of_the_live_releases_and_writes_nothing() {
     );
     assert_eq!(trial["extraArgs"]["capacity-buffer-controller-enabled"], false);
     assert!(!names(&trial["extraObjects"], "kind").iter().any(|kind| kind.contains("Role")));
+}
+
+#[test]
+fn the_probes_and_the_service_follow_the_port() {
+    let (values, _, remarks) = made(
+        &format!("{DISCOVERED}hostNetwork: true\npodAnnotations: {{prometheus.io/scrape: 'true'}}"),
+        Options { flags: vec!["--http-listen=:9090".into()], ..Options::default() },
+    );
+    assert!(!values.to_string().contains("8087") && says(&remarks, "port 9090"), "{values}");
+    assert_eq!(values["initContainers"][0]["startupProbe"]["httpGet"]["port"], 9090);
+}
+
+#[test]
+fn a_flag_that_would_cut_the_sidecar_off_is_refused() {
+    for flag in ["--listen=:1", "--simulate=a.json", "--tls-cert=a", "--http-listen=127.0.0.1:9", "--http-listen=:0"] {
+        let error = answer_to(&[DISCOVERED], &Options { flags: vec![flag.into()], ..first_time() }).err().unwrap();
+        assert!(error.contains(flag), "{error}");
+    }
 }
 
 #[test]
