@@ -68,7 +68,7 @@ impl App {
             let undrained = async {
                 let settings = running.settings.now();
                 if !settings.drains && !settings.declines_draining {
-                    disruption::report_undrained(&running, forecasts).await;
+                    disruption::report_coverage(&running, &*forecasts, &disruption::Settings::default().policy).await;
                 }
             };
             tokio::join!(biased; running.run(), executor.run(), keeper.run(), undrained);

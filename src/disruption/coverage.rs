@@ -80,7 +80,7 @@ fn sight(view: &GroupView, has_our_hook: Option<bool>, sources: Sources) -> Find
     )
 }
 
-fn other_drainer(view: &GroupView, hooks: &[Hook], policy: &Policy) -> Option<Finding> {
+pub fn other_drainer(view: &GroupView, hooks: &[Hook], policy: &Policy) -> Option<Finding> {
     let is_the_handlers =
         |hook: &&Hook| !policy.hooks.contains(&hook.name) && HANDLERS_HOOKS.iter().any(|part| hook.name.contains(part));
     let hook = hooks.iter().find(is_the_handlers).map(|hook| format!("the hook {}", hook.name));

@@ -8,6 +8,7 @@
 
 mod clients;
 mod controller;
+mod coverage;
 mod eviction;
 mod exam;
 mod health;
@@ -18,7 +19,6 @@ mod saver;
 mod shared_reads;
 mod sources;
 mod steering;
-mod undrained;
 mod verdicts;
 
 use std::{sync::Arc, time::Duration};
@@ -26,7 +26,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::{clients::Clients, lease::Sightings, undrained::report_undrained};
+pub use self::{clients::Clients, coverage::report_coverage, lease::Sightings};
 use self::{
     controller::Controller,
     lease::{Candidate, Role},
@@ -81,7 +81,12 @@ impl Disruptions {
 async fn run(clients: Arc<Clients>, candidate: Arc<Candidate>) {
     // Before that, every instance would look foreign.
     let _ = clients.inventory.freshness.syncs().wait_for(Option::is_some).await;
-    tokio::join!(biased; follow_the_settings(&clients, &candidate), saver::run(&clients, candidate.role()));
+    let coverage = async {
+        if clients.inventory.settings.now().drains {
+            report_coverage(&clients.inventory, &*clients.cloud.forecasts, &clients.settings.policy).await;
+        }
+    };
+    tokio::join!(biased; follow_the_settings(&clients, &candidate), saver::run(&clients, candidate.role()), coverage);
 }
 
 /// With neither the flag nor a policy, it only lets go of what was begun earlier. A policy can come and go.

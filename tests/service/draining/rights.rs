@@ -43,12 +43,25 @@ async fn only_a_spot_group_with_no_drainer_has_a_finding() {
 async fn our_hook_with_no_drainer_has_a_finding_until_it_is_deleted() {
     let stage = not_draining(group(GROUP, 2, 2)).with_hooks(&[HOOK]);
     let replica = stage.start().await;
-    stage.terminate(0);
     replica.service.pass(20).await;
     assert!(replica.finding("NoDrainer").unwrap().contains(HOOK));
     stage.in_aws(|group, _| group.fates.hooks.clear());
     replica.service.pass(620).await;
     assert_eq!(replica.finding("NoDrainer"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_termination_handler_beside_us_has_a_finding() {
+    let with_its_tag = tagged(spot(1), &[("aws-node-termination-handler/managed", "")]);
+    for (stage, is_doubled) in [
+        (Stage::of(with_its_tag), true),
+        (Stage::of(spot(1)).with_hooks(&["NTHLifecycleHook"]), true),
+        (Stage::of(spot(1)).with_hooks(&[HOOK]), false),
+    ] {
+        let replica = stage.start().await;
+        pass(20).await;
+        assert_eq!(replica.finding("OtherDrainer").is_some(), is_doubled);
+    }
 }
 
 #[tokio::test(start_paused = true)]
