@@ -21,6 +21,11 @@ impl Flags {
         self.values(name).next_back()
     }
 
+    /// None if it is not given.
+    pub fn is_on(&self, name: &str) -> Option<bool> {
+        parse_bool(self.last(name)?).ok()
+    }
+
     pub fn startup_taints(&self) -> impl Iterator<Item = &str> {
         self.values("startup-taint").chain(self.values("ignore-taint"))
     }
@@ -38,6 +43,15 @@ pub fn joined(words: Vec<String>) -> Vec<String> {
         }
     }
     flags
+}
+
+/// As Go does.
+pub fn parse_bool(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "t" | "true" => Ok(true),
+        "0" | "f" | "false" => Ok(false),
+        _ => Err(format!("{text:?} is neither true nor false")),
+    }
 }
 
 pub fn split(flag: &str) -> (&str, Option<&str>) {

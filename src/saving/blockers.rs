@@ -50,7 +50,7 @@ pub struct Blockers {
 
 impl Blockers {
     pub fn new(flags: &Flags, now: Timestamp) -> Self {
-        let is_on = |name| flags.last(name).is_none_or(|value| !["false", "f", "0"].contains(&&*value.to_lowercase()));
+        let is_on = |name| flags.is_on(name).unwrap_or(true);
         let taint = |key: &str| Taint { key: key.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() };
         Self {
             system_pods: is_on("skip-nodes-with-system-pods"),

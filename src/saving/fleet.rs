@@ -13,9 +13,10 @@ use super::{
     obstacle::{Obstacle, Wait},
     price::Price,
     room::Claims,
-    search::NewNode,
+    search::{NewNode, Proposal},
     staying::Staying,
     supply::{Planned, Supply, price_in},
+    totals::Totals,
 };
 use crate::{
     group::{
@@ -28,6 +29,7 @@ use crate::{
     scheduling::{
         cluster::{Cluster, HostId},
         pod::Pod,
+        resources::Resources,
     },
 };
 
@@ -44,6 +46,7 @@ pub struct Fleet<'f, 'a> {
     pub is_moving: bool,
     /// By group, once the moves under way are done.
     pub staying: HashMap<&'f str, Staying<'f>>,
+    pub totals: Totals,
     by_instance: HashMap<&'f str, usize>,
 }
 
@@ -87,6 +90,7 @@ impl<'f, 'a> Fleet<'f, 'a> {
             supplies: planned.supplies(facts, cluster, |group| waits[group].clone()),
             is_moving: !moves.is_empty() || memory.has_moved_lately(facts.instant),
             staying: HashMap::new(),
+            totals: Totals::of(&facts.settings.autoscaler_flags, &facts.snapshot.hosts.iter().map(|host| &**host)),
             by_instance: HashMap::new(),
         };
         fleet.supplies.iter_mut().for_each(|supply| supply.add_obstacles(facts, cluster, claims, memory, &receivers));
@@ -135,6 +139,20 @@ impl<'f, 'a> Fleet<'f, 'a> {
     pub fn listed_gain(&self, sources: &[usize], new: &[NewNode]) -> Option<f64> {
         let before: Option<f64> = sources.iter().map(|node| self.nodes[*node].price.listed).sum();
         Some(before? - new.iter().map(|new| self.price_of(*new).listed).sum::<Option<f64>>()?)
+    }
+
+    pub fn size_of(&self, host: HostId) -> &'a Resources {
+        &self.cluster.place(host).host.allocatable
+    }
+
+    /// What speaks against taking the sources out of these totals, and launching the new nodes.
+    pub fn against_the_totals(&self, totals: &Totals, proposal: &Proposal) -> Option<Obstacle> {
+        let old: Vec<_> = proposal.sources.iter().map(|node| self.size_of(self.nodes[*node].host)).collect();
+        let launched = proposal.new.iter().filter_map(|new| match *new {
+            NewNode::Idle(_) => None,
+            NewNode::Launched(supply) => Some(self.size_of(self.supplies[supply].host(0, 0))),
+        });
+        totals.against(&old, &launched.collect::<Vec<_>>())
     }
 
     /// What an hour of the share that no pod requests costs.
@@ -267,6 +285,8 @@ fn wait_of(group: &GroupFacts, facts: &Facts, claims: &Claims<'_>, memory: &Memo
     let is_new_to_us = facts.took_over.is_some_and(|at| facts.instant - at < group.settle());
     Wait::worst([
         halt_of(group).map(Obstacle::lasting),
+        (!facts.settings.autoscaler_flags.is_on("scale-down-enabled").unwrap_or(true))
+            .then(|| Obstacle::AutoscalerFlag("scale-down-enabled=false").lasting()),
         group.view.members.is_rolling.then(|| Obstacle::Rolling(name.clone()).lasting()),
         group.roll.is_in_an_outage.then(|| Obstacle::Roll(name.clone(), due::Obstacle::Outage).lasting()),
         facts.priorities.as_ref().err().map(|why| Obstacle::PrioritiesUnread(why.clone()).lasting()),

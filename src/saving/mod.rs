@@ -40,6 +40,7 @@ mod successors;
 mod supply;
 mod survey;
 mod together;
+mod totals;
 mod turns;
 mod unrest;
 

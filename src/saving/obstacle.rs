@@ -18,6 +18,8 @@ pub enum Obstacle {
     PrioritiesUnread(String),
     #[error("too many pods are pending or being drained to tell what room is free")]
     Backlog,
+    #[error("the autoscaler's --{0} forbids it")]
+    AutoscalerFlag(&'static str),
     #[error("it is marked to be kept")]
     Kept,
     #[error("group {0} is at its minimum")]

@@ -9,7 +9,7 @@ use std::{
 use super::{
     fleet::{Fleet, Node},
     memory::Subject,
-    obstacle::Wait,
+    obstacle::{Obstacle, Wait},
     offers::{Basket, Offer, Wanted},
     order::{is_picky, pods_to_move},
     patience,
@@ -321,6 +321,7 @@ impl<'s, 'f, 'a> Search<'s, 'f, 'a> {
             lucky_zones,
             wants_taken_room: false,
         };
+        proposal.add_wait(fleet.against_the_totals(&fleet.totals, &proposal).map(Obstacle::lasting));
         proposal.add_wait(patience::wait_for(fleet, &proposal));
         proposal
     }

@@ -12,6 +12,7 @@ use super::{
     obstacle::Obstacle,
     search::{NewNode, Proposal},
     staying::{Staying, is_another_disruption},
+    totals::Totals,
 };
 use crate::{group::member::Member, model::group::GroupName, rolling::due};
 
@@ -23,6 +24,7 @@ pub struct Turns<'t, 'f, 'a> {
     /// AWS does not say which instance is for which raise. And an image that is new to us is tried on one move.
     launching: HashSet<GroupName>,
     staying: HashMap<&'f str, Staying<'f>>,
+    totals: Totals,
 }
 
 impl<'t, 'f, 'a> Turns<'t, 'f, 'a> {
@@ -35,6 +37,7 @@ impl<'t, 'f, 'a> Turns<'t, 'f, 'a> {
             left_in_all: most.saturating_sub(others.count()),
             launching: HashSet::new(),
             staying: fleet.staying.clone(),
+            totals: fleet.totals.clone(),
         };
         for each in moves {
             turns.count(each);
@@ -51,6 +54,7 @@ impl<'t, 'f, 'a> Turns<'t, 'f, 'a> {
             || proposal.new.iter().any(has_a_rival) || !may_leave(self.fleet, &self.staying, &proposal.sources);
         (used_up.map(|name| Obstacle::Roll(name.clone(), due::Obstacle::Budget)))
             .or(fleet_wide.map(|name| Obstacle::Roll(name.clone(), due::Obstacle::FleetBudget)))
+            .or_else(|| self.fleet.against_the_totals(&self.totals, proposal))
             .or_else(|| is_blocked().then_some(Obstacle::Turn))
     }
 
@@ -68,6 +72,11 @@ impl<'t, 'f, 'a> Turns<'t, 'f, 'a> {
             }
         }
         self.left_in_all = self.left_in_all.saturating_sub(1);
+        let fleet = self.fleet;
+        let old = each.sources_left().filter_map(|source| Some(fleet.size_of(fleet.node(&source.instance)?.host)));
+        let supply_of = |id: &str| fleet.supplies.iter().find(|supply| *supply.part.id == *id);
+        let new = each.destinations.iter().filter_map(|id| Some(fleet.size_of(supply_of(id)?.host(0, 0))));
+        self.totals.count(&old.collect::<Vec<_>>(), &new.collect::<Vec<_>>());
         self.launching
             .extend(each.launches.groups().filter(|_| each.is_a_canary || !each.launches.have_come()).cloned());
     }

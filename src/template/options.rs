@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::{duration, syntax};
+use crate::model::flags::parse_bool;
 
 /// As they stand in a tag's key.
 pub const NAMES: [&str; 6] = [
@@ -73,12 +74,4 @@ impl Serialize for Options {
 fn parse_share(text: &str) -> Result<f64, String> {
     let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
     share.ok_or_else(|| format!("{text:?} is not a number from 0 to 1"))
-}
-
-fn parse_bool(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "1" | "t" | "true" => Ok(true),
-        "0" | "f" | "false" => Ok(false),
-        _ => Err(format!("{text:?} is neither true nor false")),
-    }
 }

@@ -1,6 +1,9 @@
 //! What a move waits for.
 
-use asg_provider::testkit::{model::group::Group, sim::kubernetes::SimWorkload};
+use asg_provider::testkit::{
+    model::{flags::Flags, group::Group},
+    sim::kubernetes::SimWorkload,
+};
 
 use super::scene::{CHEAPER, app, pool, priced};
 use crate::{
@@ -146,4 +149,38 @@ async fn zones_stay_even_when_a_move_in_one_of_them_is_held_up() {
     assert_eq!((stage.evictions(), stage.pool("xlarge").live().count()), (2, 3));
     set_refusal(None);
     stage.until_the_fleet_is("xlarge-spot xlarge-spot xlarge-spot xlarge-spot", &replica, 200).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_autoscalers_bounds_on_the_cluster_bind_a_move() {
+    for (flag, forbids) in [
+        ("scale-down-enabled=false", Some("scale-down-enabled=false")),
+        ("max-nodes-total=1", Some("max-nodes-total")),
+        ("max-nodes-total=0", None),
+        ("cores-total=0:19", Some("cores-total")),
+        ("cores-total=5:100", Some("cores-total")),
+        ("cores-total=4:20", None),
+        ("memory-total=32:1000", Some("memory-total")),
+    ] {
+        let groups = priced([pool("4xlarge", 1), pool("xlarge", 0)]);
+        let stage = Stage::with_pods(groups, CHEAPER, &[("app", app(3, 1_200))]).await;
+        let replica = stage.start().await;
+        replica.service.inventory.detection.note_container(None, Flags::parse([format!("--{flag}")])).await;
+        pass(200).await;
+        assert_eq!(stage.fleet(), if forbids.is_some() { "4xlarge" } else { "xlarge" }, "{flag}");
+        forbids.into_iter().for_each(|words| replica.assert_waits_for(words));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn moves_under_way_count_against_those_bounds() {
+    let groups = priced([pool("xlarge", 1), pool("xlarge-spot", 0), pool("2xlarge", 1), pool("2xlarge-spot", 0)]);
+    let stage = Stage::with_pods(groups, CHEAPER, &[("app", app(9, 1_200))]).await;
+    let replica = stage.start().await;
+    replica.service.inventory.detection.note_container(None, Flags::parse(["--max-nodes-total=3"])).await;
+    let is_done = |stage: &Stage| {
+        assert!(stage.fleet().split(' ').count() <= 3, "{}", stage.fleet());
+        stage.fleet().split(' ').all(|group| group.ends_with("spot"))
+    };
+    stage.until(900, is_done).await;
 }

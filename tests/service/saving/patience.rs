@@ -28,6 +28,20 @@ async fn a_load_that_rises_and_falls_keeps_its_node_until_it_stays_down() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_old_node_is_not_emptied_into_the_one_that_a_peak_has_brought() {
+    let stage =
+        Stage::with_pods(priced([pool("xlarge", 1), pool("4xlarge", 0)]), CHEAPER, &[("app", app(3, 1_200))]).await;
+    let replica = stage.start().await;
+    pass(60).await;
+    stage.scale("app", 8);
+    replica.service.increase("4xlarge", 1).await.unwrap();
+    pass(170).await;
+    replica.assert_waits_for("only just risen");
+    assert_eq!((stage.fleet().as_str(), stage.evictions()), ("4xlarge xlarge", 0));
+    stage.until(120, |stage| stage.evictions() > 0).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn swings_that_never_end_do_not_keep_a_node_for_good() {
     let (stage, _replica) = after_a_swing("2xlarge").await;
     for round in 0..8 {
@@ -50,10 +64,11 @@ async fn a_swing_does_not_put_off_the_return_to_spot() {
 async fn the_less_a_move_saves_the_older_its_nodes_must_be() {
     let groups = priced([pool("large", 0), pool("xlarge", 0)]);
     let stage = Stage::with_pods(groups, "defaults: {replace: {cheaper: true, settle: 2m}}", &[]).await;
+    stage.deploy("app", app(3, 1_100));
+    pass(5).await;
     let replica = stage.start().await;
     pass(200).await;
     replica.service.increase("large", 3).await.unwrap();
-    stage.deploy("app", app(3, 1_100));
     stage.until(200, |stage| stage.cluster.state().nodes().count() == 3).await;
 
     // The merge saves a third, so it waits for three times the time to settle.
