@@ -17,6 +17,7 @@ mod permissions;
 mod plan;
 mod record;
 mod reload;
+mod retry;
 mod serve;
 mod server;
 mod service;
@@ -43,6 +44,8 @@ enum Command {
     Groups(groups::Args),
     /// List each node that is outdated or otherwise due to be replaced, or that could be cheaper, and what it waits for
     Plan(plan::Args),
+    /// Lift the halt of one group's roll, so that the same image gets another canary
+    Retry(retry::Args),
     /// Show the Node that the autoscaler will see for a group, and where each value came from
     Template(template::Args),
     /// Say which group a node is in, why it is skipped, or why it has gone; or why a pod waits
@@ -93,6 +96,7 @@ impl Command {
             Self::Demo => demo::run().await?,
             Self::Groups(args) => groups::run(args).await?,
             Self::Plan(args) => plan::run(args).await?,
+            Self::Retry(args) => retry::run(args).await?,
             Self::Template(args) => template::run(args).await?,
             Self::Explain(args) => explain::run(args).await?,
             Self::History(args) => history::run(args).await?,

@@ -269,6 +269,14 @@ impl Walk<'_> {
         Some(loaded.and_then(|loaded| loaded.get()).as_deref().unwrap_or(named).as_str().into())
     }
 
+    /// Whether it names an alias that AWS has neither resolved nor refused to.
+    pub(super) async fn awaits_the_image_of(&self, spec: &LaunchSpec) -> bool {
+        let Some(alias) = spec.image.as_ref().filter(|named| is_image_alias(named) && !spec.id.is_empty()) else {
+            return false;
+        };
+        self.catalog.aliases.peek(alias).await.as_deref().is_none_or(Loaded::is_unanswered)
+    }
+
     async fn image(&mut self, id: Option<&Arc<str>>) -> Option<Arc<Image>> {
         let (catalog, id) = (self.catalog, id?);
         let loaded = self.visit(&catalog.images, id, async { catalog.describe.image(id).await }).await;

@@ -65,26 +65,22 @@ impl Comparer {
 
     /// In one call for all groups, and only where a subnet or an SSM alias makes them tell something.
     pub async fn load_placements(&self, catalog: &Catalog, groups: &[Arc<GroupView>]) {
-        let mut missing = Vec::new();
+        let mut instances = Vec::new();
         for view in groups.iter().filter(|view| !view.group.has_eks_tags()) {
             let mut is_needed = !view.group.subnets.is_empty();
             for source in sources_of(&view.group) {
                 is_needed |= alias_in(catalog, source).await.is_some();
             }
-            for member in view.group.live().filter(|member| is_needed && member.launched_from.is_some()) {
-                missing.extend(self.placements.peek(&member.id).await.is_none().then(|| member.id.clone()));
-            }
+            let members = view.group.live().filter(|member| is_needed && member.launched_from.is_some());
+            instances.extend(members.map(|member| member.id.clone()));
         }
-        self.fetch_placements(&missing).await;
+        self.fetch_placements(&instances).await;
     }
 
     /// Of those that EC2 has told us of, now or earlier.
     pub async fn addresses_of(&self, instances: &[InstanceId]) -> Vec<(InstanceId, Ipv4Addr)> {
-        let (mut missing, mut found) = (Vec::new(), Vec::new());
-        for id in instances {
-            missing.extend(self.placements.peek(id).await.is_none().then(|| id.clone()));
-        }
-        self.fetch_placements(&missing).await;
+        self.fetch_placements(instances).await;
+        let mut found = Vec::new();
         for id in instances {
             let address = self.placements.peek(id).await.and_then(|loaded| loaded.get()?.address);
             found.extend(address.map(|address| (id.clone(), address)));
@@ -92,11 +88,15 @@ impl Comparer {
         found
     }
 
-    async fn fetch_placements(&self, missing: &[InstanceId]) {
+    async fn fetch_placements(&self, instances: &[InstanceId]) {
+        let mut missing = Vec::new();
+        for id in instances {
+            missing.extend(self.placements.peek(id).await.is_none().then(|| id.clone()));
+        }
         if missing.is_empty() || self.capabilities.is_denied(iam::need(Operation::DescribeInstances)) {
             return;
         }
-        let answer = self.describe.placements(missing).await;
+        let answer = self.describe.placements(&missing).await;
         if answer.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Denied) {
             self.capabilities.note_aws(Operation::DescribeInstances, answer.as_ref().err());
         }
@@ -140,6 +140,9 @@ async fn wanted(walk: &mut Walk<'_>, group: &Group) -> Option<Vec<Wanted>> {
             Some(own) => Some(own.as_str().into()),
             None => walk.image_of(&spec).await,
         };
+        if entry.image.is_none() && walk.awaits_the_image_of(&spec).await {
+            return None;
+        }
         let instance_type =
             entry.instance_type.clone().or(spec.instance_type.clone().filter(|_| entry.requirements.is_none()));
         all.push(Wanted {

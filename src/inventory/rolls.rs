@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 
 use super::{Findings, Groups, LiveSettings, Savings, view::GroupView};
 use crate::{
-    capabilities::rbac::ROLLS_CONFIG_MAP,
     model::{
         finding::{Code, Finding},
         group::{GroupName, InstanceId},
@@ -84,9 +83,7 @@ impl Rolls {
         for slot in self.groups.slots().values() {
             let halt = if has_a_halt { self.of(&slot.view()).halt } else { None };
             let finding = halt.as_ref().map(|halt| {
-                let fix = format!(
-                    "revert or mend the launch template; to try the same again, delete the ConfigMap {ROLLS_CONFIG_MAP}"
-                );
+                let fix = "revert or mend the launch template; to try the same again, run asg-provider retry GROUP";
                 Finding::warning(Code::RollHalted, format!("its roll is halted: {}", halt.cause), fix)
             });
             self.findings.set(Some(&slot.name), "halt", finding);

@@ -259,8 +259,10 @@ impl Facts<'_> {
         let obstacles = [
             group.for_all.clone(),
             verdict.and_then(|(name, verdict)| Some(Obstacle::Halted(self.cause_of(name, verdict.halt.as_ref()?)))),
-            (is_new && target.is_none()).then_some(Obstacle::TargetUnknown),
-            (is_a_repair && group.is_in_an_outage).then_some(Obstacle::Outage),
+            // A halt is found by the target. EKS's groups never have one.
+            (target.is_none() && (is_new || !(is_a_repair || self.view.group.has_eks_tags())))
+                .then_some(Obstacle::TargetUnknown),
+            (is_a_repair && self.is_fleet_in_an_outage).then_some(Obstacle::Outage),
             (is_kept && reason != Reason::Requested).then_some(Obstacle::Kept),
             (is_new && target.is_some_and(|target| target.since.elapsed() < policy.settle().unsigned_abs()))
                 .then_some(Obstacle::Settling),

@@ -12,5 +12,6 @@ pub mod canary;
 pub mod currency;
 pub mod due;
 pub mod policy;
+pub mod stranded;
 pub mod verdict;
 mod window;

@@ -64,6 +64,19 @@ impl Verdicts {
         self.0.values().flatten().any(|verdict| verdict.halt.is_some())
     }
 
+    /// Forgets the group's last halt, so that its target gets another canary. An error says why there is none.
+    pub fn lift(&mut self, group: &str) -> Result<Halt, String> {
+        let is_a_halt = |verdict: &Verdict| verdict.halt.is_some();
+        let last = self.0.get_mut(group).and_then(|all| Some(all.remove(all.iter().rposition(is_a_halt)?)));
+        last.and_then(|verdict| verdict.halt).ok_or_else(|| {
+            let halted = self.0.iter().filter(|(_, all)| all.iter().any(is_a_halt)).map(|(name, _)| &**name);
+            match halted.collect::<Vec<_>>().join(", ").as_str() {
+                "" => "no canary has failed".to_owned(),
+                others => format!("no canary of {group} has failed; name the group whose canary has: {others}"),
+            }
+        })
+    }
+
     pub fn own(&self, group: &str, target: &Target) -> Option<(&GroupName, &Verdict)> {
         let (name, all) = self.0.get_key_value(group)?;
         Some((name, all.iter().rfind(|verdict| verdict.target == target.fingerprint)?))

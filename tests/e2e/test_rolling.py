@@ -33,6 +33,7 @@ def test_thirty_nodes_roll_within_every_budget_and_each_pod_moves_once(kube):
             "image ami-first, not ami-second"
         }
         stage.await_only("ami-second", 1200)
+        assert 1 < stage.most_closed <= BUDGET
         assert (workloads.fewest["web"], workloads.fewest["api"], workloads.fewest["db"]) == (9, 9, 8)
         assert (list(workloads.moved.values()), workloads.killed, stage.aws.victims) == ([False] * 39, set(), [])
         assert (stage.sizes(), plan(stage), len(kube.events("CanaryPassed"))) == (sizes, [], 1)
@@ -49,6 +50,9 @@ def test_an_image_that_never_joins_costs_no_node_and_no_eviction(kube):
             scraper.pass_minutes(20)
             scraper.assert_fired(["RollHalted"])
         assert (stage.aws.members(), stage.aws.launches, stage.workloads.moved) == (first, 4, {})
+
+        assert "never become a Node" in command_line("retry", "web", f"--kubeconfig={kube.provider_config}")
+        eventually(lambda: stage.aws.launches == 5, 60, every=1)
 
 
 def test_an_image_that_breaks_pods_costs_one_node_and_a_revert_heals_it(kube):

@@ -10,7 +10,10 @@ use crate::{
     cluster::Read,
     disruption::pods::Pod,
     ports::api::{KubeError, KubeResult},
-    rolling::canary::{Baseline, Exam, Owner, OwnerKind, OwnerState},
+    rolling::{
+        canary::{Baseline, Exam, Owner, OwnerKind, OwnerState},
+        stranded,
+    },
 };
 
 const CALLS_AT_ONCE: usize = 8;
@@ -34,6 +37,7 @@ pub async fn take(
     };
     let calls: Vec<_> = owners.iter().map(|owner| state_of(clients, owner)).collect();
     let states: Vec<OwnerState> = stream::iter(calls).buffered(CALLS_AT_ONCE).try_collect().await?;
+    let stranded = if baseline.is_none() { stranded_pod(clients, old_node, canaries) } else { None };
     let baseline =
         baseline.unwrap_or_else(|| owners.iter().cloned().zip(states.iter().map(|state| state.ready)).collect());
 
@@ -44,11 +48,21 @@ pub async fn take(
     let worked = |owner: &Owner| owners.contains(owner) || ready_on_old.contains(owner);
     let unready = new.iter().find(|pod| is_unwell(pod, &new) && pod.owner.as_ref().is_some_and(worked));
     Ok(Exam {
-        trouble: short.or(unready.map(|pod| format!("the pod {} is not ready there", pod.name))),
+        trouble: short.or(unready.map(|pod| format!("the pod {} is not ready there", pod.name))).or(stranded),
         pods_left: old.iter().filter(is_workload).count(),
         has_work: new.iter().filter(is_workload).any(|pod| pod.is_ready),
         baseline,
     })
+}
+
+/// None while the pods are not watched.
+fn stranded_pod(clients: &Clients, old_node: &str, canaries: &[Arc<str>]) -> Option<String> {
+    let (snapshot, groups) = (clients.workloads.snapshot().ok()?, clients.inventory.groups.present());
+    let outdated = groups
+        .iter()
+        .flat_map(|view| view.members.iter().filter(|member| view.currency.is_outdated(member.id()) == Some(true)));
+    let going = outdated.filter_map(|member| Some(&*member.node.as_ref()?.name)).collect();
+    stranded::pod_on(old_node, canaries, &going, &snapshot)
 }
 
 /// A busy Job always has a pod that is starting, so for such owners one ready pod is enough.

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const PUBLISH_EVERY: Duration = Duration::from_secs(1);
-/// Someone may delete a halt, to try again.
+/// Someone may lift a halt, to try again.
 const PUBLICATIONS_FOR_A_READ: u32 = 15;
 
 /// Never returns. A failed read leaves the last one in force.

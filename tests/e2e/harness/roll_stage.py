@@ -35,6 +35,8 @@ class RollStage(ScheduledStage[Workloads]):
     def __init__(self, kube: Kube, groups: dict[str, int]) -> None:
         super().__init__(kube, Workloads)
         self.groups = groups
+        # The most Nodes of one group that were cordoned at once, while `await_only` waited.
+        self.most_closed = 0
 
     @abstractmethod
     def publish(self, image: str) -> None: ...
@@ -57,7 +59,14 @@ class RollStage(ScheduledStage[Workloads]):
     def await_only(self, image: str, limit: float) -> None:
         """Until every Node has that image and no taint of a drain, and as many pods are ready as at first."""
         wanted = sum(self.groups.values()) + min(9, sum(self.groups.values()))
-        eventually(lambda: set(self.images()) == {image} and not self.marked(), limit, every=1)
+
+        def is_done() -> bool:
+            closed = (node for node in self.workloads.nodes.values() if node["spec"].get("unschedulable"))
+            by_group = Counter(node["metadata"]["labels"][GROUP_LABEL] for node in closed)
+            self.most_closed = max([self.most_closed, *by_group.values()])
+            return set(self.images()) == {image} and not self.marked()
+
+        eventually(is_done, limit, every=1)
         eventually(lambda: self.workloads.ready.total() >= wanted, every=0.5)
 
     def marked(self) -> list[str]:

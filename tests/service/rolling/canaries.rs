@@ -2,12 +2,16 @@
 
 use asg_provider::testkit::{
     capabilities::rbac::ROLLS_CONFIG_MAP,
+    cluster::stored::Stored,
     model::group::{Group, MixedPolicy, Override},
+    ports::{cloud::ErrorKind, operation::Operation},
+    rolling::verdict::Verdicts,
     sim::{
         faults::Fault,
         kubernetes::{Call, Flaw, SimWorkload, ready_condition},
     },
 };
+use serde_json::json;
 
 use super::scene::{OUTDATED, roomy, version_of, web};
 use crate::{
@@ -104,15 +108,63 @@ async fn a_revert_rolls_out_what_was_launched_from_the_bad_image() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_image_that_breaks_a_daemon_set_costs_no_eviction_and_deleting_the_verdicts_tries_again() {
+async fn an_image_that_breaks_a_daemon_set_costs_no_eviction_and_lifting_the_halt_tries_again() {
     let (mut stage, replica) = rolling(3, Some(Flaw::BreaksDaemons)).await;
     stage.until(400, |_| is_halted(&replica)).await;
     stage.until_all_are(1, 3, 120).await;
     assert_eq!((stage.evictions_of("app"), stage.launches()), (0, 1));
 
     stage.cluster.state().flaws.clear();
-    stage.cluster.state().config_maps.remove(ROLLS_CONFIG_MAP).unwrap();
+    let stored = Stored::<Verdicts>::read(&*stage.cluster).await.unwrap();
+    let mut verdicts = stored.groups.clone();
+    assert!(verdicts.lift("other").unwrap_err().ends_with(GROUP));
+    verdicts.lift(GROUP).unwrap();
+    stored.write(&*stage.cluster, &verdicts).await.unwrap();
     stage.until_all_are(2, 3, 900).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_image_that_pods_cannot_be_scheduled_on_costs_no_eviction_unless_they_have_a_place_that_stays() {
+    for has_a_place in [false, true] {
+        let (stage, replica) = rolling(3, None).await;
+        if has_a_place {
+            let mut other = roomy(group("other", 1, 1));
+            other.tags.insert("eks:nodegroup-name".into(), "other".into());
+            stage.sim.world().add(other);
+        }
+        let taint = json!({"spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}]}});
+        for _ in 0..300 {
+            for new in stage.group().live().filter(|member| version_of(member) == 2) {
+                let mut state = stage.cluster.state();
+                if !state.node(&new.id).is_null() && !state.node(&new.id).to_string().contains("dedicated") {
+                    state.edit_node(&new.id, &taint);
+                }
+            }
+            pass(1).await;
+        }
+        assert_eq!(stage.evictions_of("app") > 0, has_a_place);
+        let halt = replica.finding("RollHalted");
+        assert_eq!(halt.is_some_and(|halt| halt.contains("does not tolerate the taint dedicated")), !has_a_place);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_holds_old_nodes_while_a_new_process_cannot_read_the_target() {
+    for (is_an_alias, operation) in [(false, Operation::DescribeLaunchTemplates), (true, Operation::ResolveImage)] {
+        let mut stage = Stage::with_a_policy(web(3), "defaults: {replace: {olderThan: 9h, settle: 30s}}").await;
+        stage.sim.catalog().image_aliases.insert("resolve:ssm:/image".into(), "ami-2".into());
+        stage.publish(if is_an_alias { "resolve:ssm:/image" } else { "ami-2" }, Some(Flaw::BreaksPods));
+        stage.sim.catalog().launch_specs.iter_mut().for_each(|entry| entry.spec.id = "nodes".into());
+        let replica = stage.start().await;
+        stage.until(400, |_| is_halted(&replica)).await;
+        stage.until_all_are(1, 3, 120).await;
+        replica.kill().await;
+
+        stage.sim.faults().always(operation.action(), Fault::Fail(ErrorKind::Throttled));
+        let replica = stage.launch();
+        pass(600).await;
+        assert!(stage.launches() == 1 && replica.waits_for("is not known"), "{:?}", replica.plan());
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,7 +6,7 @@ use super::scene::web;
 use crate::{
     draining::stage::{GROUP, Stage, annotation, blocked, id, pass, pod},
     harness::seconds,
-    support::fleet::tagged,
+    support::fleet::{group, tagged},
 };
 
 const REPAIR: &str = "defaults: {replace: {unreadyFor: 2m, windows: [{start: '0 0 29 2 *', duration: 1s}]}}";
@@ -45,6 +45,18 @@ async fn an_outage_is_not_repaired_and_nor_is_a_node_that_was_never_ready() {
     break_node(&stage, 1);
     pass(600).await;
     assert!(stage.size() == (5, 5) && replica.finding("ReplacementHeld").unwrap().contains("a fifth"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_broken_nodes_of_a_small_group_are_no_outage_in_a_large_fleet() {
+    let stage = Stage::with_a_policy(web(4), REPAIR).await;
+    stage.cluster.state().workloads.remove("app");
+    stage.sim.world().add(group("other", 10, 10));
+    let _replica = stage.start().await;
+    pass(60).await;
+    break_node(&stage, 0);
+    break_node(&stage, 1);
+    stage.until(600, |stage| stage.node(0).is_none() && stage.node(1).is_none()).await;
 }
 
 #[tokio::test(start_paused = true)]
