@@ -6,15 +6,23 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    cluster::{self, Kubernetes, Store, workloads::Workloads},
+    cluster::{
+        Kubernetes, Store,
+        workloads::Workloads,
+        {self},
+    },
     console::Console,
     controllers::{
-        disruption::{self, Clients, Disruptions},
+        disruption::{
+            AwsAccess, Clients, Disruptions, {self},
+        },
         footprint::FootprintKeeper,
         scaler::Scaler,
     },
     grpc::{options::Policy, service::Provider},
-    inventory::{self, Inventory},
+    inventory::{
+        Inventory, {self},
+    },
     ports::cloud::{Cloud, Writes},
     telemetry::metrics::Metrics,
     user_data::UserData,
@@ -83,8 +91,11 @@ impl App {
         let (inventory, metrics) = (self.inventory.clone(), Arc::clone(&self.metrics));
         let watching =
             tokio::spawn(cluster::run(Arc::clone(&kubernetes), Arc::clone(&workloads), nodes, inventory, metrics));
-        let disruptions =
-            Disruptions::start(Clients::new(self, Arc::clone(&kubernetes), Arc::clone(&workloads), drains));
+        let (inventory, metrics, scaler) =
+            (self.inventory.clone(), Arc::clone(&self.metrics), Arc::clone(&self.scaler));
+        let aws = AwsAccess { cloud: self.aws.cloud.clone(), departures: self.aws.writes.clone(), scaler };
+        let clients = Clients::new(inventory, metrics, aws, Arc::clone(&kubernetes), Arc::clone(&workloads), drains);
+        let disruptions = Disruptions::start(clients);
         self.cluster =
             Some(ClusterWork { kubernetes, workloads, disruptions, _nodes: AbortOnDropHandle::new(watching) });
     }

@@ -29,6 +29,7 @@ mod telemetry;
 mod template;
 mod text_file;
 mod user_data;
+mod view;
 
 pub use cli::run;
 
@@ -66,6 +67,7 @@ pub mod testkit {
         sim,
         telemetry,
         template,
-        user_data
+        user_data,
+        view
     );
 }

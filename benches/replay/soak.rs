@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    grpc::wire::{self, cloud_provider_client::CloudProviderClient, instance_status::InstanceState},
+    grpc::wire::{
+        cloud_provider_client::CloudProviderClient,
+        instance_status::InstanceState,
+        {self},
+    },
     sim::{Sim, fixture::Fixture, world::Record},
 };
 use tokio::{task::JoinHandle, time::sleep};
@@ -12,7 +16,9 @@ use tonic::transport::Channel;
 
 use crate::{
     Workload,
-    servers::{self, BACKGROUND, Subject},
+    servers::{
+        BACKGROUND, Subject, {self},
+    },
     support::{
         fleet::{group, launch_entry},
         raw_client::RawClient,

@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use asg_provider::testkit::{
-    grpc::wire::{self, cloud_provider_client::CloudProviderClient},
+    grpc::wire::{
+        cloud_provider_client::CloudProviderClient,
+        {self},
+    },
     sim::fixture::Fixture,
 };
 use tokio::time::sleep;

@@ -14,7 +14,9 @@ use jiff::Timestamp;
 
 use super::{
     Aws,
-    activities::{self, AwsClock},
+    activities::{
+        AwsClock, {self},
+    },
     call::Page,
     groups, zone_launch,
 };

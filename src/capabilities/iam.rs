@@ -3,7 +3,9 @@
 use super::{Feature, Need};
 use crate::{
     model::{
-        finding::Severity::{self, Error, Note, Warning},
+        finding::Severity::{
+            Error, Note, Warning, {self},
+        },
         split::LAUNCH_ACTIONS,
     },
     ports::operation::Operation,

@@ -1,13 +1,17 @@
 //! The rights that we use in Kubernetes.
 
 use super::{
-    Feature::{self, Draining, Labelling, Protection, Replacing, Watching},
+    Feature::{
+        Draining, Labelling, Protection, Replacing, Watching, {self},
+    },
     Need,
 };
 use crate::{
     model::finding::{
         Code,
-        Severity::{self, Note, Warning},
+        Severity::{
+            Note, Warning, {self},
+        },
     },
     rolling::policy::Policy,
     template::config::Config,

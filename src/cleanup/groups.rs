@@ -9,7 +9,7 @@ use crate::{
     app::App,
     disruption::context::DEFAULT_NAME,
     grpc::options::Policy,
-    inventory::{Settings, view::GroupView},
+    inventory::Settings,
     model::{
         discovery::{Bounds, Discovery},
         footprint::{Changes, Footprint},
@@ -17,6 +17,7 @@ use crate::{
         split,
     },
     ports::cloud::{ErrorKind, Urgency},
+    view::GroupView,
 };
 
 const FIRST_READ_WITHIN: Duration = Duration::from_mins(1);

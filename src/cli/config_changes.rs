@@ -4,10 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::{
-    inventory::{Inventory, view::GroupView},
-    rolling::due::Obstacle,
-};
+use crate::{inventory::Inventory, rolling::due::Obstacle, view::GroupView};
 
 #[derive(Serialize)]
 pub struct Change {
@@ -54,8 +51,8 @@ fn facts_of(view: &GroupView, inventory: &Inventory) -> BTreeMap<String, String>
     let mut facts: BTreeMap<String, String> = [
         ("minimum", view.limits.min.to_string()),
         ("maximum", view.limits.max.to_string()),
-        ("paused", yes_or_no(view.limit.is_paused)),
-        ("frozen", yes_or_no(view.limit.is_frozen)),
+        ("paused", yes_or_no(view.restriction.is_paused)),
+        ("frozen", yes_or_no(view.restriction.is_frozen)),
         ("nodes that a policy replaces", replaced.to_string()),
         ("split by zone", yes_or_no(view.is_split())),
         ("drained on rebalance", yes_or_no(drains_early)),

@@ -6,17 +6,25 @@ use serde::Serialize;
 
 use super::{
     UsageError,
-    config_changes::{self, Change},
+    config_changes::{
+        Change, {self},
+    },
     drain_args::DrainArgs,
     fleet_args::{OptionsArgs, QueryArgs, blame},
     output::{Progress, Text, table},
-    permissions::{self, Check},
+    permissions::{
+        Check, {self},
+    },
 };
 use crate::{
     capabilities::iam,
     console::findings,
-    disruption::coverage::{self, Sources},
-    grpc::options::{self, Policy},
+    disruption::coverage::{
+        Sources, {self},
+    },
+    grpc::options::{
+        Policy, {self},
+    },
     inventory::{Inventory, findings::Notice},
     model::finding::{Code, Finding, Severity},
     ports::{

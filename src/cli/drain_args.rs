@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use super::Switch;
 use crate::{
     disruption::context::{DEFAULT_NAME, Policy},
-    template::duration,
+    model::duration,
 };
 
 /// The longest that AWS lets a hook hold an instance.

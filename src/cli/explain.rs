@@ -15,7 +15,9 @@ use crate::{
     cluster::workloads::Workloads,
     console::{
         Console,
-        explain::{self, Answer},
+        explain::{
+            Answer, {self},
+        },
         pod,
     },
     model::provider_id::ProviderId,

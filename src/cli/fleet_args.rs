@@ -14,19 +14,31 @@ use super::{
 use crate::{
     app,
     aws::{Aws, cloud_config::CloudConfig},
-    cluster::{self, Connection},
+    cluster::{
+        Connection, {self},
+    },
     grpc::options::Policy,
-    inventory::{self, Inventory},
-    model::discovery::{Discovery, NamedGroup, TagRule},
+    inventory::{
+        Inventory, {self},
+    },
+    model::{
+        discovery::{Discovery, NamedGroup, TagRule},
+        duration,
+        well_known::CLUSTER_API_TAINT,
+    },
     pacing::metrics::CallMetrics,
     ports::cloud::Cloud,
     sim::{Sim, fixture::Fixture},
-    template::{self, Mode, balancing, config::Config, duration, syntax},
+    template::{
+        Mode, balancing,
+        config::Config,
+        syntax, {self},
+    },
     text_file,
     user_data::UserData,
 };
 
-pub const DEFAULT_STARTUP_TAINT: &str = "node.cluster.x-k8s.io/uninitialized";
+pub const DEFAULT_STARTUP_TAINT: &str = CLUSTER_API_TAINT;
 /// How often the simulated AWS takes a step.
 pub const SIMULATED_PACE: Duration = Duration::from_millis(500);
 

@@ -12,7 +12,9 @@ use super::{
     reload,
 };
 use crate::{
-    helm::{self, File, Options},
+    helm::{
+        File, Options, {self},
+    },
     model::version::AutoscalerVersion,
     template::config::Config,
     text_file,

@@ -7,7 +7,9 @@ use jiff::{Span, Timestamp, tz::TimeZone};
 use super::{
     UsageError,
     output::{Format, Text, table, warn},
-    server::{self, Server},
+    server::{
+        Server, {self},
+    },
 };
 use crate::console::history::{Event, History};
 

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use super::output::{Progress, Text, print};
 use crate::{
     aws::{Aws, cloud_config::CloudConfig},
-    inventory::static_types,
+    model::static_types,
     pacing::metrics::CallMetrics,
     ports::cloud::Describe,
     telemetry::logs::printable,

@@ -3,7 +3,9 @@
 //! Tags, names and AWS's messages could forge a line or drive the terminal, so this module escapes them as the log does.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     time::Duration,
 };
 

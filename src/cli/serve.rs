@@ -19,17 +19,20 @@ use super::{
 };
 use crate::{
     app::App,
-    cluster::{self, Initialize},
+    cluster::{
+        Initialize, {self},
+    },
     console,
     controllers::disruption,
     grpc::{
-        address::{self, Address},
+        address::{
+            Address, {self},
+        },
         tls::{Tls, TlsFiles},
     },
     inventory,
-    model::version::AutoscalerVersion,
+    model::{duration, version::AutoscalerVersion},
     telemetry::{http, logs, metrics::Metrics},
-    template::duration,
 };
 
 #[derive(clap::Args)]

@@ -9,7 +9,9 @@ use crate::{
     app::App,
     grpc::{
         address::Address,
-        router::{self, Router},
+        router::{
+            Router, {self},
+        },
         server::Server,
         tls::Tls,
     },

@@ -36,7 +36,9 @@ use super::{
     node::Node,
     owner,
     reflector::Events,
-    workloads::objects::{self, Kind, Slim},
+    workloads::objects::{
+        Kind, Slim, {self},
+    },
 };
 use crate::{
     capabilities::rbac::{Rule, Scope},

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::{host, interner::Interner, node::Node, node_state, patch::ANNOTATION, portraits};
 use crate::{
-    model::{clock::Clock, group::InstanceId, node::NodeState},
+    model::{clock::Clock, group::InstanceId, node::NodeState, well_known::CLOUD_PROVIDER_TAINT},
     scheduling::host::{Host, Traits},
     template::{
         balancing,
@@ -18,9 +18,6 @@ use crate::{
         quantity::Quantity,
     },
 };
-
-/// A kubelet with an external cloud provider registers with it, and the cloud controller manager removes it.
-const CLOUD_PROVIDER_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 /// How Nodes are read.
 #[derive(Default)]

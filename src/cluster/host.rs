@@ -4,9 +4,12 @@ use kube::ResourceExt;
 
 use super::{interner::Interner, node::Node};
 use crate::{
-    model::node::{NodeState, Readiness},
+    model::{
+        node::{NodeState, Readiness},
+        well_known::HOSTNAME,
+    },
     scheduling::{
-        host::{HOSTNAME, Host, Taint, Traits},
+        host::{Host, Taint, Traits},
         labels::Labels,
         resources::Resources,
     },

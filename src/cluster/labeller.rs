@@ -10,12 +10,15 @@ use tracing::info;
 use super::{
     api::{CONFLICTS_PER_TRY, KubeError, KubeResult, Kubernetes},
     facts::Facts,
-    patch::{self, ANNOTATION, Change, Wanted},
+    patch::{
+        ANNOTATION, Change, Wanted, {self},
+    },
 };
 use crate::{
     capabilities::{Capabilities, rbac},
-    inventory::{Autoscaler, Freshness, Groups, Inventory, LiveSettings, view::GroupView},
+    inventory::{Autoscaler, Freshness, Groups, Inventory, LiveSettings},
     template::balancing,
+    view::GroupView,
 };
 
 const CONCURRENT_PATCHES: usize = 16;

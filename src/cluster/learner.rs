@@ -17,7 +17,7 @@ use super::{
     store::KnownNode,
 };
 use crate::{
-    inventory::{Findings, Groups, Inventory, view::GroupView},
+    inventory::{Findings, Groups, Inventory},
     model::{
         finding::Finding,
         group::{GroupName, Instance},
@@ -28,9 +28,12 @@ use crate::{
         declared::CAPACITY_TYPE_LABEL,
         differences, labels,
         learned::{Entry, Kind, Learned},
-        portrait::{self, Member, Portrait},
+        portrait::{
+            Member, Portrait, {self},
+        },
         system::System,
     },
+    view::GroupView,
 };
 
 pub struct Learner {

@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::Notify;
 
 use crate::{
-    inventory::{Freshness, Groups, Inventory, Templates, view::GroupView},
+    inventory::{Freshness, Groups, Inventory, Templates},
     template::learned::{Entry, Kind, Learned},
+    view::GroupView,
 };
 
 /// Two installs in a namespace share the ConfigMap. Each renews its own groups' entries this often, and an entry

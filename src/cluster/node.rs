@@ -13,7 +13,9 @@ use serde::Deserialize;
 
 use crate::model::{
     node,
-    provider_id::{self, ProviderId},
+    provider_id::{
+        ProviderId, {self},
+    },
 };
 
 #[derive(Clone, Debug, Deserialize)]

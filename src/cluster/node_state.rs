@@ -8,9 +8,12 @@ use kube::ResourceExt;
 
 use super::{marks, node::Node};
 use crate::{
-    model::node::{Drainer, NodeState, Readiness},
+    model::{
+        duration,
+        node::{Drainer, NodeState, Readiness},
+    },
     template::{
-        duration, labels,
+        labels,
         resources::{GPUS, NVIDIA_GPU},
         taint,
     },

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
-    Toleration, Volume, {self as core},
+    Volume, {self as core},
 };
 use kube::ResourceExt;
 
 use super::{marks::TAINT, node_state, owner};
-use crate::disruption::pods::Pod;
+use crate::{
+    disruption::pods::Pod,
+    scheduling::{host::Taint, node_rules::Toleration},
+};
 
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -57,8 +60,10 @@ pub fn undisturbed_until(annotations: &BTreeMap<String, String>, started: Timest
     if is_to_finish { Some(Timestamp::MAX) } else { node_state::undisturbed_until(annotations, started) }
 }
 
-fn tolerates_our_taint(Toleration { key, effect, .. }: &Toleration) -> bool {
-    matches!(key.as_deref(), None | Some("" | TAINT)) && matches!(effect.as_deref(), None | Some("" | "NoSchedule"))
+fn tolerates_our_taint(toleration: &core::Toleration) -> bool {
+    let core::Toleration { key, operator, value, effect, .. } = toleration;
+    let [key, operator, value, effect] = [key, operator, value, effect].map(|field| field.clone().unwrap_or_default());
+    Toleration { key, operator, value, effect }.covers(&Taint::no_schedule(TAINT))
 }
 
 #[cfg(test)]
@@ -103,6 +108,7 @@ mod tests {
             (json!({"spec": {"priority": 2_000_001_000}}), Some(Pod { is_critical: true, ..plain.clone() })),
             (json!({"spec": {"volumes": volumes}}), Some(Pod { volume_claims: 1, ..plain.clone() })),
             (tolerating(json!({"operator": "Exists"})), Some(Pod { tolerates_our_taint: true, ..plain.clone() })),
+            (tolerating(json!({"key": TAINT, "value": "true"})), Some(plain.clone())),
             (tolerating(json!({"operator": "Exists", "effect": "NoExecute"})), Some(plain.clone())),
         ] {
             assert_eq!(read(&patch), expected, "{patch}");

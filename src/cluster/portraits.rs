@@ -3,11 +3,16 @@
 use kube::ResourceExt;
 
 use super::{node::Node, node_state, patch};
-use crate::template::{
-    portrait::{self, Portrait},
-    quantity::Quantity,
-    resources::is_extended,
-    taint::Taint,
+use crate::{
+    model::well_known::HOSTNAME,
+    template::{
+        portrait::{
+            Portrait, {self},
+        },
+        quantity::Quantity,
+        resources::is_extended,
+        taint::Taint,
+    },
 };
 
 /// An empty one for a Node that names no instance.
@@ -18,9 +23,8 @@ pub fn of(node: &Node, startup_taints: &[String]) -> Portrait {
 fn take(node: &Node, instance: &str, startup_taints: &[String]) -> Portrait {
     let (name, uid) = (node.name_any(), node.uid().unwrap_or_default());
     let names = [name.split('.').next().unwrap_or(&name), instance, &uid];
-    let is_shareable = |(key, value): &(&String, &String)| {
-        *key != "kubernetes.io/hostname" && !portrait::is_personal(key, value, &names)
-    };
+    let is_shareable =
+        |(key, value): &(&String, &String)| *key != HOSTNAME && !portrait::is_personal(key, value, &names);
     let lasting = node.spec.taints.iter().filter(|taint| {
         taint.effect != "PreferNoSchedule" && !node_state::is_passing_taint(&taint.key, startup_taints)
     });

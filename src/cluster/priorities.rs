@@ -4,7 +4,9 @@ use super::api::{KubeResult, Kubernetes};
 use crate::{
     capabilities::rbac::PRIORITIES_CONFIG_MAP,
     model::flags::Flags,
-    saving::priorities::{self, Priorities},
+    saving::priorities::{
+        Priorities, {self},
+    },
 };
 
 /// The inner error is about what it holds.

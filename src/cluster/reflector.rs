@@ -4,11 +4,15 @@ use std::{pin::pin, time::Duration};
 
 use futures::{
     Stream, StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 use kube::runtime::{
     WatchStreamExt,
-    watcher::{self, Event},
+    watcher::{
+        Event, {self},
+    },
 };
 use tokio::time::{sleep, timeout};
 

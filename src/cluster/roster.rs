@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::store::{KnownNode, Store};
 use crate::{
-    inventory::{Groups, view::GroupView},
+    inventory::Groups,
     model::{group::Instance, node::Nodes},
+    view::GroupView,
 };
 
 pub struct Roster {

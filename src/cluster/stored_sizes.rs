@@ -15,7 +15,9 @@ use super::{
 use crate::{
     capabilities::{
         Capabilities,
-        rbac::{self, LEARNED_CONFIG_MAP as NAME},
+        rbac::{
+            LEARNED_CONFIG_MAP as NAME, {self},
+        },
     },
     inventory::{Findings, Inventory},
     model::finding::{Code, Finding},

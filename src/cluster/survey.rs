@@ -13,9 +13,10 @@ use tokio::{
 
 use super::{initializer::Initializer, learner::Learner, roster::Roster, shield, store::Store};
 use crate::{
-    inventory::{Findings, Freshness, Groups, view::GroupView},
+    inventory::{Findings, Freshness, Groups},
     model::group::{GroupName, InstanceId},
     telemetry::metrics::Metrics,
+    view::GroupView,
 };
 
 const AT_MOST_EVERY: Duration = Duration::from_millis(250);

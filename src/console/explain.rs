@@ -14,7 +14,9 @@ use crate::{
     group::member::Phase,
     model::{
         group::InstanceId,
-        provider_id::{self, ProviderId},
+        provider_id::{
+            ProviderId, {self},
+        },
     },
 };
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Console;
 use crate::{
     group::limits::{Bound, LimitReason},
-    inventory::view::GroupView,
     model::finding::{Finding, Severity},
+    view::GroupView,
 };
 
 #[derive(Debug, Serialize, Deserialize)]

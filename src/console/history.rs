@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Console,
-    folding::{self, FOLD_WITHIN, Theirs},
+    folding::{
+        FOLD_WITHIN, Theirs, {self},
+    },
     wording,
 };
 use crate::{

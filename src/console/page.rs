@@ -10,7 +10,9 @@ use super::{
     groups::{Row, dollars, total_cost},
     history::{Filter, History},
     plan::HOURS_A_MONTH,
-    state::{self, STATES},
+    state::{
+        STATES, {self},
+    },
     wording,
 };
 use crate::{

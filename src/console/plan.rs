@@ -6,9 +6,10 @@ use super::Console;
 use crate::{
     disruption::record::Stage,
     group::{limits::LimitReason, member::Member},
-    inventory::{Standing, view::GroupView},
+    inventory::Standing,
     rolling::due::{Due, Obstacle, Reason},
     saving::report::{Line, State},
+    view::GroupView,
 };
 
 /// As AWS counts a month.
@@ -99,7 +100,7 @@ fn row(view: &GroupView, member: &Member, due: &Due, standing: Option<&Standing>
         Some(Stage::Replacing) => ("replacing", "its replacement does not take pods yet"),
         Some(Stage::Waiting | Stage::Postponed) | None => ("waiting", "other nodes go first"),
     };
-    let limit = [(view.limit.is_frozen, LimitReason::Frozen), (view.limit.is_paused, LimitReason::Paused)];
+    let limit = [(view.restriction.is_frozen, LimitReason::Frozen), (view.restriction.is_paused, LimitReason::Paused)];
     let limit = limit.into_iter().find(|(holds, _)| *holds && due.obstacle != Some(Obstacle::NoPolicy));
     let own = standing.and_then(|standing| standing.waits.get(member.id()).cloned());
     let obstacle = due.obstacle.as_ref().filter(|obstacle| stage == "waiting" || obstacle.stops_any_stage());
@@ -109,7 +110,7 @@ fn row(view: &GroupView, member: &Member, due: &Due, standing: Option<&Standing>
         node: member.node.as_ref().map(|node| node.name.to_string()),
         instance: member.id().to_string(),
         reason: due.reason.name().to_owned(),
-        differences: view.currency.differences_of(member.id()).iter().map(ToString::to_string).collect(),
+        differences: view.drift.differences_of(member.id()).iter().map(ToString::to_string).collect(),
         stage: stage.to_owned(),
         waits_for: wait.unwrap_or_else(|| usual_wait.to_owned()),
         ..Row::default()

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use super::Console;
 use crate::{
     disruption::lack_of_room,
-    inventory::view::GroupView,
     saving::planned_hosts,
     scheduling::{
         Snapshot,
         cluster::{Cluster, Demand, HostId},
-        trial::Trial,
+        simulation::Simulation,
     },
     template::labels::ZONE,
+    view::GroupView,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -90,7 +90,8 @@ fn answer<'v>(
     lines.sort_by(|a, b| a.verdict.cmp(&b.verdict));
 
     let open = (0..snapshot.hosts.len()).filter(|host| cluster.place(*host).host.is_open);
-    let room = Trial::new(&cluster, Vec::new()).place(&demand, None, open).map(|host| &cluster.place(host).host.name);
+    let room =
+        Simulation::new(&cluster, Vec::new()).place(&demand, None, open).map(|host| &cluster.place(host).host.name);
     let mut reason = match (room, lines.first().map(|line| line.verdict.as_str())) {
         (Some(node), _) => format!("Node {node} seems to have room for it"),
         (None, Some("fits")) => "no Node has room for it, and a group can add one".to_owned(),
@@ -105,7 +106,7 @@ fn answer<'v>(
 fn line<'a>(view: &GroupView, zones: impl Iterator<Item = HostId>, demand: &Demand<'a>, cluster: &Cluster<'a>) -> Line {
     let (mut suitable, mut misfit) = (Vec::new(), None);
     for host in zones {
-        match Trial::new(cluster, vec![host]).misfit(demand, None, host) {
+        match Simulation::new(cluster, vec![host]).misfit(demand, None, host) {
             Some(why) => drop(misfit.get_or_insert(why)),
             None => suitable.push(cluster.place(host).host.label(ZONE).unwrap_or_default()),
         }

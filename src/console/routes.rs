@@ -11,7 +11,9 @@ use axum::{
     Extension, Router,
     extract::{RawQuery, Request, State},
     http::{StatusCode, header},
-    middleware::{self, Next},
+    middleware::{
+        Next, {self},
+    },
     response::{IntoResponse, Response},
     routing::get,
 };

@@ -3,8 +3,8 @@
 use super::Console;
 use crate::{
     group::limits::{Bound, LimitReason},
-    inventory::view::GroupView,
     model::finding::Finding,
+    view::GroupView,
 };
 
 /// The most urgent first.
@@ -28,7 +28,7 @@ impl Console {
             return ("broken", misconfiguration);
         }
         let candidates = [
-            ("paused", view.limit.is_paused.then(|| LimitReason::Paused.to_string())),
+            ("paused", view.restriction.is_paused.then(|| LimitReason::Paused.to_string())),
             ("blocked", blocker),
             ("failing", failure),
             ("halted", view.halt.as_ref().map(|halt| halt.cause.clone())),

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     capabilities::{iam, rbac},
     cluster::{Kubernetes, stored::Stored},
-    inventory::{Inventory, view::GroupView},
+    inventory::Inventory,
     model::{
         decision::Decision,
         footprint::{Footprint, WriteOff},
@@ -23,6 +23,7 @@ use crate::{
         cloud::{ErrorKind, Urgency, Writes},
         operation::Operation,
     },
+    view::GroupView,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

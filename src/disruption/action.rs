@@ -10,9 +10,8 @@ use super::{
     record::{Marks, Record},
 };
 use crate::{
-    group::offer::Part,
     model::{
-        group::InstanceId,
+        group::{InstanceId, Part},
         write::{Reason, ScaleError},
     },
     ports::cloud::CloudResult,

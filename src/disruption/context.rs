@@ -9,13 +9,13 @@ use super::{action::Lane, later};
 use crate::{
     capabilities::RETRY_DENIED_AFTER,
     group::member::Member,
-    inventory::view::GroupView,
     model::{group::Group, hardware::Nodegroup},
     ports::{
         cloud::{CloudResult, ErrorKind},
         interruptions::Hook,
     },
     rolling::due::Roll,
+    view::GroupView,
 };
 
 pub const DEFAULT_NAME: &str = "asg-provider-drain";

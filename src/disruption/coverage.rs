@@ -2,9 +2,9 @@
 
 use super::context::{EKS_HOOKS, Policy};
 use crate::{
-    inventory::view::GroupView,
     model::finding::{Code, Finding},
     ports::interruptions::Hook,
+    view::GroupView,
 };
 
 const HANDLERS_TAG: &str = "aws-node-termination-handler/managed";

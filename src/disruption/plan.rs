@@ -11,10 +11,14 @@ use super::{
     context::{Context, Setup},
     later,
     pods::{LastLook, Rules},
-    reasons::{self, Demand, Fate, Replacer, Urgency},
+    reasons::{
+        Demand, Fate, Replacer, Urgency, {self},
+    },
     record::{Cause, Record, Replacement, Stage},
     roll,
-    stages::{self, NO_RESIZE_WITHIN, Next, Shared},
+    stages::{
+        NO_RESIZE_WITHIN, Next, Shared, {self},
+    },
     state::{Disruption, Request},
 };
 use crate::{
@@ -22,7 +26,9 @@ use crate::{
     model::{group::InstanceId, node::Condition, write::Reason},
     ports::cloud::MAX_LAG,
     rolling::{
-        due::{self, Obstacle},
+        due::{
+            Obstacle, {self},
+        },
         policy::Policy,
     },
 };

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     group::member::{Member, Phase},
-    inventory::view::GroupView,
     model::group::InstanceId,
+    view::GroupView,
 };
 
 /// What the autoscaler allows by default, too.

@@ -12,8 +12,12 @@ use super::{
     pods::Left,
     reasons::{Demand, Replacer, Urgency},
     record::{Cause, Record, Replacement, ReplacementFailure, RollRecord, Stage},
-    replacement::{self, Progress, Replacing},
-    roll::{self, Rolling},
+    replacement::{
+        Progress, Replacing, {self},
+    },
+    roll::{
+        Rolling, {self},
+    },
     state::{Disruption, Request},
 };
 use crate::{
@@ -21,9 +25,9 @@ use crate::{
         limits::{Bound, LimitReason},
         member::{Member, Phase},
     },
-    inventory::view::GroupView,
     model::group::InstanceId,
     rolling::due::{Cue, Obstacle},
+    view::GroupView,
 };
 
 /// This long before its deadline, a forced disruption no longer waits for the others of its group.
@@ -326,8 +330,8 @@ impl Stages<'_> {
         let group = &context.view.group;
         let is_marked = disruption.node.as_ref().is_some_and(|node| node.undisturbed_until > Some(context.now));
         [
-            context.view.limit.is_paused.then_some(Wait::Limit(LimitReason::Paused)),
-            context.view.limit.is_frozen.then_some(Wait::Limit(LimitReason::Frozen)),
+            context.view.restriction.is_paused.then_some(Wait::Limit(LimitReason::Paused)),
+            context.view.restriction.is_frozen.then_some(Wait::Limit(LimitReason::Frozen)),
             group.growth_blocker().map(|blocker| Wait::Limit(LimitReason::Blocked(blocker))),
             group.has_suspended("Terminate").then_some(Wait::Suspended),
             (shared.is_eks_busy == Some(true)).then_some(Wait::EksUpdate),

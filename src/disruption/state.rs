@@ -12,14 +12,16 @@ use super::{
     notice::{Heard, Kind, Notice},
     pods::{Eviction, LastLook, Left, Workload},
     reasons,
+    reasons::Demand,
     record::{Cause, Marks, Record, Replacement, Stage},
     step::Step,
 };
 use crate::{
-    group::{member::Member, plan::Refusal},
+    group::member::Member,
     model::{
         group::{InstanceId, Lifecycle},
         node::{Drainer, NodeState},
+        refusal::Refusal,
         write::{Reason, ScaleError},
     },
     ports::cloud::{CloudError, ErrorKind},
@@ -273,6 +275,14 @@ impl Disruption {
             Action::Heartbeat(name) => self.hooks.begin_heartbeat(name),
             Action::CompleteHook(name, completion) => self.hooks.begin_completion(name, *completion),
         }
+    }
+
+    /// Whether a crash would lose nothing that its Node could have kept.
+    pub fn is_stored(&self, demand: &Demand, are_nodes_in_sync: bool) -> bool {
+        self.record().is_some_and(|record| record.cause >= demand.cause)
+            || demand.reason.is_some()
+            || (self.node.is_none() && are_nodes_in_sync)
+            || self.is_the_autoscalers()
     }
 
     /// Returns what the journal is to be told.

@@ -11,17 +11,20 @@ use super::{
     notice::{Heard, Kind, Notice},
     plan::{Disruptions, Wait, plan},
     pods::{Left, Pass, Workload},
-    reasons::{self, Urgency},
+    reasons::{
+        Urgency, {self},
+    },
     record::{Cause, Marks, Record, Replacement, Stage},
     state::{Disruption, Request},
 };
 use crate::{
     group::{
-        limits::{self, Circumstances, LimitReason},
+        limits::{
+            Circumstances, LimitReason, {self},
+        },
         member::Membership,
         offer::Offer,
     },
-    inventory::view::GroupView,
     model::{
         examples::{group, id, state},
         group::Group,
@@ -29,6 +32,7 @@ use crate::{
         write::Reason,
     },
     rolling::due::Roll,
+    view::GroupView,
 };
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
@@ -75,14 +79,14 @@ impl Scene {
 
     fn view(&self) -> Arc<GroupView> {
         let mut state = state(Group { max: self.max, ..group(2, 2) });
-        state.limit.is_paused = self.is_paused;
+        state.restriction.is_paused = self.is_paused;
         let node = |readiness| Arc::new(NodeState { readiness, ..NodeState::default() });
         let mut membership = Membership::new(true);
         membership.see([(id(0), node(Readiness::Ready)), (id(1), node(self.replacement))].into(), true);
         membership.follow(&state);
         let limits = limits::offered(&state, &Offer::default(), Circumstances::default());
         let (group, members) = (Arc::clone(state.group()), Arc::clone(membership.members()));
-        Arc::new(GroupView { group, members, limits, limit: state.limit, ..GroupView::default() })
+        Arc::new(GroupView { group, members, limits, restriction: state.restriction, ..GroupView::default() })
     }
 
     fn disruption(&self, view: &GroupView) -> Disruption {

@@ -88,8 +88,8 @@ pub fn allowed(state: &GroupState) -> Limits {
         // The autoscaler would drain a node that we may not terminate.
         limits.raise_min(if group.operator.is_some() { u32::MAX } else { 0 }, LimitReason::Blocked(blocker));
     }
-    limits.cap_max(state.limit.most_nodes.unwrap_or(u32::MAX), LimitReason::Capped);
-    limits.cap_max(if state.limit.is_paused { 0 } else { u32::MAX }, LimitReason::Paused);
+    limits.cap_max(state.restriction.most_nodes.unwrap_or(u32::MAX), LimitReason::Capped);
+    limits.cap_max(if state.restriction.is_paused { 0 } else { u32::MAX }, LimitReason::Paused);
     limits
 }
 
@@ -129,14 +129,14 @@ pub fn offered(state: &GroupState, offer: &Offer, circumstances: Circumstances) 
     ] {
         limits.cap_max(if holds { limits.target + offer.held } else { u32::MAX }, reason);
     }
-    limits.cap_max(if state.limit.is_paused { 0 } else { u32::MAX }, LimitReason::Paused);
+    limits.cap_max(if state.restriction.is_paused { 0 } else { u32::MAX }, LimitReason::Paused);
 
     limits.min = limits.min.saturating_sub(offer.shielded);
     limits.lower_target(offer.shielded, LimitReason::Shielded);
     limits.cap_max(limits.max.saturating_sub(offer.shielded), LimitReason::Shielded);
     for (holds, reason) in [
-        (state.limit.is_paused, LimitReason::Paused),
-        (state.limit.is_frozen, LimitReason::Frozen),
+        (state.restriction.is_paused, LimitReason::Paused),
+        (state.restriction.is_frozen, LimitReason::Frozen),
         (holds_options, LimitReason::OptionsHeld),
         // The autoscaler drains a node before it asks us to delete it, so a dry run must keep it from choosing one.
         (dry_run, LimitReason::DryRun),

@@ -44,13 +44,13 @@ pub struct Size {
 
 /// What the config file allows. Unlike a maximum, it never keeps room from being made for a member.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Limit {
+pub struct Restriction {
     pub is_paused: bool,
     pub is_frozen: bool,
     pub most_nodes: Option<u32>,
 }
 
-impl fmt::Display for Limit {
+impl fmt::Display for Restriction {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.is_paused, self.most_nodes) {
             (true, _) => write!(formatter, "the config file pauses the group"),

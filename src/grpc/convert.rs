@@ -6,11 +6,15 @@ use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use prost::Message;
 
-use super::wire::{self, instance_status::InstanceState, kubernetes};
+use super::wire::{
+    instance_status::InstanceState,
+    kubernetes, {self},
+};
 use crate::{
-    inventory::{Groups, view::GroupView},
+    inventory::Groups,
     model::{group::Lifecycle, launch::Failure, provider_id::ProviderId},
     template::{Resources, Template},
+    view::GroupView,
 };
 
 /// The autoscaler's two classes of launch error: out of resources, and any other. It backs off alike for both.
@@ -47,7 +51,7 @@ fn why_kept(view: &GroupView, provider_id: &str, now: impl FnOnce() -> Timestamp
         return None;
     }
     let ProviderId::Instance(id) = ProviderId::parse(provider_id) else { return None };
-    let (is_outdated, now) = (view.currency.is_outdated(id), now());
+    let (is_outdated, now) = (view.drift.is_outdated(id), now());
     let is_recent = |time: Timestamp| now.duration_since(time) < ROLL_KEEPS_NODES_FOR;
     let is_old = is_outdated != Some(false);
     // A drained node's pods may land on another's replacement. Its own is then idle, and needed by the other.

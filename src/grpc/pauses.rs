@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 
 use super::{options, wire::NodeGroupAutoscalingOptions as Message};
 use crate::{
-    inventory::{Groups, StartUps, view::GroupView},
+    inventory::{Groups, StartUps},
     model::group::GroupName,
+    view::GroupView,
 };
 
 #[derive(Default)]

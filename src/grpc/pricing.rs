@@ -6,11 +6,14 @@ use prost::Message;
 use prost_types::Timestamp;
 use tonic::Status;
 
-use super::wire::{self, kubernetes};
+use super::wire::{
+    kubernetes, {self},
+};
 use crate::{
-    inventory::{Groups, Prices, view::GroupView},
+    inventory::{Groups, Prices},
     model::{group::Instance, hardware::Product, provider_id::ProviderId},
     template::{labels, price},
+    view::GroupView,
 };
 
 /// A group's name, and the suffixes that the autoscaler adds.

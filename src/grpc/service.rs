@@ -9,15 +9,12 @@ use tracing::debug;
 use super::{brake::Brake, convert, deadline::timeout_of, options, pauses::Pauses, pricing, wire};
 use crate::{
     controllers::scaler::{Call, NamedNode, Scaler},
-    group::plan::Refusal,
-    inventory::{
-        Autoscaler, Detection, Findings, Freshness, Groups, Inventory, LiveSettings, Prices, Unavailable,
-        view::GroupView,
-    },
-    model::write::ScaleError,
+    inventory::{Autoscaler, Detection, Findings, Freshness, Groups, Inventory, LiveSettings, Prices, Unavailable},
+    model::{refusal::Refusal, write::ScaleError},
     ports::cloud::ErrorKind,
     telemetry::metrics::Metrics,
     template::labels,
+    view::GroupView,
 };
 
 /// Marks the Node that the autoscaler makes up for an instance that has none.

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::{
     choices::Choices,
     release::Release,
-    tree::{self, at_mut, lay_over},
+    tree::{
+        at_mut, lay_over, {self},
+    },
 };
 use crate::text_file;
 

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::{
     draft::{Draft, push},
     flags::CONFIG_DIRECTORY,
-    tree::{self, as_text},
+    tree::{
+        as_text, {self},
+    },
 };
 
 /// The variable, its value in the chart, and its key in the chart's Secret.

@@ -8,11 +8,15 @@ use super::{
     choices::is_on,
     draft::Draft,
     release::{Discovery, NO_CLUSTER_NAME},
-    tree::{self, as_text, at_mut, texts},
+    tree::{
+        as_text, at_mut, texts, {self},
+    },
 };
 use crate::{
     model::{
-        flags::{self, Flags},
+        flags::{
+            Flags, {self},
+        },
         version::OLDEST_MINOR,
     },
     template::config::Config,

@@ -4,7 +4,9 @@ use serde_json::{Map, Value};
 
 use super::{
     draft::{Draft, push},
-    tree::{self, list},
+    tree::{
+        list, {self},
+    },
 };
 
 /// These are choices, and are kept as such.

@@ -5,9 +5,15 @@ use serde_json::{Value, json};
 use super::{
     Options,
     edit::edit,
-    manifest::{self, Manifest},
-    moved::{self, Earlier},
-    tree::{self, at, at_mut, lay_over},
+    manifest::{
+        Manifest, {self},
+    },
+    moved::{
+        Earlier, {self},
+    },
+    tree::{
+        at, at_mut, lay_over, {self},
+    },
 };
 
 /// Ours begin so, as does the one in `deploy/`.

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::{
     edit::edit,
-    tree::{self, as_text, at_mut, list},
+    tree::{
+        as_text, at_mut, list, {self},
+    },
 };
 use crate::text_file;
 

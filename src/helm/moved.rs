@@ -8,11 +8,17 @@ use super::{
     flags::{CLOUD_CONFIG, CONFIG_FILE},
     hand_edits,
     hook::TRIPWIRE,
-    objects::{self, EMPTY_CONFIG},
+    objects::{
+        EMPTY_CONFIG, {self},
+    },
     release::{DEFAULT_TAGS, NO_CLUSTER_NAME},
-    tree::{self, as_text, at, at_mut, list, texts},
+    tree::{
+        as_text, at, at_mut, list, texts, {self},
+    },
 };
-use crate::model::flags::{self, Flags};
+use crate::model::flags::{
+    Flags, {self},
+};
 
 /// Where our own values are.
 pub const KEY: &str = "asgProvider";

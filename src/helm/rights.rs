@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::{draft::Draft, objects::NAMESPACE};
 use crate::{
-    capabilities::rbac::{self, Rule, Scope},
+    capabilities::rbac::{
+        Rule, Scope, {self},
+    },
     disruption::context::DEFAULT_NAME,
     model::flags::Flags,
     template::config::Config,

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::{
     draft::Draft,
-    tree::{self, as_text, at_mut},
+    tree::{
+        as_text, at_mut, {self},
+    },
 };
 use crate::template::quantity::Quantity;
 

@@ -14,14 +14,13 @@ use std::{
 use super::{
     Settings,
     memo::{Loaded, Memo},
-    static_types,
-    view::GroupView,
 };
 use crate::{
     model::{
         group::{Group, LaunchSource, Override},
         hardware::{Image, InstanceType, LaunchSpec, Nodegroup, Requirements, Zone, is_image_alias},
         split::ZonalShift,
+        static_types,
     },
     ports::{
         cloud::{CloudError, CloudResult, Describe, ErrorKind},
@@ -29,6 +28,7 @@ use crate::{
     },
     template::declared,
     user_data::{Limit, Reading, UserData},
+    view::GroupView,
 };
 
 /// Things that people edit are renewed once in this many refresh intervals.

@@ -12,7 +12,6 @@ use tokio::time::Instant;
 use super::{
     catalog::{Catalog, Walk, sources_of},
     memo::Memo,
-    view::GroupView,
 };
 use crate::{
     capabilities::{Capabilities, iam},
@@ -24,7 +23,10 @@ use crate::{
         cloud::{Describe, ErrorKind},
         operation::Operation,
     },
-    rolling::currency::{self, Currency, Launched, Target, Wanted},
+    rolling::drift::{
+        Drift, Launched, Target, Wanted, {self},
+    },
+    view::GroupView,
 };
 
 pub struct Comparer {
@@ -40,19 +42,19 @@ impl Comparer {
     }
 
     /// With no call to AWS.
-    pub async fn compare(&self, catalog: &Catalog, view: &GroupView) -> Currency {
-        let mut currency = self.compare_in(catalog.cached(), view).await;
+    pub async fn compare(&self, catalog: &Catalog, view: &GroupView) -> Drift {
+        let mut drift = self.compare_in(catalog.cached(), view).await;
         // One that came after the target was read may be newer than that, and not older.
         if let Some(read) = oldest_read(catalog, &view.group).await {
-            currency.members.retain(|id, differences| differences.is_empty() || arrival(view, id) <= Some(read));
+            drift.members.retain(|id, differences| differences.is_empty() || arrival(view, id) <= Some(read));
         }
-        currency
+        drift
     }
 
     /// Loads the versions that the members were launched from, and the target again if one of them may be ahead of it.
     pub async fn load(&self, catalog: &Catalog, view: &GroupView) {
-        let currency = self.compare_in(catalog.loading(), view).await;
-        let differing = currency.members.iter().filter(|(_, differences)| !differences.is_empty());
+        let drift = self.compare_in(catalog.loading(), view).await;
+        let differing = drift.members.iter().filter(|(_, differences)| !differences.is_empty());
         let Some(latest) = differing.filter_map(|(id, _)| arrival(view, id)).max() else { return };
         for source in sources_of(&view.group) {
             catalog.moving_specs.expire_if_before(source, latest).await;
@@ -105,9 +107,9 @@ impl Comparer {
         }
     }
 
-    async fn compare_in(&self, mut walk: Walk<'_>, view: &GroupView) -> Currency {
+    async fn compare_in(&self, mut walk: Walk<'_>, view: &GroupView) -> Drift {
         let group = &view.group;
-        let Some(wanted) = wanted(&mut walk, group).await else { return Currency::default() };
+        let Some(wanted) = wanted(&mut walk, group).await else { return Drift::default() };
         let (mut members, mut specs) = (BTreeMap::new(), HashMap::<&LaunchSource, _>::new());
         for instance in group.live() {
             let source =
@@ -117,10 +119,10 @@ impl Comparer {
             }
             let spec = source.and_then(|source| specs.get(source)?.clone());
             let placement = self.placements.peek(&instance.id).await.and_then(|loaded| loaded.get());
-            let differences = currency::compare(group, &wanted, &Launched { instance, spec, placement });
+            let differences = drift::compare(group, &wanted, &Launched { instance, spec, placement });
             members.extend(differences.map(|differences| (instance.id.clone(), differences)));
         }
-        Currency { target: Some(Target::of(group, &wanted, view.currency.target.as_ref())), members }
+        Drift { target: Some(Target::of(group, &wanted, view.drift.target.as_ref(), Instant::now())), members }
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{static_types, view::GroupView};
 use crate::{
     model::{
         group::{Instance, InstanceId, Lifecycle},
         hardware::{Market, Product, SpotPrices},
+        static_types,
     },
     template::config::Config,
+    view::GroupView,
 };
 
 /// All the prices that are known, as of the last load.
@@ -29,12 +30,6 @@ pub fn product_of(view: &GroupView, instance: &Instance) -> Product {
     Product { instance_type: instance.instance_type.to_string(), windows: view.description.built.windows }
 }
 
-/// The market of all its members, unless it buys from both.
-pub fn only_market(view: &GroupView) -> Option<Market> {
-    let of_template = view.description.variants.first().map(|first| first.spec.market).unwrap_or_default();
-    crate::template::labels::market_of(&view.group, of_template)
-}
-
 impl PriceList {
     /// None if any instance's price is unknown.
     pub fn of_group(&self, view: &GroupView, config: &Config) -> Option<f64> {
@@ -46,7 +41,7 @@ impl PriceList {
         let on_demand = || self.on_demand(&product, config);
         let spot = || self.spot.get(&product)?.get(&*instance.zone).copied();
         config.price_of(view.name()).or_else(|| {
-            match only_market(view).or_else(|| self.markets.get(&instance.id).copied()) {
+            match view.only_market().or_else(|| self.markets.get(&instance.id).copied()) {
                 Some(Market::OnDemand) => on_demand(),
                 Some(Market::Spot) => spot(),
                 Some(Market::CapacityBlock) => None,
@@ -67,7 +62,7 @@ impl PriceList {
             let launched = view.description.supply.types.iter().find(|each| *each.name == *instance.instance_type);
             let vcpus =
                 launched.map(|each| each.vcpus).or_else(|| Some(static_types::find(&instance.instance_type)?.vcpus));
-            let market = only_market(view).or_else(|| self.markets.get(&instance.id).copied());
+            let market = view.only_market().or_else(|| self.markets.get(&instance.id).copied());
             let share = market.map_or_else(|| 1.0 - on_demand_share(view), |market| f64::from(market == Market::Spot));
             spot += share * f64::from(vcpus.unwrap_or(1));
             all += f64::from(vcpus.unwrap_or(1));

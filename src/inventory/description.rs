@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     catalog::{Catalog, Choice, Walk},
     memo::Loaded,
-    view::{Description, GroupView},
 };
 use crate::{
     group::{shortage::Supply, sizing::KnownTypes},
@@ -25,6 +24,7 @@ use crate::{
         learned::Learned,
         price::Purchase,
     },
+    view::{Description, GroupView},
 };
 
 /// What every group's description is made from.

@@ -8,7 +8,9 @@ use super::{Findings, Groups, LiveSettings, Templates, settings::Seen};
 use crate::model::{
     finding::{Code, Finding},
     flags::Flags,
-    version::{self, AutoscalerVersion},
+    version::{
+        AutoscalerVersion, {self},
+    },
 };
 
 pub struct Detection {

@@ -22,14 +22,14 @@ use super::{
     reports,
     shortages::ShortageMemory,
     slot::{Contents, Described},
-    view::GroupView,
 };
 use crate::{
     capabilities::Capabilities,
     group::{
         machine::{
-            self, Machine,
+            Machine,
             messages::{Effect, Event},
+            {self},
         },
         offer::REMEMBER_GONE_FOR,
         sizing::KnownTypes,
@@ -41,6 +41,7 @@ use crate::{
         split,
     },
     rolling::verdict::Halt,
+    view::GroupView,
 };
 
 /// What the groups' machines want done. A machine has few effects out at a time, which bounds the channel.
@@ -176,7 +177,7 @@ impl Groups {
             let group = listed.remove(name);
             self.apply(slot, Event::Listed { group, began });
             // A freeze ends by itself.
-            if slot.view().limit.is_frozen {
+            if slot.view().restriction.is_frozen {
                 self.configure(slot);
             }
             slot.contents.lock().machine.gone_since().is_none_or(|since| since.elapsed() < REMEMBER_GONE_FOR)
@@ -219,8 +220,8 @@ impl Groups {
     fn configure(&self, slot: &Arc<Slot>) {
         let machine::Settings { split_zones, claim_launches, .. } = self.settings_for(&slot.name);
         let settings = self.settings.now();
-        let limit = settings.templates.config.limit_of(&slot.name, settings.clock.now());
-        self.apply(slot, Event::Configured { split_zones, claim_launches, limit });
+        let restriction = settings.templates.config.restriction_of(&slot.name, settings.clock.now());
+        self.apply(slot, Event::Configured { split_zones, claim_launches, restriction });
     }
 
     /// A new autoscaler process has asked for nothing that is on its way.

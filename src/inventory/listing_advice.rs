@@ -5,14 +5,16 @@ use std::{
     sync::Arc,
 };
 
-use super::{Settings, static_types, view::GroupView};
+use super::Settings;
 use crate::{
     group::sizing::{KnownTypes, Sizing},
     model::{
         discovery::{Bounds, Discovery},
         finding::{Code, Finding},
         group::Group,
+        static_types,
     },
+    view::GroupView,
 };
 
 /// By group, with an empty name for those that concern none. `others` were found, and are another cluster's.

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Groups, Unavailable, view::GroupView};
+use super::{Groups, Unavailable};
 use crate::{
     group::member::Belonging,
     model::{
         group::Instance,
-        provider_id::{self, ProviderId},
+        provider_id::{
+            ProviderId, {self},
+        },
     },
+    view::GroupView,
 };
 
 impl Groups {

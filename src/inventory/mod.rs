@@ -26,9 +26,7 @@ mod settings;
 mod shortages;
 mod slot;
 mod start_ups;
-pub mod static_types;
 mod templates;
-pub mod view;
 mod witness;
 
 use std::sync::Arc;

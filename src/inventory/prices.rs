@@ -12,9 +12,10 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{
     Groups, LiveSettings,
-    costs::{self, PriceList},
+    costs::{
+        PriceList, {self},
+    },
     memo::Memo,
-    view::GroupView,
 };
 use crate::{
     capabilities::{Capabilities, RETRY_DENIED_AFTER},
@@ -26,6 +27,7 @@ use crate::{
         cloud::{CloudError, CloudResult, Describe, ErrorKind},
         operation::Operation,
     },
+    view::GroupView,
 };
 
 /// After a failure, or for an instance that EC2 does not show yet.
@@ -137,9 +139,7 @@ impl Prices {
     /// An instance's market never changes, so each is asked for once.
     async fn load_markets(&self, groups: &[Arc<GroupView>]) -> (HashMap<InstanceId, Market>, Option<CloudError>) {
         let (known, mut markets, mut unknown) = (self.list.load_full(), HashMap::new(), Vec::new());
-        for member in
-            groups.iter().filter(|view| costs::only_market(view).is_none()).flat_map(|view| costs::billed(view))
-        {
+        for member in groups.iter().filter(|view| view.only_market().is_none()).flat_map(|view| costs::billed(view)) {
             match known.markets.get(&member.id) {
                 Some(market) => drop(markets.insert(member.id.clone(), *market)),
                 None => unknown.push(member.id.clone()),
@@ -197,7 +197,7 @@ impl Prices {
 fn wanted_products(groups: &[Arc<GroupView>]) -> (BTreeSet<Product>, BTreeSet<Product>) {
     let (mut on_demand, mut spot) = (BTreeSet::new(), BTreeSet::new());
     for view in groups {
-        let (purchase, market) = (&view.description.purchase, costs::only_market(view));
+        let (purchase, market) = (&view.description.purchase, view.only_market());
         let running = costs::billed(view).filter(|member| !member.instance_type.is_empty());
         let running: BTreeSet<Product> = running.map(|member| costs::product_of(view, member)).collect();
         let bought_in =

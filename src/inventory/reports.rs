@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Findings, view::GroupView};
+use super::Findings;
 use crate::{
     capabilities::Capabilities,
     group::shortage::Shortage,
     model::finding::{Code, Finding},
     ports::{cloud::CloudError, operation::Operation},
+    view::GroupView,
 };
 
 const FIX_A_SHORTAGE: &str = "offer other types, zones or groups, or raise the quota";

@@ -8,16 +8,19 @@ use std::{
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
-use super::{Findings, Groups, LiveSettings, Savings, view::GroupView};
+use super::{Findings, Groups, LiveSettings, Savings};
 use crate::{
     model::{
         finding::{Code, Finding},
         group::{GroupName, InstanceId},
     },
     rolling::{
-        due::{self, Facts, Roll},
+        due::{
+            Facts, Roll, {self},
+        },
         verdict::Verdicts,
     },
+    view::GroupView,
 };
 
 pub struct Rolls {

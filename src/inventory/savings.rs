@@ -6,7 +6,7 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Groups, Inventory, view::GroupView};
+use super::{Groups, Inventory};
 use crate::{
     saving::{
         Guidance,
@@ -15,6 +15,7 @@ use crate::{
         report::Report,
     },
     scheduling::Snapshot,
+    view::GroupView,
 };
 
 pub struct Savings {

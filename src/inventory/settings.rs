@@ -13,7 +13,9 @@ use crate::{
         flags::Flags,
         version::{AutoscalerVersion, Evidence},
     },
-    template::{self, balancing},
+    template::{
+        balancing, {self},
+    },
 };
 
 #[derive(Clone, Debug)]

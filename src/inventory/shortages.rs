@@ -8,8 +8,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::view::GroupView;
-use crate::{group::shortage::Shortages, model::launch::Setback};
+use crate::{group::shortage::Shortages, model::launch::Setback, view::GroupView};
 
 pub struct ShortageMemory {
     known: Mutex<Shortages>,

@@ -6,25 +6,25 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{
-    view::{Description, GroupView},
-    witness::Witness,
-};
+use super::witness::Witness;
 use crate::{
     group::{
-        limits::{self, Circumstances},
+        limits::{
+            Circumstances, {self},
+        },
         machine::{Machine, messages::Step},
         member::Phase,
-        offer::{Offer, Part},
+        offer::Offer,
         shortage::Shortages,
     },
     model::{
         decision::Decision,
-        group::{Group, GroupName, InstanceId, Lifecycle},
+        group::{Group, GroupName, InstanceId, Lifecycle, Part},
         split,
     },
     ports::cloud::ErrorKind,
-    rolling::{currency::Currency, verdict::Halt},
+    rolling::{drift::Drift, verdict::Halt},
+    view::{Description, GroupView},
 };
 
 pub struct Slot {
@@ -51,7 +51,7 @@ pub(super) struct Contents {
 #[derive(Clone, Default)]
 pub(super) struct Described {
     pub description: Arc<Description>,
-    pub currency: Arc<Currency>,
+    pub drift: Arc<Drift>,
     pub may_initialize: bool,
     pub are_labels_current: bool,
     /// The description is that of an earlier group of this name.
@@ -139,7 +139,7 @@ impl Contents {
     }
 
     fn present_view(&self, zone: Part, offer: &Offer, shortages: &Shortages) -> GroupView {
-        let (state, Described { description, currency, may_initialize, are_labels_current, is_outdated }) =
+        let (state, Described { description, drift, may_initialize, are_labels_current, is_outdated }) =
             (self.machine.state(), self.described.clone());
         // A write-off has no zone, so it shows in the first.
         let has_the_write_off =
@@ -154,11 +154,11 @@ impl Contents {
             held: offer.held,
             shielded: offer.shielded,
             own_size: state.sizing().size(),
-            limit: state.limit,
+            restriction: state.restriction,
             placeholders: offer.placeholders.clone(),
             trials: offer.trials.clone(),
             description,
-            currency,
+            drift,
             halt: self.halt.clone(),
             receivers: self.receivers.clone(),
             is_description_outdated: is_outdated,

@@ -13,7 +13,6 @@ use super::{
     comparer::Comparer,
     description::{Found, Outcome, Sources, member_type_names},
     slot::Described,
-    view::GroupView,
 };
 use crate::{
     capabilities::Capabilities,
@@ -22,9 +21,14 @@ use crate::{
         cloud::{CloudError, Describe},
         operation::Operation,
     },
-    rolling::currency::Currency,
-    template::{self, Template, learned::Learned},
+    rolling::drift::Drift,
+    template::{
+        Template,
+        learned::Learned,
+        {self},
+    },
     user_data::{Reading, UserData},
+    view::GroupView,
 };
 
 /// Of the findings.
@@ -265,13 +269,13 @@ impl Templates {
         Some((findings, general_errors))
     }
 
-    fn store(&self, slot: &Arc<Slot>, found: Found, currency: Currency) {
+    fn store(&self, slot: &Arc<Slot>, found: Found, drift: Drift) {
         let Found { description, types, are_labels_current, has_all_labels } = found;
-        let compared = Arc::clone(&slot.view().currency);
+        let compared = Arc::clone(&slot.view().drift);
         let (known, discovered) = (Arc::clone(&slot.view().description), slot.contents.lock().discovered);
         let described = Described {
             description: if *known == description { known } else { Arc::new(description) },
-            currency: if *compared == currency { compared } else { Arc::new(currency) },
+            drift: if *compared == drift { compared } else { Arc::new(drift) },
             may_initialize: has_all_labels || discovered.elapsed() > WAIT_FOR_EKS_LABELS,
             are_labels_current,
             is_outdated: false,

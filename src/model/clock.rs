@@ -1,5 +1,7 @@
 //! The time of day. A simulation's follows tokio's clock, so that it stands still when that is paused.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -27,4 +29,9 @@ impl Clock {
             Self::Simulated(instant, time) => time.checked_add(instant.elapsed()).unwrap_or(Timestamp::MAX),
         }
     }
+}
+
+/// Never earlier than a day: nothing here looks that far back, and the clock may not reach it.
+pub fn before(time: Instant, span: Duration) -> Instant {
+    time.checked_sub(span.min(Duration::from_hours(24))).unwrap_or(time)
 }

@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use super::{
     finding::Finding,
-    group::{InstanceId, ZoneName},
+    group::{InstanceId, Part, ZoneName},
     launch::Failure,
+    refusal::Refusal,
     write::{Rpc, Write},
 };
-use crate::{
-    disruption::step::Progress,
-    group::{offer::Part, plan::Refusal, sizing::Limit},
-    ports::cloud::CloudError,
-};
+use crate::{disruption::step::Progress, group::sizing::Restriction, ports::cloud::CloudError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
@@ -98,7 +95,7 @@ pub enum Decision {
     },
     ConfigReloaded,
     /// The config file pauses or caps the group otherwise than before.
-    Limited(Limit),
+    Limited(Restriction),
     GroupGone,
     GroupMadeAnew,
     Began(Finding),

@@ -3,7 +3,10 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use super::group::{Group, GroupName, Tags};
+use super::{
+    group::{Group, GroupName, Tags},
+    well_known::CLUSTER_API_TAG,
+};
 
 /// Tags that a group must all carry. An empty value asks only for the key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -104,7 +107,7 @@ impl Discovery {
 pub(super) fn owner_named_by<'a>(key: &'a str, value: &'a str) -> Option<&'a str> {
     const NAME_IN_VALUE: [&str; 4] =
         ["eks:cluster-name", "aws:eks:cluster-name", "alpha.eksctl.io/cluster-name", "KubernetesCluster"];
-    const NAME_IN_KEY: [&str; 2] = ["kubernetes.io/cluster/", "sigs.k8s.io/cluster-api-provider-aws/cluster/"];
+    const NAME_IN_KEY: [&str; 2] = ["kubernetes.io/cluster/", CLUSTER_API_TAG];
     if NAME_IN_VALUE.contains(&key) {
         return Some(value);
     }

@@ -8,11 +8,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{hardware::Requirements, is_default};
+use super::{hardware::Requirements, is_default, well_known::CLUSTER_API_TAG};
 
 pub type GroupName = Arc<str>;
 pub type InstanceId = Arc<str>;
 pub type ZoneName = Arc<str>;
+/// A zone of a split group, or None for the whole group.
+pub type Part = Option<ZoneName>;
 pub type Tags = BTreeMap<String, String>;
 
 /// `min`, `max` and `desired` are in capacity units, which need not be nodes.
@@ -239,9 +241,7 @@ impl Group {
 
     /// Cluster API gates its own nodes with the same start-up taint as we do.
     pub fn owned_by_cluster_api(&self) -> bool {
-        self.tags
-            .iter()
-            .any(|(key, value)| key.starts_with("sigs.k8s.io/cluster-api-provider-aws/cluster/") && value != "shared")
+        self.tags.iter().any(|(key, value)| key.starts_with(CLUSTER_API_TAG) && value != "shared")
     }
 }
 
@@ -256,7 +256,9 @@ impl std::fmt::Display for LaunchSource {
 
 #[cfg(test)]
 mod tests {
-    use super::Lifecycle::{self, *};
+    use super::Lifecycle::{
+        *, {self},
+    };
 
     #[test]
     fn lifecycle_states_fall_into_four_kinds() {

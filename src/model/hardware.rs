@@ -72,7 +72,7 @@ impl Device {
     pub const ALL: [Self; 7] =
         [Self::Nvidia, Self::NvidiaSlice, Self::Amd, Self::Habana, Self::Neuron, Self::NeuronCore, Self::Efa];
 
-    pub fn resource_name(self) -> &'static str {
+    pub const fn resource_name(self) -> &'static str {
         match self {
             Self::Nvidia | Self::NvidiaSlice => "nvidia.com/gpu",
             Self::Amd => "amd.com/gpu",

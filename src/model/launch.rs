@@ -129,30 +129,47 @@ pub enum FailureCode {
     Other,
 }
 
-/// AWS gives no error code, only a message. The first match wins, in any case of letters.
-///
-/// From the Auto Scaling guide's pages on troubleshooting and EC2's list of error codes.
-const FRAGMENTS: [(FailureCode, &[&str]); 6] = [
+/// What a quota counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quota {
+    Fleets,
+    Vcpus,
+    Instances,
+    /// Volumes or interfaces.
+    Other,
+}
+
+/// These come before [`FRAGMENTS`]. The spot quota is on vCPUs too, whatever its name says.
+const QUOTAS: [(Quota, &[&str]); 4] = [
+    (Quota::Fleets, &["MaxFleetCountExceeded", "MaxSpotFleetRequestCountExceeded", "maximum Fleet Requests"]),
     (
-        FailureCode::Quota,
+        Quota::Vcpus,
         &[
             "VcpuLimitExceeded",
-            "InstanceLimitExceeded",
-            "VolumeLimitExceeded",
-            "MaxIOPSLimitExceeded",
-            "NetworkInterfaceLimitExceeded",
-            "MaxSpotInstanceCountExceeded",
-            "MaxFleetCountExceeded",
-            "MaxSpotFleetRequestCountExceeded",
             "more vCPU capacity than",
+            "MaxSpotInstanceCountExceeded",
             "Max spot instance count exceeded",
+        ],
+    ),
+    (
+        Quota::Instances,
+        &[
+            "InstanceLimitExceeded",
             "current instance limit",
             "instance(s) are already running",
             "Your quota allows for",
-            "Volume limit exceeded",
-            "maximum Fleet Requests",
         ],
     ),
+    (
+        Quota::Other,
+        &["VolumeLimitExceeded", "Volume limit exceeded", "MaxIOPSLimitExceeded", "NetworkInterfaceLimitExceeded"],
+    ),
+];
+
+/// AWS gives no error code, only a message. The first match wins, in any case of letters.
+///
+/// From the Auto Scaling guide's pages on troubleshooting and EC2's list of error codes.
+const FRAGMENTS: [(FailureCode, &[&str]); 5] = [
     (
         FailureCode::Spot,
         &["no Spot capacity available", "minimum required Spot request fulfillment price", "SpotMaxPriceTooLow"],
@@ -237,11 +254,20 @@ const FRAGMENTS: [(FailureCode, &[&str]); 6] = [
 
 impl Failure {
     pub fn from_message(message: Arc<str>) -> Self {
-        let lower_case = message.to_ascii_lowercase();
-        let is_said = |fragment: &&str| lower_case.contains(&fragment.to_ascii_lowercase());
-        let known = FRAGMENTS.iter().find(|(_, fragments)| fragments.iter().any(is_said));
-        Self { code: known.map_or(FailureCode::Other, |(code, _)| *code), message }
+        let code =
+            first_said(&QUOTAS, &message).map(|_| FailureCode::Quota).or_else(|| first_said(&FRAGMENTS, &message));
+        Self { code: code.unwrap_or(FailureCode::Other), message }
     }
+
+    pub fn quota(&self) -> Option<Quota> {
+        first_said(&QUOTAS, &self.message)
+    }
+}
+
+fn first_said<T: Copy>(table: &[(T, &[&str])], message: &str) -> Option<T> {
+    let lower_case = message.to_ascii_lowercase();
+    let is_said = |fragment: &&str| lower_case.contains(&fragment.to_ascii_lowercase());
+    table.iter().find(|(_, fragments)| fragments.iter().any(is_said)).map(|(meaning, _)| *meaning)
 }
 
 impl FailureCode {

@@ -5,6 +5,7 @@ pub mod bootstrap;
 pub mod clock;
 pub mod decision;
 pub mod discovery;
+pub mod duration;
 pub mod finding;
 pub mod flags;
 pub mod footprint;
@@ -15,8 +16,11 @@ pub mod node;
 pub mod pods_calculator;
 pub mod pods_expression;
 pub mod provider_id;
+pub mod refusal;
 pub mod split;
+pub mod static_types;
 pub mod version;
+pub mod well_known;
 pub mod write;
 
 /// For `skip_serializing_if`: keeps recordings free of fields that say nothing.

@@ -4,11 +4,11 @@ use std::{collections::HashSet, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::group::{InstanceId, ZoneName};
-use crate::{
-    group::{offer::Part, plan::Refusal},
-    ports::cloud::CloudError,
+use super::{
+    group::{InstanceId, Part, ZoneName},
+    refusal::Refusal,
 };
+use crate::ports::cloud::CloudError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallId(pub u64);

@@ -1,7 +1,7 @@
 //! The nodes of a group that should go, and what each waits for before its own replacement.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -13,9 +13,9 @@ use super::{
     verdict::{Halt, Verdicts},
 };
 use crate::{
-    group::member::{Member, Phase},
-    inventory::view::GroupView,
+    group::member::{Member, Members, Phase},
     model::group::InstanceId,
+    view::GroupView,
 };
 
 /// The most urgent first. These are part of a Node's record.
@@ -198,6 +198,14 @@ impl Roll {
         let GroupObstacles { for_all: obstacle, is_in_an_outage, .. } = group;
         Self { due, halt, is_known, is_in_an_outage, obstacle, policy: facts.policy }
     }
+
+    /// While it is under way: those that are going to go, so that a pod which landed there would move twice.
+    pub fn nodes_to_avoid(&self, members: &Members) -> HashSet<InstanceId> {
+        let is_going =
+            |due: &Due| due.reason.is_routine() && !due.obstacle.as_ref().is_some_and(Obstacle::stops_any_stage);
+        let going = self.due.iter().filter(|(_, due)| is_going(due)).map(|(instance, _)| instance);
+        going.chain(members.iter().filter_map(Member::record).flat_map(|record| record.strays())).cloned().collect()
+    }
 }
 
 /// What is worked out once for all of a group's members.
@@ -235,11 +243,11 @@ impl Facts<'_> {
             let obstacle = group.for_all.clone();
             return Some(Due { reason: Reason::Cheaper, obstacle, cue: Some(cue.clone()), ..Due::default() });
         }
-        let (currency, node) = (&self.view.currency, member.node.as_deref());
+        let (drift, node) = (&self.view.drift, member.node.as_deref());
         let stored = member.record().and_then(|record| record.roll.as_ref());
         // A process that cannot compare yet goes by what an earlier one found.
         let is_outdated =
-            currency.is_outdated(member.id()).unwrap_or(stored.is_some_and(|roll| roll.reason == Reason::Outdated));
+            drift.is_outdated(member.id()).unwrap_or(stored.is_some_and(|roll| roll.reason == Reason::Outdated));
         let Some((policy, reason)) =
             self.policy.as_ref().and_then(|policy| Some((policy, self.reason(member, policy, is_outdated)?)))
         else {
@@ -247,15 +255,15 @@ impl Facts<'_> {
             let reason = reason.or(is_outdated.then_some(Reason::Outdated))?;
             return Some(Due { reason, obstacle: Some(Obstacle::NoPolicy), ..Due::default() });
         };
-        let target = currency.target.as_ref();
+        let target = drift.target.as_ref();
         let verdict = self
             .verdicts
             .zip(target)
-            .and_then(|(all, target)| all.on(self.view.name(), target, currency.differences_of(member.id())));
+            .and_then(|(all, target)| all.on(self.view.name(), target, drift.differences_of(member.id())));
         let is_a_repair = reason == Reason::Broken;
         let is_kept = node.is_some_and(|node| node.is_kept) || (member.instance.protected && !self.protects_instances);
-        let is_new = !is_a_repair
-            && currency.may_differ(member.id()).unwrap_or(stored.is_some_and(|roll| roll.target.is_some()));
+        let is_new =
+            !is_a_repair && drift.may_differ(member.id()).unwrap_or(stored.is_some_and(|roll| roll.target.is_some()));
         let obstacles = [
             group.for_all.clone(),
             verdict.and_then(|(name, verdict)| Some(Obstacle::Halted(self.cause_of(name, verdict.halt.as_ref()?)))),
@@ -291,8 +299,8 @@ impl Facts<'_> {
 
     fn halt(&self) -> Option<Halt> {
         let (view, verdicts) = (self.view, self.verdicts.filter(|_| self.policy.is_some())?);
-        let target = view.currency.target.as_ref()?;
-        let differences = view.currency.members.values().filter(|differences| !differences.is_empty());
+        let target = view.drift.target.as_ref()?;
+        let differences = view.drift.members.values().filter(|differences| !differences.is_empty());
         let mut found = verdicts
             .own(view.name(), target)
             .into_iter()

@@ -1,7 +1,7 @@
 //! Decides which nodes a `replace` policy wants gone, and whether a new target can be trusted. All of it is pure.
 //!
 //! ```text
-//! a group and what it launches ──> Currency ──┐
+//! a group and what it launches ──> Drift ──┐
 //! the config file ──> Policy ─────────────────┼──> Roll: each node that is due, and what it waits for
 //! canaries ──> Verdicts ──────────────────────┘
 //! ```
@@ -9,7 +9,7 @@
 //! A node that is due goes as any voluntary disruption does: see [`crate::disruption`].
 
 pub mod canary;
-pub mod currency;
+pub mod drift;
 pub mod due;
 pub mod policy;
 pub mod stranded;

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::window::Window;
 use crate::{
-    model::fingerprint,
-    template::{duration, syntax::deserialize_by_parsing},
+    model::{duration, fingerprint},
+    template::syntax::deserialize_by_parsing,
 };
 
 const DEFAULT_BUDGET: Budget = Budget::Percent(10);

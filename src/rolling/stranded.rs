@@ -2,11 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::scheduling::{
-    Snapshot,
-    host::{HOSTNAME, Host},
-    misfit::Misfit,
-    pod::Pod,
+use crate::{
+    model::well_known::HOSTNAME,
+    scheduling::{Snapshot, host::Host, misfit::Misfit, pod::Pod},
 };
 
 /// In words. `going` names the Nodes that are outdated, in any group.

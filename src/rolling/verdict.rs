@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::currency::{Difference, Target};
+use super::drift::{Difference, Target};
 use crate::model::{
     group::{GroupName, InstanceId},
     is_default,

@@ -51,12 +51,11 @@ pub struct Blockers {
 impl Blockers {
     pub fn new(flags: &Flags, now: Timestamp) -> Self {
         let is_on = |name| flags.is_on(name).unwrap_or(true);
-        let taint = |key: &str| Taint { key: key.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() };
         Self {
             system_pods: is_on("skip-nodes-with-system-pods"),
             local_storage: is_on("skip-nodes-with-local-storage"),
             custom_controllers: is_on("skip-nodes-with-custom-controller-pods"),
-            cordon: [CORDON_TAINT, marks::TAINT].map(taint),
+            cordon: [CORDON_TAINT, marks::TAINT].map(Taint::no_schedule),
             now,
         }
     }

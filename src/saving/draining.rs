@@ -20,7 +20,7 @@ use crate::{
     scheduling::{
         cluster::{Demand, HostId},
         pod::Pod,
-        trial::Trial,
+        simulation::Simulation,
     },
 };
 
@@ -72,7 +72,7 @@ impl<'f> Parties<'_, 'f> {
 pub fn prove<'a>(
     fleet: &Fleet<'_, 'a>,
     parties: &Parties<'_, '_>,
-    trial: &mut Trial<'_, 'a>,
+    simulation: &mut Simulation<'_, 'a>,
     has_a_successor: impl Fn(&Pod) -> bool,
 ) -> Result<Vec<InstanceId>, String> {
     let priority = parties.sources.iter().map(|node| node.priority).max().unwrap_or(i64::MIN);
@@ -88,11 +88,12 @@ pub fn prove<'a>(
     for source in &parties.sources {
         for demand in pods_to_move(fleet, source.host).iter().filter(|demand| !has_a_successor(demand.pod)) {
             let mut place_among = |nodes: &[&Node<'_>]| {
-                let host = trial.place(demand, Some(source.host), nodes.iter().map(|node| node.host))?;
+                let host = simulation.place(demand, Some(source.host), nodes.iter().map(|node| node.host))?;
                 nodes.iter().find(|node| node.host == host).map(|node| node.member.id().clone())
             };
             let Some(receiver) = place_among(&own).or_else(|| place_among(&all)) else {
-                let on_the_new = parties.new.first().and_then(|new| trial.misfit(demand, Some(source.host), new.host));
+                let on_the_new =
+                    parties.new.first().and_then(|new| simulation.misfit(demand, Some(source.host), new.host));
                 let why = on_the_new.map(|misfit| format!(": {misfit}")).unwrap_or_default();
                 return Err(format!("pod {} fits on no other node{why}", demand.pod.name));
             };
@@ -126,13 +127,14 @@ impl Drain {
         &mut self,
         fleet: &Fleet<'_, 'a>,
         parties: &Parties<'_, '_>,
-        trial: &mut Trial<'_, 'a>,
+        simulation: &mut Simulation<'_, 'a>,
     ) -> Result<(Vec<Leave>, Vec<InstanceId>), Ending> {
         check_blockers(fleet, parties)?;
         let (now, is_settled) = (fleet.facts.instant, self.follow_the_pods(fleet, parties)?);
         let restarts =
             parties.sources.iter().any(|node| node.group.policy().is_some_and(Policy::restarts_single_replicas));
-        let proof = prove(fleet, parties, trial, |pod| restarts && self.successors.has_come_first(pod, fleet.cluster));
+        let proof =
+            prove(fleet, parties, simulation, |pod| restarts && self.successors.has_come_first(pod, fleet.cluster));
         self.misfit_since = proof.is_err().then(|| self.misfit_since.unwrap_or(now));
         if let Err(why) = &proof
             && self.misfit_since.is_some_and(|since| now - since >= FITS_AGAIN_WITHIN)
@@ -201,8 +203,8 @@ fn next_wave<'p, 'a>(
 ) -> &'p [Demand<'a>] {
     let Some(first) = pods.first() else { return pods };
     let holds_them_all = |node: &&Node<'_>| {
-        let mut trial = Trial::new(fleet.cluster, Vec::new());
-        pods.iter().all(|demand| trial.place(demand, Some(from), [node.host].into_iter()).is_some())
+        let mut simulation = Simulation::new(fleet.cluster, Vec::new());
+        pods.iter().all(|demand| simulation.place(demand, Some(from), [node.host].into_iter()).is_some())
     };
     let is_all_one = parties.sources.len() == 1 && !parties.is_a_canary && parties.new.iter().any(holds_them_all);
     let is_alike = |demand: &Demand<'a>| demand.requests == first.requests && demand.kind() == first.kind();

@@ -11,10 +11,11 @@ use tokio::time::Instant;
 
 use super::priorities::Priorities;
 use crate::{
-    inventory::{Settings, view::GroupView},
+    inventory::Settings,
     model::group::InstanceId,
     rolling::{due::Roll, policy::Policy},
     scheduling::Snapshot,
+    view::GroupView,
 };
 
 pub struct Facts {

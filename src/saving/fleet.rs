@@ -23,9 +23,10 @@ use crate::{
         limits::LimitReason,
         member::{Member, Phase},
     },
-    inventory::costs::only_market,
     model::hardware::Market,
-    rolling::due::{self, Reason},
+    rolling::due::{
+        Reason, {self},
+    },
     scheduling::{
         cluster::{Cluster, HostId},
         pod::Pod,
@@ -174,7 +175,7 @@ impl<'f, 'a> Fleet<'f, 'a> {
     /// Whether one of its nodes that is not outdated runs a ready workload, so that what it launches is known to work.
     pub fn is_proven(&self, group: &GroupFacts) -> bool {
         let current =
-            group.view.members.iter().filter(|member| group.view.currency.is_outdated(member.id()) != Some(true));
+            group.view.members.iter().filter(|member| group.view.drift.is_outdated(member.id()) != Some(true));
         let mut nodes = current.filter_map(|member| self.node(member.id()));
         nodes.any(|node| self.cluster.place(node.host).workloads().any(|pod| pod.is_ready))
     }
@@ -192,7 +193,7 @@ impl<'f, 'a> Fleet<'f, 'a> {
         let part = Arc::clone(view).part_with(|part| part.zone.as_ref() == Some(&member.instance.zone));
         // What AWS launches in place of a member is as the group's share of each market has it.
         let listed =
-            only_market(view).map_or(group.launch_prices.get(&part.id), |_| group.member_prices.get(id)).copied();
+            view.only_market().map_or(group.launch_prices.get(&part.id), |_| group.member_prices.get(id)).copied();
         let price = price_in(group, facts, listed, Some(&member.instance.instance_type), &place.host.allocatable);
 
         let fall = self.memory.after_a_fall(id, &state.name, group.settle(), facts.instant);
@@ -200,7 +201,7 @@ impl<'f, 'a> Fleet<'f, 'a> {
             || state.undisturbed_until > Some(facts.now)
             || (member.instance.protected && !facts.settings.protect_instances)
             || view.description.supply.uses_reservations
-            || only_market(view) == Some(Market::CapacityBlock);
+            || view.only_market() == Some(Market::CapacityBlock);
         let is_closed = group.policy().is_some_and(|policy| !policy.is_open(facts.now));
         let is_young =
             facts.now.duration_since(state.created).unsigned_abs() < group.settle() || facts.now < state.created;
@@ -268,8 +269,8 @@ pub fn halt_of(group: &GroupFacts) -> Option<Obstacle> {
     let is_updating = view.members.iter().any(|member| member.node.as_ref().is_some_and(|node| node.is_in_eks_update));
     [
         group.policy().is_none().then(|| Obstacle::NoPolicy(name())),
-        limit(view.limit.is_frozen, LimitReason::Frozen),
-        limit(view.limit.is_paused, LimitReason::Paused),
+        limit(view.restriction.is_frozen, LimitReason::Frozen),
+        limit(view.restriction.is_paused, LimitReason::Paused),
         blocker.map(|blocker| Obstacle::Limit(name(), LimitReason::Blocked(blocker))),
         group.roll.obstacle.clone().or(of_the_roll).map(|obstacle| Obstacle::Roll(name(), obstacle)),
         is_updating.then(|| Obstacle::Rolling(name())),

@@ -13,9 +13,9 @@ use super::{
     search::NewNode,
 };
 use crate::{
-    group::{member::Member, offer::Part},
-    inventory::view::GroupView,
-    model::group::{GroupName, InstanceId},
+    group::member::Member,
+    model::group::{GroupName, InstanceId, Part},
+    view::GroupView,
 };
 
 /// Less than the time for which it is kept from the autoscaler.

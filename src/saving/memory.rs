@@ -6,7 +6,9 @@ use tokio::time::Instant;
 
 use super::{
     facts::{Facts, GroupFacts},
-    load::{self, Load},
+    load::{
+        Load, {self},
+    },
     moves::{Ending, Move, Stage},
     obstacle::{Obstacle, Wait},
     unrest::Unrest,

@@ -64,7 +64,7 @@ use crate::{
     disruption::step::{Progress, Step},
     model::group::{GroupName, InstanceId},
     rolling::due::Cue,
-    scheduling::{cluster::Cluster, trial::Trial},
+    scheduling::{cluster::Cluster, simulation::Simulation},
 };
 
 /// A patch for each costs more than it spares beyond this.
@@ -148,7 +148,7 @@ impl Saver {
         let sources = self.moves.iter().flat_map(Move::sources_left).map(|source| source.instance.clone());
         let released = sources.filter(|source| self.released.contains(source)).collect();
         let (mut together, mut ended) =
-            (Together { trial: Trial::new(fleet.cluster, Vec::new()), released }, Vec::new());
+            (Together { simulation: Simulation::new(fleet.cluster, Vec::new()), released }, Vec::new());
         for mut each in std::mem::take(&mut self.moves) {
             let Some(ending) = each.advance(fleet, &mut together, round) else {
                 self.moves.push(each);

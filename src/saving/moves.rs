@@ -7,11 +7,15 @@ use tokio::time::Instant;
 
 use super::{
     Round,
-    draining::{self, Drain, Leave, Parties},
+    draining::{
+        Drain, Leave, Parties, {self},
+    },
     fleet::{Fleet, Node, halt_of},
     launching::Launches,
     obstacle::Obstacle,
-    price::{self, Price},
+    price::{
+        Price, {self},
+    },
     search::{NewNode, Proposal},
     together::Together,
 };
@@ -26,7 +30,7 @@ use crate::{
         node::Drainer,
     },
     rolling::due::{Cue, Reason},
-    scheduling::trial::Trial,
+    scheduling::simulation::Simulation,
 };
 
 const BEGINS_WITHIN: Duration = Duration::from_mins(1);
@@ -295,7 +299,7 @@ impl Move {
         }
         if self.stage == Stage::Draining {
             let mut drain = self.drain.take().unwrap_or_else(|| Drain::new(fleet));
-            let (mut leaves, receivers) = drain.advance(fleet, &self.parties(fleet), &mut together.trial)?;
+            let (mut leaves, receivers) = drain.advance(fleet, &self.parties(fleet), &mut together.simulation)?;
             for leave in leaves.iter_mut().filter(|leave| leave.is_settled && !self.is_a_reversal) {
                 leave.is_settled = together.releases(fleet, &leave.instance);
             }
@@ -377,7 +381,7 @@ impl Move {
                 return Err(wrong_type(wait.obstacle.to_string()));
             }
         }
-        draining::prove(fleet, &parties, &mut Trial::new(fleet.cluster, Vec::new()), |_| false)
+        draining::prove(fleet, &parties, &mut Simulation::new(fleet.cluster, Vec::new()), |_| false)
             .map(drop)
             .map_err(failure)
     }

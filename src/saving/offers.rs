@@ -1,7 +1,9 @@
 //! Chooses among the nodes that could be had for some pods, by price and size alone.
 
 use super::{
-    price::{self, Price},
+    price::{
+        Price, {self},
+    },
     search::NewNode,
     supply::MOST_NEW_NODES,
 };

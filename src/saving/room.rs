@@ -6,7 +6,7 @@ use super::{facts::Facts, moves::Move};
 use crate::scheduling::{
     cluster::{Cluster, HostId},
     pod::Pod,
-    trial::Trial,
+    simulation::Simulation,
 };
 
 /// A larger backlog has all the room anyway, and each pod costs a look at every Node.
@@ -48,7 +48,7 @@ pub fn settle_claims<'a>(cluster: &mut Cluster<'a>, facts: &Facts, moves: &[Move
         if looks > MOST_CLAIMS {
             return Claims { take_all_room: true, ..claims };
         }
-        if let Some(host) = Trial::new(cluster, Vec::new()).place(&demand, from, open.iter().copied()) {
+        if let Some(host) = Simulation::new(cluster, Vec::new()).place(&demand, from, open.iter().copied()) {
             cluster.reserve(&demand, host);
             claims.hosts.insert(host);
         } else {

@@ -13,13 +13,15 @@ use super::{
     offers::{Basket, Offer, Wanted},
     order::{is_picky, pods_to_move},
     patience,
-    price::{self, Price},
+    price::{
+        Price, {self},
+    },
     supply::Supply,
 };
 use crate::scheduling::{
     cluster::{Demand, HostId},
     resources::Resources,
-    trial::Trial,
+    simulation::Simulation,
 };
 
 /// Of the nodes that suit a kind of pod, the emptiest so many are kept in mind, and a pod is tried on so many with room.
@@ -125,13 +127,14 @@ impl<'s, 'f, 'a> Search<'s, 'f, 'a> {
             !sources.contains(&node) && !taken.contains(&node) && self.fleet.nodes[node].priority >= priority
         };
         let movers: Vec<Mover<'a>> = nodes().flat_map(|node| self.movers_of(node.host, is_free)).collect();
-        let mut trial = Trial::new(self.fleet.cluster, Vec::new());
-        let is_left =
-            |mover: &&Mover<'a>| trial.place(&mover.demand, Some(mover.from), mover.hosts.iter().copied()).is_none();
+        let mut simulation = Simulation::new(self.fleet.cluster, Vec::new());
+        let is_left = |mover: &&Mover<'a>| {
+            simulation.place(&mover.demand, Some(mover.from), mover.hosts.iter().copied()).is_none()
+        };
         let left: Vec<&Mover<'a>> = movers.iter().filter(is_left).collect();
         if left.is_empty() {
             let basket = Basket { nodes: Vec::new(), gain: price::gain(&old, &[], 0.0)? };
-            return Some(self.proposal(sources, basket, &[trial], None));
+            return Some(self.proposal(sources, basket, &[simulation], None));
         }
         let min_saving = nodes().map(|node| node.group.min_saving()).fold(0.0, f64::max);
         let (kinds, wanted) = wanted_by(&left, &old, min_saving)?;
@@ -161,10 +164,15 @@ impl<'s, 'f, 'a> Search<'s, 'f, 'a> {
         };
         let nearest = self.offers(&kinds, &old).filter(would_pay).min_by_key(|offer| offer.kinds.count_zeros())?;
         let hosts = self.hosts_of(&[nearest.node], 0);
-        let (mut trial, host) = (Trial::new(self.fleet.cluster, hosts.clone()), *hosts.first()?);
-        let stuck =
-            movers.iter().find(|mover| trial.place(&mover.demand, Some(mover.from), [host].into_iter()).is_none())?;
-        Some((&stuck.demand.pod.name, trial.misfit(&stuck.demand, Some(stuck.from), host)?.to_string(), nearest.node))
+        let (mut simulation, host) = (Simulation::new(self.fleet.cluster, hosts.clone()), *hosts.first()?);
+        let stuck = movers
+            .iter()
+            .find(|mover| simulation.place(&mover.demand, Some(mover.from), [host].into_iter()).is_none())?;
+        Some((
+            &stuck.demand.pod.name,
+            simulation.misfit(&stuck.demand, Some(stuck.from), host)?.to_string(),
+            nearest.node,
+        ))
     }
 
     /// Nodes with the same answer are likely to have pods that can share a node.
@@ -248,28 +256,28 @@ impl<'s, 'f, 'a> Search<'s, 'f, 'a> {
             let draws = if minds_zones { self.draws_for(&basket.nodes) } else { 1 };
             let is_one = basket.nodes.len() == 1;
             let outcomes = (0..draws).map(|draw| Some((draw, self.try_out(movers, &basket.nodes, draw)?)));
-            let (zones, trials): (BTreeSet<usize>, Vec<_>) =
+            let (zones, simulations): (BTreeSet<usize>, Vec<_>) =
                 outcomes.take_while(|fit| is_one || fit.is_some()).flatten().unzip();
             if zones.len() == draws {
-                return Some(self.proposal(sources, basket, &trials, None));
+                return Some(self.proposal(sources, basket, &simulations, None));
             }
             if is_one && !zones.is_empty() && lucky.is_none() {
-                lucky = Some(self.proposal(sources, basket, &trials, Some(zones)));
+                lucky = Some(self.proposal(sources, basket, &simulations, Some(zones)));
             }
         }
         lucky
     }
 
-    fn try_out(&self, movers: &[Mover<'a>], new: &[NewNode], draw: usize) -> Option<Trial<'f, 'a>> {
+    fn try_out(&self, movers: &[Mover<'a>], new: &[NewNode], draw: usize) -> Option<Simulation<'f, 'a>> {
         let hosts = self.hosts_of(new, draw);
-        let mut trial = Trial::new(self.fleet.cluster, hosts.clone());
+        let mut simulation = Simulation::new(self.fleet.cluster, hosts.clone());
         for mover in movers {
             if hosts.iter().any(|host| self.fleet.cluster.is_a_trap(&mover.demand, *host)) {
                 return None;
             }
-            trial.place(&mover.demand, Some(mover.from), hosts.iter().chain(&mover.hosts).copied())?;
+            simulation.place(&mover.demand, Some(mover.from), hosts.iter().chain(&mover.hosts).copied())?;
         }
-        hosts.iter().all(|host| trial.placements.iter().any(|each| each.to == *host)).then_some(trial)
+        hosts.iter().all(|host| simulation.placements.iter().any(|each| each.to == *host)).then_some(simulation)
     }
 
     /// How many ways AWS has to choose the zones, as far as we tell them apart.
@@ -298,10 +306,10 @@ impl<'s, 'f, 'a> Search<'s, 'f, 'a> {
         &self,
         sources: &[usize],
         Basket { nodes: new, gain }: Basket,
-        trials: &[Trial<'_, 'a>],
+        simulations: &[Simulation<'_, 'a>],
         lucky_zones: Option<BTreeSet<usize>>,
     ) -> Proposal {
-        let (fleet, placements) = (self.fleet, trials.iter().flat_map(|trial| &trial.placements));
+        let (fleet, placements) = (self.fleet, simulations.iter().flat_map(|simulation| &simulation.placements));
         let receivers: BTreeSet<usize> = placements.filter_map(|each| self.by_host.get(&each.to)).copied().collect();
         let of_sources = sources.iter().map(|source| fleet.nodes[*source].as_a_source.clone());
         let of_receivers = receivers.iter().map(|node| fleet.nodes[*node].as_a_receiver.clone());
@@ -314,7 +322,7 @@ impl<'s, 'f, 'a> Search<'s, 'f, 'a> {
         let mut proposal = Proposal {
             wait: Wait::worst(of_sources.chain(of_new).chain(of_receivers)),
             sources: sources.to_vec(),
-            evictions: trials.first().map_or(0, |trial| trial.placements.len()),
+            evictions: simulations.first().map_or(0, |simulation| simulation.placements.len()),
             receivers: receivers.into_iter().collect(),
             new,
             gain,

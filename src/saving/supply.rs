@@ -14,17 +14,17 @@ use super::{
 use crate::{
     cluster::is_passing_taint,
     disruption::{lack_of_room, plan},
-    inventory::{costs::only_market, view::GroupView},
-    model::hardware::Market,
+    model::{hardware::Market, well_known::HOSTNAME},
     scheduling::{
         cluster::{Cluster, HostId},
-        host::{HOSTNAME, Host, Taint, Traits},
+        host::{Host, Taint, Traits},
         labels::Labels,
         pod::Pod,
         resources::Resources,
-        trial::Trial,
+        simulation::Simulation,
     },
     template::build,
+    view::GroupView,
 };
 
 /// For one move.
@@ -145,7 +145,7 @@ pub fn price_in(
     instance_type: Option<&str>,
     allocatable: &Resources,
 ) -> Price {
-    let (market, is_given) = (only_market(&group.view), facts.settings.templates.config.price_of(group.view.name()));
+    let (market, is_given) = (group.view.only_market(), facts.settings.templates.config.price_of(group.view.name()));
     let may_estimate = is_given.is_none() && matches!(market, Some(Market::OnDemand | Market::Spot));
     Price::new(listed, instance_type.filter(|_| may_estimate), allocatable, market != Some(Market::OnDemand))
 }
@@ -201,7 +201,7 @@ impl Supply<'_> {
             claims.homeless.iter().filter(|pod| facts.now.duration_since(pod.created) < PENDING_COMES_FIRST_FOR);
         recent.copied().filter(|pod| kinds.insert(Arc::as_ptr(&pod.needs))).find(|pod| {
             let hosts = (0..self.zones()).map(|zone| self.host(zone, 0));
-            Trial::new(cluster, Vec::new()).place(&cluster.demand(pod), None, hosts).is_some()
+            Simulation::new(cluster, Vec::new()).place(&cluster.demand(pod), None, hosts).is_some()
         })
     }
 }

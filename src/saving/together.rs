@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::fleet::Fleet;
 use crate::{
     model::{group::InstanceId, node::Drainer},
-    scheduling::trial::Trial,
+    scheduling::simulation::Simulation,
 };
 
 pub struct Together<'c, 'a> {
     /// Their pods must all fit.
-    pub trial: Trial<'c, 'a>,
+    pub simulation: Simulation<'c, 'a>,
     /// The sources that have been let go, and have yet to leave.
     pub released: BTreeSet<InstanceId>,
 }

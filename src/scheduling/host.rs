@@ -4,8 +4,6 @@ use std::{fmt, sync::Arc};
 
 use super::{labels::Labels, resources::Resources};
 
-pub const HOSTNAME: &str = "kubernetes.io/hostname";
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Host {
     pub name: Arc<str>,
@@ -50,6 +48,12 @@ impl Host {
 /// The name under which a driver's attachments count as a resource.
 pub fn attachments_of(driver: &str) -> String {
     format!("attachments of {driver}")
+}
+
+impl Taint {
+    pub fn no_schedule(key: &str) -> Self {
+        Self { key: key.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() }
+    }
 }
 
 impl fmt::Display for Taint {

@@ -1,7 +1,7 @@
 //! Whether a pod fits on a node, by the scheduler's own filters. All of it is pure.
 //!
 //! ```text
-//! Snapshot (Nodes, pods, volumes) ──> Cluster (what is free, and who is where) ──> Trial (what if these pods moved?)
+//! Snapshot (Nodes, pods, volumes) ──> Cluster (what is free, and who is where) ──> Simulation (what if these pods moved?)
 //! ```
 //!
 //! It may say no where the scheduler says yes, and never the other way round. A pod that uses anything that is not
@@ -17,7 +17,7 @@ mod platform;
 pub mod pod;
 pub mod resources;
 mod selections;
-pub mod trial;
+pub mod simulation;
 
 use std::sync::Arc;
 

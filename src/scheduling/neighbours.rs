@@ -12,7 +12,7 @@ use super::{
     misfit::Misfit,
     pod::{Pod, Spread, Term},
     selections::{Selections, address},
-    trial::{Placement, Trial},
+    simulation::{Placement, Simulation},
 };
 
 /// A number for each value of a topology key.
@@ -43,7 +43,7 @@ pub struct Constraint<'a> {
     rule: Rule,
     domains: Rc<[Option<Domain>]>,
     counts: Rc<Counts>,
-    /// By the pods that have moved in the trial.
+    /// By the pods that have moved in the simulation.
     changes: Vec<(Domain, i32)>,
 }
 
@@ -100,10 +100,14 @@ impl<'a> Neighbours<'a> {
     }
 }
 
-/// The constraints on a pod that has left `from`, after the trial's moves so far.
-pub fn constraints<'a>(trial: &Trial<'_, 'a>, demand: &Demand<'a>, from: Option<HostId>) -> Vec<Constraint<'a>> {
-    let (pod, neighbours) = (demand.pod, &trial.cluster.neighbours);
-    let counting = Counting { cluster: trial.cluster, trial, demand, from };
+/// The constraints on a pod that has left `from`, after the simulation's moves so far.
+pub fn constraints<'a>(
+    simulation: &Simulation<'_, 'a>,
+    demand: &Demand<'a>,
+    from: Option<HostId>,
+) -> Vec<Constraint<'a>> {
+    let (pod, neighbours) = (demand.pod, &simulation.cluster.neighbours);
+    let counting = Counting { cluster: simulation.cluster, simulation, demand, from };
     let mut all = Vec::new();
     if let Some(term) = &pod.needs.affinity {
         let mut constraint = counting.selected_by(term, |_| true);
@@ -122,7 +126,7 @@ pub fn constraints<'a>(trial: &Trial<'_, 'a>, demand: &Demand<'a>, from: Option<
 
 struct Counting<'t, 'c, 'a> {
     cluster: &'c Cluster<'a>,
-    trial: &'t Trial<'c, 'a>,
+    simulation: &'t Simulation<'c, 'a>,
     demand: &'t Demand<'a>,
     from: Option<HostId>,
 }
@@ -158,7 +162,7 @@ impl<'a> Counting<'_, '_, 'a> {
             Rc::new(all)
         };
         let known = Rc::clone(neighbours.counts.borrow_mut().entry((address(term), of_holders)).or_insert_with(tally));
-        let earlier = self.trial.placements.iter().map(|Placement { pod, from, to }| (*pod, *from, Some(*to)));
+        let earlier = self.simulation.placements.iter().map(|Placement { pod, from, to }| (*pod, *from, Some(*to)));
         let moves = earlier.chain([(self.demand.pod, self.from, None)]).filter(|(pod, ..)| counts(pod));
         let steps = moves.flat_map(|(_, from, to)| [(from, -1), (to, 1)]);
         let changes = steps.filter_map(|(host, by)| Some((domain_of(host?)?, by))).collect();
@@ -188,7 +192,7 @@ impl<'a> Counting<'_, '_, 'a> {
         };
         let existing = cluster.neighbours.eligible.borrow_mut().entry(address(spread)).or_insert_with(existing).clone();
         let fewest = existing.and_then(|existing| {
-            let planned = self.trial.planned.iter().filter_map(|host| domain_of(*host));
+            let planned = self.simulation.planned.iter().filter_map(|host| domain_of(*host));
             let all: BTreeSet<Domain> = existing.iter().copied().chain(planned).collect();
             // The last Node of a domain may be about to be cordoned, and the domain with it.
             let are_enough = spread.min_domains <= 1 || (all.len() >= spread.min_domains && !spread.honors_taints);
@@ -206,7 +210,7 @@ impl<'a> Counting<'_, '_, 'a> {
         constraint: &mut Constraint<'a>,
         is_eligible: impl Fn(HostId) -> bool,
     ) {
-        let placements = &self.trial.placements;
+        let placements = &self.simulation.placements;
         let sources: BTreeSet<HostId> = placements.iter().filter_map(|each| each.from).chain(self.from).collect();
         let has_left = |pod: &Pod| {
             placements.iter().map(|each| each.pod).chain([self.demand.pod]).any(|each| each.name == pod.name)

@@ -28,10 +28,10 @@ pub struct NodeTerm {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
-    key: String,
-    operator: String,
-    value: String,
-    effect: String,
+    pub key: String,
+    pub operator: String,
+    pub value: String,
+    pub effect: String,
 }
 
 impl NodeRules {
@@ -94,7 +94,7 @@ impl Toleration {
         Self { operator: "Exists".to_owned(), ..Self::default() }
     }
 
-    fn covers(&self, taint: &Taint) -> bool {
+    pub fn covers(&self, taint: &Taint) -> bool {
         let has_its_value = match self.operator.as_str() {
             "" | "Equal" => self.value == taint.value,
             other => other == "Exists",

@@ -11,9 +11,10 @@ use prometheus_client::{
 };
 
 use crate::{
-    inventory::{Findings, Freshness, Groups, Inventory, Prices, Rolls, Savings, view::GroupView},
+    inventory::{Findings, Freshness, Groups, Inventory, Prices, Rolls, Savings},
     journal::Journal,
     model::{clock::Clock, finding::Severity, group::GroupName, launch::FailureCode},
+    view::GroupView,
 };
 
 /// When each drain began whose instance its group no longer lists, as on its way back to a warm pool.

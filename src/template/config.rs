@@ -11,11 +11,13 @@ use serde::Deserialize;
 
 use super::{
     quantity::Quantity,
-    syntax::{self, deserialize_by_parsing, or_empty},
+    syntax::{
+        deserialize_by_parsing, or_empty, {self},
+    },
     taint::Taint,
 };
 use crate::{
-    group::sizing::Limit,
+    group::sizing::Restriction,
     model::discovery::TagRule,
     rolling::policy::{Freeze, Policy},
 };
@@ -176,10 +178,10 @@ impl Config {
         self.replace_policies().any(Policy::wants_cheaper_nodes)
     }
 
-    pub fn limit_of(&self, name: &str, now: Timestamp) -> Limit {
+    pub fn restriction_of(&self, name: &str, now: Timestamp) -> Restriction {
         let is_paused = self.strongest(name, |entry| entry.paused).unwrap_or(false);
         let is_frozen = self.freeze.is_some_and(|freeze| freeze.holds_at(now));
-        Limit { is_paused, is_frozen, most_nodes: self.strongest(name, |entry| entry.max_nodes) }
+        Restriction { is_paused, is_frozen, most_nodes: self.strongest(name, |entry| entry.max_nodes) }
     }
 
     /// The names and patterns that match none of `groups`.
@@ -345,8 +347,8 @@ mod tests {
         let of = |name| {
             (
                 config.for_group(name).max_pods,
-                config.limit_of(name, Timestamp::MIN).most_nodes,
-                config.limit_of(name, Timestamp::MIN).is_paused,
+                config.restriction_of(name, Timestamp::MIN).most_nodes,
+                config.restriction_of(name, Timestamp::MIN).is_paused,
             )
         };
         assert_eq!(of("now"), (Some(1), Some(1), false));

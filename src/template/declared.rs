@@ -7,7 +7,9 @@ use super::{
     config::GroupConfig,
     options::Options,
     slips, syntax,
-    taint::{self, Taint},
+    taint::{
+        Taint, {self},
+    },
 };
 use crate::model::{
     bootstrap::Bootstrap,

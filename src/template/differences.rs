@@ -7,7 +7,9 @@ use super::{
     build::Built,
     labels,
     learned::Figures,
-    portrait::{self, Member},
+    portrait::{
+        Member, {self},
+    },
     quantity::Quantity,
     resources::{PODS, is_extended},
 };

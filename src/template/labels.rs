@@ -4,6 +4,7 @@ use super::{Labels, Source, declared::CAPACITY_TYPE_LABEL, estimate::Machine, sy
 use crate::model::{
     group::Group,
     hardware::{Device, Family, Market, kubernetes_minor},
+    well_known::HOSTNAME,
 };
 
 pub const GPU: &str = "k8s.amazonaws.com/accelerator";
@@ -21,7 +22,6 @@ pub const GPU_TYPES: [&str; 8] = [
 pub const OS: &str = "kubernetes.io/os";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const ARCH: &str = "kubernetes.io/arch";
-const HOSTNAME: &str = "kubernetes.io/hostname";
 const REGION: &str = "topology.kubernetes.io/region";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const OLD_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";

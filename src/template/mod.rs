@@ -7,7 +7,6 @@ pub mod config;
 pub mod declared;
 mod devices;
 pub mod differences;
-pub mod duration;
 pub mod estimate;
 pub mod gpus;
 pub mod labels;

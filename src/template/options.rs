@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::{duration, syntax};
-use crate::model::flags::parse_bool;
+use super::syntax;
+use crate::model::{duration, flags::parse_bool};
 
 /// As they stand in a tag's key.
 pub const NAMES: [&str; 6] = [

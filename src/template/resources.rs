@@ -11,9 +11,10 @@ pub const MEMORY: &str = "memory";
 pub const PODS: &str = "pods";
 pub const STORAGE: &str = "ephemeral-storage";
 /// The only one that every version of the autoscaler takes for a GPU.
-pub const NVIDIA_GPU: &str = "nvidia.com/gpu";
+pub const NVIDIA_GPU: &str = Device::Nvidia.resource_name();
 /// What the newest takes for one.
-pub const GPUS: [&str; 4] = [NVIDIA_GPU, "amd.com/gpu", "habana.ai/gaudi", "microsoft.com/directx"];
+pub const GPUS: [&str; 4] =
+    [NVIDIA_GPU, Device::Amd.resource_name(), Device::Habana.resource_name(), "microsoft.com/directx"];
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;

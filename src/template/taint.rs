@@ -8,17 +8,14 @@ use serde::{
 };
 
 use super::syntax;
+use crate::model::well_known::{CLOUD_PROVIDER_TAINT, CLUSTER_API_TAINT};
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 /// Cilium, and the drivers for EBS, EFS, FSx and S3, all name theirs so.
 const AGENT_SUFFIX: &str = "/agent-not-ready";
-const AGENT_KEYS: [&str; 4] = [
-    "cni.istio.io/not-ready",
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    "node.cluster.x-k8s.io/uninitialized",
-    "node.kubernetes.io/not-ready",
-];
+const AGENT_KEYS: [&str; 4] =
+    ["cni.istio.io/not-ready", CLOUD_PROVIDER_TAINT, CLUSTER_API_TAINT, "node.kubernetes.io/not-ready"];
 
 /// Whether a well-known agent on the node takes this taint off, once it has started.
 pub fn is_of_a_starting_agent(key: &str) -> bool {

@@ -12,7 +12,9 @@ use super::{
     host::Host,
     parts::{Kind, Part},
     shell,
-    text::{self, UNKNOWN},
+    text::{
+        UNKNOWN, {self},
+    },
 };
 
 const LISTS: [&str; 4] = ["bootcmd", "write_files", "mounts", "runcmd"];

@@ -5,7 +5,9 @@ use super::{
     budget::{Budget, Within},
     host::Host,
     kubelet::Flags,
-    text::{self, UNKNOWN},
+    text::{
+        UNKNOWN, {self},
+    },
 };
 use crate::model::bootstrap::Disk;
 

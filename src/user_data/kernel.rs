@@ -6,7 +6,9 @@ use super::{
     Reader,
     budget::{Budget, Within},
     host::Host,
-    text::{self, UNKNOWN},
+    text::{
+        UNKNOWN, {self},
+    },
 };
 use crate::{
     model::bootstrap::{Bootstrap, Setting},

@@ -5,8 +5,12 @@ use serde_json::Value;
 use super::{
     budget::{Budget, Within},
     encoding,
-    mime::{self, Leaf},
-    text::{self, UNKNOWN},
+    mime::{
+        Leaf, {self},
+    },
+    text::{
+        UNKNOWN, {self},
+    },
 };
 
 const JINJA_HEADER: &str = "## template: jinja";

@@ -6,7 +6,9 @@ use super::{
     Reader,
     budget::Within,
     host::Host,
-    text::{self, UNKNOWN},
+    text::{
+        UNKNOWN, {self},
+    },
 };
 
 const DIRECTORIES: [&str; 4] =

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use asg_provider::testkit::grpc::{
     service::Provider,
-    wire::{self, cloud_provider_server::CloudProvider},
+    wire::{
+        cloud_provider_server::CloudProvider,
+        {self},
+    },
 };
 use tokio::time::timeout;
 use tonic::{Code, Request, Response, Status};

@@ -1,7 +1,10 @@
 //! The autoscaler's version is found from its calls.
 
 use asg_provider::testkit::{
-    grpc::wire::{self, cloud_provider_server::CloudProvider},
+    grpc::wire::{
+        cloud_provider_server::CloudProvider,
+        {self},
+    },
     inventory::Settings,
     model::version::AutoscalerVersion,
 };

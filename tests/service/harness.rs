@@ -9,7 +9,11 @@ use asg_provider::testkit::{
     grpc::{
         options::Policy,
         service::Provider,
-        wire::{self, cloud_provider_server::CloudProvider, instance_status::InstanceState},
+        wire::{
+            cloud_provider_server::CloudProvider,
+            instance_status::InstanceState,
+            {self},
+        },
     },
     inventory::{Inventory, Settings},
     model::{

@@ -1,7 +1,10 @@
 //! The cheapest group can win, and a missing price never reads as zero.
 
 use asg_provider::testkit::{
-    grpc::wire::{self, cloud_provider_server::CloudProvider, kubernetes},
+    grpc::wire::{
+        cloud_provider_server::CloudProvider,
+        kubernetes, {self},
+    },
     model::hardware::Product,
     sim::{Sim, faults::Fault, fixture::PriceEntry},
     template::config::Config,

@@ -8,8 +8,10 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use asg_provider::testkit::{
-    inventory::static_types,
-    model::hardware::{Family, InstanceType},
+    model::{
+        hardware::{Family, InstanceType},
+        static_types,
+    },
     template::{
         Variant,
         config::GroupConfig,

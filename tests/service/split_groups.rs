@@ -14,7 +14,10 @@ use asg_provider::testkit::{
         faults::Fault,
         fixture::{Fixture, LaunchEntry, PriceEntry},
     },
-    template::{self, config::Config},
+    template::{
+        config::Config,
+        {self},
+    },
 };
 use futures::future::join_all;
 use tonic::Code;

@@ -1,7 +1,11 @@
 //! Option tags on an autoscaler of 1.35 or later, which would leave a Node no time to start.
 
 use asg_provider::testkit::{
-    grpc::wire::{self, NodeGroupAutoscalingOptions, cloud_provider_server::CloudProvider},
+    grpc::wire::{
+        NodeGroupAutoscalingOptions,
+        cloud_provider_server::CloudProvider,
+        {self},
+    },
     model::node::NodeState,
 };
 use tonic::Request;

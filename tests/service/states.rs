@@ -3,7 +3,10 @@
 use asg_provider::testkit::{
     inventory::Settings,
     model::finding::Severity,
-    template::{self, config::Config},
+    template::{
+        config::Config,
+        {self},
+    },
 };
 
 use crate::{

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    grpc::wire::{self, cloud_provider_client::CloudProviderClient},
-    inventory::static_types,
+    grpc::wire::{
+        cloud_provider_client::CloudProviderClient,
+        {self},
+    },
     model::{
         group::{Group, LaunchSource, Lifecycle, MixedPolicy, Override},
         hardware::{Arch, Nodegroup, Product, Range, Requirements},
+        static_types,
     },
     ports::cloud::ErrorKind,
     sim::{

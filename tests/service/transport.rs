@@ -13,7 +13,10 @@ use std::{
 use asg_provider::testkit::grpc::{
     router::{MAX_MESSAGE_BYTES, Router},
     server::{Handler, IDLE_LIMIT, MAX_CONNECTIONS, Server},
-    wire::{self, cloud_provider_client::CloudProviderClient},
+    wire::{
+        cloud_provider_client::CloudProviderClient,
+        {self},
+    },
 };
 use prost::Message;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, date_time_ymd};

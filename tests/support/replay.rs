@@ -6,7 +6,9 @@ use asg_provider::testkit::{
     grpc::wire,
     model::{
         group::{Group, Instance, LaunchSource},
-        provider_id::{self, ProviderId},
+        provider_id::{
+            ProviderId, {self},
+        },
     },
     sim::fixture::{Fixture, LaunchEntry},
 };

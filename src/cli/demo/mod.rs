@@ -19,7 +19,11 @@ use crate::{
     app::{App, Aws},
     grpc::{
         options::Policy,
-        wire::{self, cloud_provider_client::CloudProviderClient, instance_status::InstanceState},
+        wire::{
+            cloud_provider_client::CloudProviderClient,
+            instance_status::InstanceState,
+            {self},
+        },
     },
     inventory,
     model::discovery::Discovery,

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::{Settings, eviction, exam, health::Health, shared_reads::SharedReads, verdicts};
 use crate::{
-    app,
     capabilities::rbac,
     cluster::{CONFLICTS_PER_TRY, Kubernetes, Node, Read, Store, marks, pod, workloads::Workloads},
     controllers::scaler::Scaler,
@@ -17,11 +16,11 @@ use crate::{
         pods::{Pod, Workload},
         record::{Marks, Record},
     },
-    group::plan::Refusal,
     inventory::Inventory,
     model::{
         group::{GroupName, InstanceId},
         node::{NodeState, Readiness},
+        refusal::Refusal,
         write::{Ask, Reason, ScaleError},
     },
     ports::{
@@ -50,6 +49,13 @@ pub struct Clients {
     pub(super) storing: tokio::sync::Mutex<()>,
 }
 
+/// Resizes go through the scaler, as the autoscaler's do.
+pub struct AwsAccess {
+    pub cloud: Cloud,
+    pub departures: Arc<dyn Departures>,
+    pub scaler: Arc<Scaler>,
+}
+
 /// Whom an action is for.
 pub struct Subject {
     pub group: GroupName,
@@ -61,18 +67,26 @@ pub struct Subject {
 }
 
 impl Clients {
-    pub fn new(app: &app::App, kubernetes: Arc<dyn Kubernetes>, workloads: Arc<Workloads>, settings: Settings) -> Self {
+    pub fn new(
+        inventory: Inventory,
+        metrics: Arc<Metrics>,
+        aws: AwsAccess,
+        kubernetes: Arc<dyn Kubernetes>,
+        workloads: Arc<Workloads>,
+        settings: Settings,
+    ) -> Self {
+        let AwsAccess { cloud, departures, scaler } = aws;
         Self {
+            health: Health::new(Arc::clone(&inventory.capabilities)),
             settings,
-            inventory: app.inventory.clone(),
-            metrics: Arc::clone(&app.metrics),
-            cloud: app.aws.cloud.clone(),
-            departures: app.aws.writes.clone(),
-            scaler: Arc::clone(&app.scaler),
+            inventory,
+            metrics,
+            cloud,
+            departures,
+            scaler,
             kubernetes,
             nodes: Arc::clone(workloads.nodes()),
             workloads,
-            health: Health::new(Arc::clone(&app.inventory.capabilities)),
             reads: SharedReads::default(),
             storing: tokio::sync::Mutex::default(),
         }

@@ -22,8 +22,11 @@ use super::{
     Clients,
     clients::Subject,
     lease::Role,
+    receipts::Receipts,
     reports,
-    sources::{self, Batch, Delivery},
+    sources::{
+        Batch, Delivery, {self},
+    },
     steering, verdicts,
 };
 use crate::{
@@ -31,7 +34,9 @@ use crate::{
         action::{Action, Completion, Outcome},
         context::{Context, Elsewhere, Setup},
         notice::{Heard, Kind, Notice},
-        plan::{self, Disruptions, Plan},
+        plan::{
+            Disruptions, Plan, {self},
+        },
         reasons::Demand,
         record::{Cause, Record, Stage},
         roll,
@@ -39,7 +44,6 @@ use crate::{
         step::{Progress, Step},
     },
     group::member::{Member, Members},
-    inventory::view::GroupView,
     model::{
         decision::Decision,
         group::{Group, GroupName, InstanceId},
@@ -51,14 +55,12 @@ use crate::{
         operation::Operation,
     },
     template::declared,
+    view::GroupView,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// Outcomes that come together share a plan.
 const PLAN_AT_MOST_EVERY: Duration = Duration::from_millis(20);
-/// A message whose notice is not on its Node by then is left to come again.
-const STORED_WITHIN: Duration = Duration::from_secs(10);
-const MOST_BATCHES_WAITING: usize = 1_000;
 const TOPIC: &str = "disruption";
 
 pub struct Controller {
@@ -70,7 +72,7 @@ pub struct Controller {
     running: FuturesUnordered<BoxFuture<'static, Done>>,
     /// These are dropped with the Lease.
     resizing: FuturesUnordered<BoxFuture<'static, Done>>,
-    messages: Vec<Messages>,
+    receipts: Receipts,
     /// The members of groups with a warm pool, at the last sweep.
     warm: HashMap<GroupName, Arc<Members>>,
 }
@@ -92,17 +94,10 @@ enum Done {
     MessagesDeleted,
 }
 
-/// One batch of the queue's, until its notices are on their Nodes.
-struct Messages {
-    taken: Instant,
-    /// By receipt, the instances that each is about.
-    each: Vec<(String, Vec<InstanceId>)>,
-}
-
 impl Controller {
     pub fn new(clients: Arc<Clients>, roles: watch::Receiver<Role>) -> Self {
-        let (groups, due, running, resizing, messages, warm) = Default::default();
-        Self { clients, roles, groups, due, running, resizing, messages, warm }
+        let (groups, due, running, resizing, receipts, warm) = Default::default();
+        Self { clients, roles, groups, due, running, resizing, receipts, warm }
     }
 
     /// Never returns.
@@ -133,7 +128,7 @@ impl Controller {
                     self.sweep();
                     next_sweep = Instant::now() + SWEEP_EVERY;
                 }
-                Some(batch) = batches.recv(), if self.messages.len() < MOST_BATCHES_WAITING => self.hear_all(batch),
+                Some(batch) = batches.recv(), if self.receipts.has_room() => self.hear_all(batch),
             }
         }
     }
@@ -207,7 +202,7 @@ impl Controller {
                 each.push((receipt, notices.into_iter().flatten().map(|notice| notice.instance).collect()));
             }
         }
-        self.messages.extend((!each.is_empty()).then(|| Messages { taken: Instant::now(), each }));
+        self.receipts.add(each);
         if self.due.is_empty() {
             self.delete_stored_messages();
         }
@@ -391,35 +386,21 @@ impl Controller {
     }
 
     fn delete_stored_messages(&mut self) {
-        for batch in std::mem::take(&mut self.messages) {
-            let is_stored = |(_, instances): &&(String, Vec<InstanceId>)| instances.iter().all(|id| self.is_stored(id));
-            let receipts: Vec<String> =
-                batch.each.iter().filter(is_stored).map(|(receipt, _)| receipt.clone()).collect();
-            if receipts.len() < batch.each.len() && batch.taken.elapsed() < STORED_WITHIN {
-                self.messages.push(batch);
-            } else if !receipts.is_empty()
-                && let Some(queue) = self.clients.settings.queue.clone()
-            {
-                let clients = Arc::clone(&self.clients);
-                let delete = async move {
-                    let answer = clients.departures.delete_messages(&queue, &receipts).await;
-                    clients.health.note_aws(Operation::DeleteMessages, &answer);
-                };
-                self.running.push(delete.map(|()| Done::MessagesDeleted).boxed());
-            }
+        let (groups, are_nodes_in_sync) = (&self.groups, self.clients.nodes.is_in_sync());
+        let is_stored = |id: &str| {
+            let found = groups.values().find_map(|group| group.disruptions.get(id).zip(group.demands.get(id)));
+            found.is_none_or(|(disruption, demand)| disruption.is_stored(demand, are_nodes_in_sync))
+        };
+        for receipts in self.receipts.take_stored(is_stored) {
+            let (clients, Some(queue)) = (Arc::clone(&self.clients), self.clients.settings.queue.clone()) else {
+                return;
+            };
+            let delete = async move {
+                let answer = clients.departures.delete_messages(&queue, &receipts).await;
+                clients.health.note_aws(Operation::DeleteMessages, &answer);
+            };
+            self.running.push(delete.map(|()| Done::MessagesDeleted).boxed());
         }
-    }
-
-    /// Whether a crash would lose nothing that the instance's Node could have kept.
-    fn is_stored(&self, instance: &str) -> bool {
-        let found =
-            self.groups.values().find_map(|group| group.disruptions.get(instance).zip(group.demands.get(instance)));
-        found.is_none_or(|(disruption, demand)| {
-            disruption.record().is_some_and(|record| record.cause >= demand.cause)
-                || demand.reason.is_some()
-                || (disruption.node.is_none() && self.clients.nodes.is_in_sync())
-                || disruption.is_the_autoscalers()
-        })
     }
 
     fn record(&self, group: &GroupName, instance: &InstanceId, cause: &'static str, step: Step) {

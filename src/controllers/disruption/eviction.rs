@@ -7,7 +7,9 @@ use super::{Clients, exam};
 use crate::{
     capabilities::rbac,
     cluster::{Read, marks},
-    disruption::pods::{self, Left, Pass, Pod, Rules},
+    disruption::pods::{
+        Left, Pass, Pod, Rules, {self},
+    },
     model::node::NodeState,
     ports::api::{KubeError, KubeResult},
     rolling::canary::OwnerKind,

@@ -60,7 +60,7 @@ fn stranded_pod(clients: &Clients, old_node: &str, canaries: &[Arc<str>]) -> Opt
     let (snapshot, groups) = (clients.workloads.snapshot().ok()?, clients.inventory.groups.present());
     let outdated = groups
         .iter()
-        .flat_map(|view| view.members.iter().filter(|member| view.currency.is_outdated(member.id()) == Some(true)));
+        .flat_map(|view| view.members.iter().filter(|member| view.drift.is_outdated(member.id()) == Some(true)));
     let going = outdated.filter_map(|member| Some(&*member.node.as_ref()?.name)).collect();
     stranded::pod_on(old_node, canaries, &going, &snapshot)
 }

@@ -12,8 +12,8 @@ use crate::{
         step::{Progress, Step},
     },
     group::member::Phase,
-    inventory::view::GroupView,
     model::{decision::Decision, group::InstanceId, node::NodeState},
+    view::GroupView,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);

@@ -14,6 +14,7 @@ mod exam;
 mod health;
 mod lease;
 mod leftovers;
+mod receipts;
 mod reports;
 mod saver;
 mod shared_reads;
@@ -26,7 +27,11 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::{clients::Clients, coverage::report_coverage, lease::Sightings};
+pub use self::{
+    clients::{AwsAccess, Clients},
+    coverage::report_coverage,
+    lease::Sightings,
+};
 use self::{
     controller::Controller,
     lease::{Candidate, Role},

@@ -15,7 +15,7 @@ use super::Clients;
 use crate::{
     capabilities::rbac,
     cluster::Store,
-    group::state::before,
+    model::clock::before,
     ports::api::{KubeError, KubeResult},
 };
 

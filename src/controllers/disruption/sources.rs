@@ -12,13 +12,13 @@ use tracing::debug;
 use super::{Clients, health::pause_after};
 use crate::{
     disruption::{message, notice::Notice},
-    inventory::view::GroupView,
     model::group::{GroupName, InstanceId},
     ports::{
         cloud::CloudResult,
         interruptions::{Dated, Message},
         operation::Operation,
     },
+    view::GroupView,
 };
 
 /// A reclaim gives two minutes' notice, so each second counts. It is polled only while a spot member runs.

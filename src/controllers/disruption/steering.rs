@@ -1,6 +1,6 @@
 //! During a roll or a move, makes the scheduler prefer other Nodes to those that are going to go, so that a pod moves once.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
@@ -11,12 +11,10 @@ use super::Clients;
 use crate::{
     capabilities::rbac,
     cluster::marks,
-    disruption::record::Record,
     group::member::{Member, Phase},
-    inventory::view::GroupView,
     model::node::NodeState,
     ports::api::{KubeError, KubeResult},
-    rolling::due::{Obstacle, Roll},
+    view::GroupView,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -54,14 +52,10 @@ fn changes_in(clients: &Clients, view: &GroupView) -> Vec<Change> {
     else {
         return Vec::new();
     };
-    let roll = if is_under_way { rolls.of(view) } else { Roll::default() };
-    let strays: Vec<_> = view.members.iter().filter_map(Member::record).flat_map(Record::strays).collect();
+    let by_the_roll = if is_under_way { rolls.of(view).nodes_to_avoid(&view.members) } else { HashSet::new() };
     let moves = clients.inventory.savings.guidance();
     let change = |member: &Member| {
-        let due = roll.due.get(member.id()).filter(|due| due.reason.is_routine());
-        let is_avoided = due.is_some_and(|due| !due.obstacle.as_ref().is_some_and(Obstacle::stops_any_stage))
-            || (is_under_way && strays.contains(&member.id()))
-            || moves.avoided.contains(member.id());
+        let is_avoided = by_the_roll.contains(member.id()) || moves.avoided.contains(member.id());
         member.node.clone().filter(|node| node.is_avoided != is_avoided).map(|node| (node, is_avoided))
     };
     view.members.iter().filter(|member| member.phase() != Phase::Terminating).filter_map(change).collect()

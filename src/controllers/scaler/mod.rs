@@ -20,14 +20,16 @@ use self::replies::Replies;
 pub use self::{executor::Executor, request::NamedNode};
 use crate::{
     controllers::footprint::FootprintKeeper,
-    group::{machine::messages::Event, plan::Refusal},
-    inventory::{Autoscaler, Freshness, Groups, Inventory, Slot, view::GroupView},
+    group::machine::messages::Event,
+    inventory::{Autoscaler, Freshness, Groups, Inventory, Slot},
     journal::Journal,
     model::{
         decision::{Decision, Subject},
+        refusal::Refusal,
         write::{Ask, CallId, Request, Rpc, ScaleError},
     },
     ports::cloud::{AutoScaling, Writes},
+    view::GroupView,
 };
 
 /// For a call with no deadline, or a longer one than this.

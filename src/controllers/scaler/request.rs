@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use crate::{
-    group::plan::Refusal,
-    inventory::{Groups, view::GroupView},
-    model::{group::InstanceId, provider_id::ProviderId, write::Ask},
+    inventory::Groups,
+    model::{group::InstanceId, provider_id::ProviderId, refusal::Refusal, write::Ask},
+    view::GroupView,
 };
 
 /// A node as DeleteNodes names it.

@@ -31,7 +31,7 @@ pub fn demand(context: &Context<'_>, disruption: &Disruption) -> Option<Demand> 
 
 /// A replacement that is left behind is a node like any other.
 fn is_given_up(context: &Context<'_>, disruption: &Disruption, due: &Due, record: &Record) -> bool {
-    let currency = &context.view.currency;
+    let drift = &context.view.drift;
     match &due.obstacle {
         Some(Obstacle::NoPolicy) => true,
         // One that has yet to join is seen through, so that it is given back.
@@ -43,12 +43,12 @@ fn is_given_up(context: &Context<'_>, disruption: &Disruption, due: &Due, record
         // The target has moved on since its replacement was launched.
         _ => {
             let asked_for = record.roll.as_ref().and_then(|roll| roll.target.as_ref());
-            let has_moved = if currency.is_outdated(&disruption.instance) == Some(false) {
+            let has_moved = if drift.is_outdated(&disruption.instance) == Some(false) {
                 asked_for.is_some()
             } else {
-                asked_for != currency.target.as_ref().map(|target| &target.fingerprint)
+                asked_for != drift.target.as_ref().map(|target| &target.fingerprint)
             };
-            let is_behind = record.replaced_by.iter().any(|id| currency.is_outdated(id) == Some(true));
+            let is_behind = record.replaced_by.iter().any(|id| drift.is_outdated(id) == Some(true));
             due.stand_in.is_none() && has_moved && is_behind
         }
     }

@@ -14,7 +14,7 @@ use crate::{
     group::member::Member,
     rolling::{
         canary::Judgement,
-        currency::Difference,
+        drift::Difference,
         due::{Obstacle, Reason},
         verdict::{Halt, Verdict},
     },
@@ -23,14 +23,14 @@ use crate::{
 impl Rolling<'_> {
     /// A replacement counts for the target only once it is known to be of that target.
     pub(super) fn follow_the_target(self, record: &mut Record, shared: &Shared) {
-        let (currency, own) = (&self.replacing.context.view.currency, self.replacing.member.id());
+        let (drift, own) = (&self.replacing.context.view.drift, self.replacing.member.id());
         let is_of_the_target = record.asked.is_none()
             || (!record.replaced_by.is_empty()
-                && record.replaced_by.iter().all(|id| currency.is_outdated(id) == Some(false)));
+                && record.replaced_by.iter().all(|id| drift.is_outdated(id) == Some(false)));
         let is_under_way = record.is_under_way();
         let Some(roll) = &mut record.roll else { return };
-        if let Some(may_differ) = currency.may_differ(own) {
-            let target = currency.target.as_ref().filter(|_| may_differ).map(|target| target.fingerprint.clone());
+        if let Some(may_differ) = drift.may_differ(own) {
+            let target = drift.target.as_ref().filter(|_| may_differ).map(|target| target.fingerprint.clone());
             if roll.target != target && is_of_the_target && self.due.obstacle != Some(Obstacle::Settling) {
                 (roll.target, roll.canary) = (target, None);
                 // The trial so far was of another target, and ends with a record that has no canary.
@@ -90,18 +90,18 @@ impl Rolling<'_> {
 
     /// If a new node were outdated itself, the roll would never end.
     pub(super) fn judge_the_launch(self, next: &mut Next) -> Option<Obstacle> {
-        let (currency, record) = (&self.replacing.context.view.currency, &next.record);
-        let Some(may_differ) = currency.may_differ(self.replacing.member.id()) else {
+        let (drift, record) = (&self.replacing.context.view.drift, &next.record);
+        let Some(may_differ) = drift.may_differ(self.replacing.member.id()) else {
             return self.due.needs_a_canary.then_some(Obstacle::Uncompared);
         };
-        if record.replaced_by.iter().any(|id| currency.is_outdated(id).is_none()) {
+        if record.replaced_by.iter().any(|id| drift.is_outdated(id).is_none()) {
             return Some(Obstacle::Uncompared);
         }
         if may_differ && !self.is_for_the_target(record) {
             return Some(Obstacle::Settling);
         }
         let (id, difference) =
-            record.replaced_by.iter().find_map(|id| Some((id, currency.differences_of(id).first()?)))?;
+            record.replaced_by.iter().find_map(|id| Some((id, drift.differences_of(id).first()?)))?;
         let halt = self.halt(
             record,
             format!("the new node {id} is outdated itself ({difference}), as one from a warm pool can be"),
@@ -116,10 +116,10 @@ impl Rolling<'_> {
 
     /// A node that is current has no roll to halt, so a replacement that is outdated only fails.
     pub fn refuse_a_step_back(self, record: &Record, progress: Progress) -> Progress {
-        let currency = &self.replacing.context.view.currency;
+        let drift = &self.replacing.context.view.drift;
         let is_a_step_back = !matches!(self.due.reason, Reason::Broken | Reason::Surplus)
-            && currency.is_outdated(self.replacing.member.id()) == Some(false)
-            && record.replaced_by.iter().any(|id| currency.is_outdated(id) == Some(true));
+            && drift.is_outdated(self.replacing.member.id()) == Some(false)
+            && record.replaced_by.iter().any(|id| drift.is_outdated(id) == Some(true));
         if is_a_step_back && progress == Progress::TakesPods {
             Progress::Failed("it is outdated itself, as one from a warm pool can be".to_owned())
         } else {
@@ -138,7 +138,7 @@ impl Rolling<'_> {
         match trial.result(self.policy.settle()) {
             Some(Judgement::Untried) => return None,
             // AWS chooses which of them the next node gets, so that is a canary too.
-            Some(Judgement::Passed) if context.view.currency.has_several_images() => return None,
+            Some(Judgement::Passed) if context.view.drift.has_several_images() => return None,
             Some(Judgement::Failed(trouble)) => {
                 let halt = self
                     .halt(&next.record, format!("with the canary {}, {trouble}", next.record.replaced_by.join(", ")));
@@ -166,19 +166,17 @@ impl Rolling<'_> {
     }
 
     fn is_for_the_target(self, record: &Record) -> bool {
-        let target = self.replacing.context.view.currency.target.as_ref();
+        let target = self.replacing.context.view.drift.target.as_ref();
         target.is_some_and(|target| {
             record.roll.as_ref().is_some_and(|roll| roll.target.as_ref() == Some(&target.fingerprint))
         })
     }
 
     fn new_images(self) -> Option<Arc<str>> {
-        let currency = &self.replacing.context.view.currency;
-        let is_new = currency
-            .differences_of(self.replacing.member.id())
-            .iter()
-            .any(|each| matches!(each, Difference::Image(..)));
-        currency.target.as_ref().filter(|_| is_new).map(|target| target.images.clone())
+        let drift = &self.replacing.context.view.drift;
+        let is_new =
+            drift.differences_of(self.replacing.member.id()).iter().any(|each| matches!(each, Difference::Image(..)));
+        drift.target.as_ref().filter(|_| is_new).map(|target| target.images.clone())
     }
 
     fn halt(self, record: &Record, cause: String) -> Halt {

@@ -88,7 +88,7 @@ impl Rolling<'_> {
             let asks = other.is_rolling() && other.reason() != Some(Reason::Cheaper) && reason != Reason::Cheaper;
             asks && other.replaced_by.is_empty() && !other.is_backing_off(context.now)
         };
-        let is_unlike = |first: &InstanceId| !context.view.currency.are_alike(first, member.id());
+        let is_unlike = |first: &InstanceId| !context.view.drift.are_alike(first, member.id());
         let waits = shared.has_a_queue
             || (reason == Reason::Outdated && shared.first_outdated.as_ref().is_some_and(is_unlike))
             || self.others(shared).any(is_unnamed);

@@ -47,7 +47,7 @@ pub(super) fn handover(context: &Context<'_>, disruptions: &Disruptions) -> Opti
         let fits = |heir: &Member| {
             heir.instance.zone == stray.instance.zone
                 && heir.weight <= stray.weight
-                && context.view.currency.are_alike(from, heir.id())
+                && context.view.drift.are_alike(from, heir.id())
         };
         let mut heirs = disruptions.iter().filter(|(id, _)| is_routine(id) && context.member(id).is_some_and(fits));
         // Its record may be on its way to its Node.

@@ -17,11 +17,12 @@ use crate::{
     group::{
         plan::units,
         state::{
-            GroupState, before,
+            GroupState,
             usage::{LATELY, Usage},
         },
     },
     model::{
+        clock::before,
         decision::{Decision, GuardFailure},
         write::{Action, Reason, Rpc, Write},
     },

@@ -4,13 +4,16 @@ use super::{job::Context, launcher::MOST_NODES, messages::Step, sender::Plan};
 use crate::{
     group::{
         limits,
-        offer::{Offers, Part},
-        plan::{self, Raise, Refusal},
+        offer::Offers,
+        plan::{
+            Raise, {self},
+        },
         state::GroupState,
     },
     model::{
         decision::{Decision, Subject},
-        group::InstanceId,
+        group::{InstanceId, Part},
+        refusal::Refusal,
         write::{Action, Reason, Rpc, Write},
     },
 };

@@ -9,10 +9,13 @@ use super::{
 };
 use crate::{
     group::{
-        plan::{self, Refusal},
+        plan::{self},
         state::{GroupState, placeholders, write_off::Taking},
     },
-    model::write::{Reason, Write},
+    model::{
+        refusal::Refusal,
+        write::{Reason, Write},
+    },
 };
 
 /// None if the group is not to be lowered now.

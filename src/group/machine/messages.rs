@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use crate::{
     group::{
-        sizing::{KnownTypes, Limit},
+        sizing::{KnownTypes, Restriction},
         state::ledger::Answer,
     },
     model::{
@@ -59,7 +59,7 @@ pub enum Event {
     Configured {
         split_zones: bool,
         claim_launches: bool,
-        limit: Limit,
+        restriction: Restriction,
     },
     NodesSeen {
         nodes: Nodes,

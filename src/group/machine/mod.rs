@@ -225,10 +225,10 @@ impl Machine {
                     self.membership.invalidate();
                 }
             }
-            Event::Configured { split_zones, claim_launches, limit } => {
+            Event::Configured { split_zones, claim_launches, restriction } => {
                 self.offers.configure(split_zones, claim_launches);
-                if std::mem::replace(&mut self.state.limit, limit) != limit {
-                    step.decide(Decision::Limited(limit));
+                if std::mem::replace(&mut self.state.restriction, restriction) != restriction {
+                    step.decide(Decision::Limited(restriction));
                 }
             }
             Event::NodesSeen { nodes, is_in_sync } => self.membership.see(nodes, is_in_sync),
@@ -260,9 +260,9 @@ impl Machine {
             }
             Sighting::Successor(group) => {
                 let seed = self.state.unused_token();
-                let limit = self.state.limit;
+                let restriction = self.state.restriction;
                 self.state = GroupState::new(group, self.settings.bounds, seed, step.now);
-                self.state.limit = limit;
+                self.state.restriction = restriction;
                 self.forget_the_group(step);
                 step.decide(Decision::GroupMadeAnew);
             }

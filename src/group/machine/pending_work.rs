@@ -14,11 +14,12 @@ use crate::{
     group::{
         limits,
         offer::Offers,
-        plan::{self, Refusal},
+        plan::{self},
         state::GroupState,
     },
     model::{
         group::{Instance, InstanceId},
+        refusal::Refusal,
         write::{Reason, Rpc},
     },
 };

@@ -12,11 +12,11 @@ use super::{
 use crate::{
     group::{
         offer::Offers,
-        plan::Refusal,
         state::{GroupState, ledger::Settled},
     },
     model::{
         decision::Decision,
+        refusal::Refusal,
         write::{CallId, Request, Rpc, WriteId},
     },
     ports::cloud::{CloudError, ErrorKind},

@@ -10,10 +10,9 @@ use super::{
     messages::{Effect, Event, Purpose},
 };
 use crate::{
-    group::offer::Part,
     model::{
         examples::{group, id},
-        group::{Group, Lifecycle},
+        group::{Group, Lifecycle, Part},
         launch::Launches,
         write::{Action, Ask, CallId, Reason, Request, Rpc, Write},
     },

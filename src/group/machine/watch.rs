@@ -5,7 +5,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    guard::{self, Guard},
+    guard::{
+        Guard, {self},
+    },
     messages::Purpose,
     write_off,
 };

@@ -23,13 +23,10 @@ use super::{
     member::Members,
     state::{GroupState, placeholders::Placeholder},
 };
-use crate::model::group::{Group, ZoneName};
+use crate::model::group::{Group, Part, ZoneName};
 
 /// The autoscaler may ask about a node group that it cached. An error there would end its loop.
 pub const REMEMBER_GONE_FOR: Duration = Duration::from_mins(10);
-
-/// A zone of a split group, or None for the whole group.
-pub type Part = Option<ZoneName>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Offer {

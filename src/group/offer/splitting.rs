@@ -6,7 +6,9 @@ use crate::{
     capabilities::RETRY_DENIED_AFTER,
     model::{
         group::Group,
-        split::{self, Obstacle},
+        split::{
+            Obstacle, {self},
+        },
     },
     ports::cloud::CloudError,
 };

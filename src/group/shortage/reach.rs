@@ -6,34 +6,26 @@ use super::{Scope, Supply, quota::Bucket};
 use crate::model::{
     group::Group,
     hardware::{InstanceType, Market},
-    launch::{FailureCode, Setback},
+    launch::{FailureCode, Quota, Setback},
 };
 
 /// Shortages that the group's own settings cause: a price cap, and a reservation that it must use.
 const OWN_FAULTS: [&str; 2] = ["Spot request fulfillment price", "ReservationCapacityExceeded"];
 
-const FLEET_QUOTAS: [&str; 3] = ["Fleet Requests", "MaxFleetCount", "MaxSpotFleetRequestCount"];
-/// The spot quota is on vCPUs too, whatever its name says.
-const VCPU_QUOTAS: [&str; 4] =
-    ["VcpuLimitExceeded", "vCPU capacity", "MaxSpotInstanceCountExceeded", "Max spot instance count"];
-const INSTANCE_QUOTAS: [&str; 4] =
-    ["InstanceLimitExceeded", "current instance limit", "already running", "Your quota allows for"];
-
 pub fn of(setback: &Setback, group: &Group, supply: &Supply) -> Vec<Scope> {
     let message = &*setback.failure.message;
     let lower_case = message.to_ascii_lowercase();
-    let says =
-        |fragments: &[&str]| fragments.iter().any(|fragment| lower_case.contains(&fragment.to_ascii_lowercase()));
     match setback.failure.code {
-        _ if says(&OWN_FAULTS) => Vec::new(),
+        _ if OWN_FAULTS.iter().any(|fragment| lower_case.contains(&fragment.to_ascii_lowercase())) => Vec::new(),
         // A fleet may say this of pools that are only too dear.
         _ if supply.caps_spot_price && message.contains("UnfulfillableCapacity") => Vec::new(),
         FailureCode::Capacity | FailureCode::Spot if supply.shares_pools() => pools(setback, group, supply),
-        FailureCode::Quota if says(&FLEET_QUOTAS) => vec![Scope::Fleets],
-        // Any other quota is on volumes or interfaces, which a group of the same type may not use.
-        FailureCode::Quota if says(&VCPU_QUOTAS) || says(&INSTANCE_QUOTAS) => {
-            quotas(setback, supply, says(&VCPU_QUOTAS))
-        }
+        FailureCode::Quota => match setback.failure.quota() {
+            Some(Quota::Fleets) => vec![Scope::Fleets],
+            Some(quota @ (Quota::Vcpus | Quota::Instances)) => quotas(setback, supply, quota == Quota::Vcpus),
+            // A group of the same type may not use those volumes or interfaces.
+            Some(Quota::Other) | None => Vec::new(),
+        },
         FailureCode::Addresses => subnet(setback, group).into_iter().collect(),
         _ => Vec::new(),
     }

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::instance_log::InstanceLog;
 use crate::{
     model::{
+        clock::before,
         group::{Group, InstanceId, Lifecycle},
         launch::{Failure, Launch, LaunchCause, Launches, Outcome, Termination},
     },
@@ -179,9 +180,4 @@ impl LaunchLog {
         let is_new = |id: &str, arrived: Instant| arrived + MAX_LAG >= *first || members.is_unlisted(id);
         members.arrivals().filter(|(id, arrived)| is_new(id, *arrived) && !has_a_launch(*id)).count()
     }
-}
-
-/// Never earlier than a day: nothing here looks that far back, and the clock may not reach it.
-pub fn before(time: Instant, span: Duration) -> Instant {
-    time.checked_sub(span.min(Duration::from_hours(24))).unwrap_or(time)
 }

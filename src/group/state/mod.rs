@@ -17,7 +17,6 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-pub use self::launch_log::before;
 use self::{
     instance_log::InstanceLog,
     launch_log::LaunchLog,
@@ -30,10 +29,13 @@ use self::{
 };
 use super::{
     plan::units,
-    sizing::{self, KnownTypes, Limit, Sizing},
+    sizing::{
+        KnownTypes, Restriction, Sizing, {self},
+    },
 };
 use crate::{
     model::{
+        clock::before,
         discovery::Bounds,
         group::{Group, Instance, InstanceId, Lifecycle, ZoneName},
         launch::{Failure, LaunchCause, Launches, Setback},
@@ -51,7 +53,7 @@ pub struct GroupState {
     /// The latest read, with the size and the instances that we believe.
     group: Arc<Group>,
     bounds: Option<Bounds>,
-    pub limit: Limit,
+    pub restriction: Restriction,
     types: KnownTypes,
     ledger: Ledger,
     instances: InstanceLog,
@@ -78,7 +80,7 @@ impl GroupState {
             raised: None,
             group: Arc::new(group),
             bounds,
-            limit: Limit::default(),
+            restriction: Restriction::default(),
             types: KnownTypes::default(),
             instances: InstanceLog::new(now),
             launches: LaunchLog::default(),

@@ -7,13 +7,16 @@ use tokio::time::Instant;
 
 use super::{
     GroupState,
-    launch_log::{Logged, ONE_TRY, before},
+    launch_log::{Logged, ONE_TRY},
     ledger::Settled,
     placeholders::{Placeholder, Trying},
-    verdict::{self, TIME_TO_ACT},
+    verdict::{
+        TIME_TO_ACT, {self},
+    },
     write_off::{Taking, WriteOff},
 };
 use crate::model::{
+    clock::before,
     group::Lifecycle,
     launch::{Failure, FailureCode},
 };

@@ -8,8 +8,12 @@ use std::{
 use async_trait::async_trait;
 use futures::{
     StreamExt,
-    channel::mpsc::{self, UnboundedReceiver},
-    stream::{self, BoxStream},
+    channel::mpsc::{
+        UnboundedReceiver, {self},
+    },
+    stream::{
+        BoxStream, {self},
+    },
 };
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Event, Pod},

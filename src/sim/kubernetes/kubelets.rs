@@ -9,11 +9,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Flaw, Happening, SimKubernetes, merge};
 use crate::{
-    inventory::static_types,
     model::{
         group::{Instance, LaunchSource, Lifecycle},
         hardware::InstanceType,
-        provider_id,
+        provider_id, static_types,
     },
     sim::Sim,
 };

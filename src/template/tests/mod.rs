@@ -15,15 +15,13 @@ use super::{
     portrait::{Member, Portrait, SETTLES_AFTER},
     traits::Traits,
 };
-use crate::{
-    inventory::static_types,
-    model::{
-        bootstrap::{Bootstrap, Distribution},
-        examples,
-        finding::Severity,
-        group::Group,
-        hardware::{Family, Image, LaunchSpec, Market, Nodegroup, windows_build},
-    },
+use crate::model::{
+    bootstrap::{Bootstrap, Distribution},
+    examples,
+    finding::Severity,
+    group::Group,
+    hardware::{Family, Image, LaunchSpec, Market, Nodegroup, windows_build},
+    static_types,
 };
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! The estimate of memory against real Nodes that it was not fitted to.
 
-use crate::{inventory::static_types, template::memory};
+use crate::{model::static_types, template::memory};
 
 const NODES: &str = include_str!("../../../fixtures/real-nodes.csv");
 

@@ -8,9 +8,13 @@ use crate::{
         Reader,
         budget::Within,
         host::Host,
-        kubelet::{self, Flags},
+        kubelet::{
+            Flags, {self},
+        },
         systemd,
-        text::{self, UNKNOWN, is_known},
+        text::{
+            UNKNOWN, is_known, {self},
+        },
     },
 };
 

@@ -12,8 +12,12 @@ use crate::{
         disks::KUBELET_DIRECTORY,
         host::Host,
         kernel,
-        kubelet::{self, Flags},
-        text::{self, entries},
+        kubelet::{
+            Flags, {self},
+        },
+        text::{
+            entries, {self},
+        },
     },
 };
 

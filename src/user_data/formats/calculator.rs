@@ -3,8 +3,7 @@
 //! That is unknown text with a number after it. Wherever it ends up but in the pod limit, it is as any unknown value.
 
 use crate::{
-    inventory::static_types,
-    model::pods_calculator::PodsCalculator,
+    model::{pods_calculator::PodsCalculator, static_types},
     user_data::text::{UNKNOWN, is_known},
 };
 

@@ -9,7 +9,9 @@ use crate::user_data::{
     disks, encoding,
     host::Host,
     kernel,
-    text::{self, UNKNOWN},
+    text::{
+        UNKNOWN, {self},
+    },
 };
 
 /// Writes the files and units, and returns a script that starts those that are enabled. None if it is something else.

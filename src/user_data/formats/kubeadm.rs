@@ -9,8 +9,12 @@ use crate::{
         Reader,
         budget::Within,
         host::Host,
-        kubelet::{self, Flags},
-        text::{self, UNKNOWN},
+        kubelet::{
+            Flags, {self},
+        },
+        text::{
+            UNKNOWN, {self},
+        },
     },
 };
 

@@ -13,7 +13,9 @@ use crate::{
         host::Host,
         kubelet,
         parts::{Kind, Part},
-        text::{self, UNKNOWN},
+        text::{
+            UNKNOWN, {self},
+        },
     },
 };
 

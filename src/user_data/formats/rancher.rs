@@ -8,8 +8,12 @@ use crate::{
         Reader,
         budget::Within,
         host::Host,
-        kubelet::{self, Flags},
-        text::{self, UNKNOWN},
+        kubelet::{
+            Flags, {self},
+        },
+        text::{
+            UNKNOWN, {self},
+        },
     },
 };
 

@@ -9,7 +9,9 @@ use crate::{
         budget::{Budget, Within},
         host::Host,
         kernel,
-        kubelet::{self, Flags},
+        kubelet::{
+            Flags, {self},
+        },
         text,
     },
 };

@@ -9,8 +9,12 @@ use crate::{
     model::{bootstrap::Bootstrap, hardware::Family},
     user_data::{
         agreement,
-        budget::{self, Budget, Within},
-        kubelet::{self, Flags},
+        budget::{
+            Budget, Within, {self},
+        },
+        kubelet::{
+            Flags, {self},
+        },
         mentions::Mentions,
         systemd,
         text::UNKNOWN,

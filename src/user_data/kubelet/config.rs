@@ -8,7 +8,9 @@ use crate::{
     template::{quantity::Threshold, syntax, taint::Taint},
     user_data::{
         formats::calculator,
-        text::{self, is_known},
+        text::{
+            is_known, {self},
+        },
     },
 };
 

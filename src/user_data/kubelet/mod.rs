@@ -8,11 +8,15 @@ use serde_json::{Value, json};
 pub use self::{config::spelled_taint, flags::Flags};
 use super::{
     Reader,
-    budget::{self, Within},
+    budget::{
+        Within, {self},
+    },
     disks,
     host::Host,
     kernel,
-    text::{self, is_known},
+    text::{
+        is_known, {self},
+    },
 };
 use crate::model::{
     bootstrap::{Bootstrap, Distribution, Setting},

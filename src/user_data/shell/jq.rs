@@ -9,7 +9,9 @@ use super::world::World;
 use crate::user_data::{
     Reader,
     budget::Within,
-    text::{self, UNKNOWN},
+    text::{
+        UNKNOWN, {self},
+    },
 };
 
 const MAX_PATH_DEPTH: usize = 4;

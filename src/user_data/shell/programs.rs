@@ -5,7 +5,9 @@ use crate::user_data::{
     Reader,
     budget::Within,
     disks,
-    formats::{self, bootstrap_sh, calculator, kubeadm, nodeadm, rancher},
+    formats::{
+        bootstrap_sh, calculator, kubeadm, nodeadm, rancher, {self},
+    },
     host::Host,
     kernel, kubelet, systemd,
     text::UNKNOWN,

@@ -12,7 +12,9 @@ use super::{
 use crate::user_data::{
     budget::{Budget, Limit, MAX_NAMES, Within},
     formats::bootstrap_sh,
-    host::{self, Host, Texts},
+    host::{
+        Host, Texts, {self},
+    },
     text::UNKNOWN,
 };
 

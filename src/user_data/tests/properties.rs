@@ -8,8 +8,7 @@ use proptest::{
 
 use super::{SCRIPT, base64, gzip, mime};
 use crate::{
-    inventory::static_types,
-    model::bootstrap::Bootstrap,
+    model::{bootstrap::Bootstrap, static_types},
     template::{syntax, taint::Taint},
 };
 

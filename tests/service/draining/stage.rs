@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    cluster::{self, Node, marks},
+    cluster::{
+        Node, marks, {self},
+    },
     controllers::disruption,
     disruption::{context::DEFAULT_NAME, record::Record},
     inventory::Settings,

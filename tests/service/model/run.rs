@@ -25,7 +25,9 @@ use super::{
     diary::{Call, Diary, Entry, GROUP},
     history::{Event, History, Kind, Rpc, Step},
     kubelets::Kubelets,
-    oracle::{self, Judgement},
+    oracle::{
+        Judgement, {self},
+    },
 };
 use crate::{
     harness::{CLAIMING, Harness, seconds, settings},

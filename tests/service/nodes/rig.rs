@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use asg_provider::testkit::{
     cluster::{Initialize, Settings},
     controllers::disruption,
-    inventory::{self, Inventory, view::GroupView},
+    inventory::{
+        Inventory, {self},
+    },
     model::{
         clock::Clock,
         discovery::{Discovery, TagRule},
@@ -17,6 +19,7 @@ use asg_provider::testkit::{
         fixture::Fixture,
         kubernetes::{SimKubernetes, SimPod},
     },
+    view::GroupView,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;

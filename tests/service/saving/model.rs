@@ -3,8 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use asg_provider::testkit::{
-    inventory::static_types,
-    model::group::{Group, InstanceId, Lifecycle},
+    model::{
+        group::{Group, InstanceId, Lifecycle},
+        static_types,
+    },
     ports::{cloud::ErrorKind, operation::Operation},
     sim::{conditions::Conditions, faults::Fault, world::Record},
 };

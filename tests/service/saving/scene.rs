@@ -2,8 +2,7 @@
 
 use asg_provider::testkit::{
     console::plan::Row,
-    inventory::static_types,
-    model::{group::Group, hardware::Product},
+    model::{group::Group, hardware::Product, static_types},
     sim::{
         fixture::{Fixture, PriceEntry},
         kubernetes::{Happening, SimWorkload},

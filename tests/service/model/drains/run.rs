@@ -17,7 +17,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     history::{History, MEMBERS, Step},
-    oracle::{self, Record},
+    oracle::{
+        Record, {self},
+    },
 };
 use crate::{
     draining::stage::{GROUP, HOOK, Replica, Stage, TEN_DAYS, blocked, id, pass, pod, spot},

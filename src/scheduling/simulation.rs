@@ -10,7 +10,7 @@ use super::{
     resources::Resources,
 };
 
-pub struct Trial<'c, 'a> {
+pub struct Simulation<'c, 'a> {
     pub(super) cluster: &'c Cluster<'a>,
     /// The planned hosts that are taken to have been launched.
     pub(super) planned: Vec<HostId>,
@@ -26,7 +26,7 @@ pub struct Placement<'a> {
     pub to: HostId,
 }
 
-impl<'c, 'a> Trial<'c, 'a> {
+impl<'c, 'a> Simulation<'c, 'a> {
     pub fn new(cluster: &'c Cluster<'a>, planned: Vec<HostId>) -> Self {
         Self { cluster, planned, placements: Vec::new(), free: BTreeMap::new() }
     }

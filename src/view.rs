@@ -10,22 +10,26 @@ use crate::{
     group::{
         limits::Limits,
         member::{Member, Members, Phase},
-        offer::Part,
         shortage::{Shortage, Supply},
-        sizing::{Limit, Size},
-        state::placeholders::{self, Placeholder},
+        sizing::{Restriction, Size},
+        state::placeholders::{
+            Placeholder, {self},
+        },
     },
     model::{
-        group::{Group, Instance, InstanceId, Lifecycle},
+        group::{Group, Instance, InstanceId, Lifecycle, Part},
         hardware::Market,
         launch::Failure,
         split::Obstacle,
     },
     ports::cloud::CloudError,
-    rolling::{currency::Currency, verdict::Halt},
+    rolling::{drift::Drift, verdict::Halt},
     template::{
         Template, Variant,
-        build::{self, Built},
+        build::{
+            Built, {self},
+        },
+        labels,
         price::Purchase,
     },
 };
@@ -46,7 +50,7 @@ pub struct GroupView {
     pub limits: Limits,
     /// The whole group's, before anything moves its limits.
     pub own_size: Size,
-    pub limit: Limit,
+    pub restriction: Restriction,
     /// Nodes on their way that are left out of the target until an increase claims them.
     pub held: u32,
     /// Why it is out of capacity, if every pool that it launches from is out.
@@ -61,7 +65,7 @@ pub struct GroupView {
     pub write_off_failure: Option<Failure>,
     pub description: Arc<Description>,
     /// These two are of the whole group.
-    pub currency: Arc<Currency>,
+    pub drift: Arc<Drift>,
     pub halt: Option<Arc<Halt>>,
     /// The members of the whole group that a move's pods are to land on.
     pub receivers: Vec<InstanceId>,
@@ -134,6 +138,12 @@ impl GroupView {
         self.zone.as_ref().map_or_else(|| self.group.zones.clone(), |zone| vec![zone.to_string()])
     }
 
+    /// The market of all its members, unless it buys from both.
+    pub fn only_market(&self) -> Option<Market> {
+        let of_template = self.description.variants.first().map(|first| first.spec.market).unwrap_or_default();
+        labels::market_of(&self.group, of_template)
+    }
+
     pub fn buys_spot(&self) -> bool {
         self.description.supply.markets.contains(&Market::Spot)
     }
@@ -188,9 +198,7 @@ impl GroupView {
     }
 
     pub fn outdated(&self) -> usize {
-        self.instances()
-            .filter(|each| each.state.is_live() && self.currency.is_outdated(&each.id) == Some(true))
-            .count()
+        self.instances().filter(|each| each.state.is_live() && self.drift.is_outdated(&each.id) == Some(true)).count()
     }
 
     /// The members whose replacement a policy has begun.

@@ -6,7 +6,7 @@
 
 use std::{fmt::Write, sync::LazyLock};
 
-use crate::model::hardware::{Arch, Device, InstanceStore, InstanceType};
+use super::hardware::{Arch, Device, InstanceStore, InstanceType};
 
 const TABLE: &str = include_str!("instance-types.csv");
 const HEADER: &str = "name,arch,vcpus,memory_mib,enis,ips_per_eni,store_disks,store_gb,nvidia,nvidia_slice,amd,habana,neuron,neuron_core,efa";

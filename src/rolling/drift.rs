@@ -14,7 +14,7 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Currency {
+pub struct Drift {
     /// None while that is not known.
     pub target: Option<Target>,
     /// What differs for each member that could be compared. Nothing does for a current one.
@@ -68,7 +68,7 @@ pub struct Launched<'a> {
     pub placement: Option<Arc<Placement>>,
 }
 
-impl Currency {
+impl Drift {
     /// Empty unless it is outdated.
     pub fn differences_of(&self, instance: &str) -> &[Difference] {
         self.members.get(instance).map_or(&[], Vec::as_slice)
@@ -101,7 +101,7 @@ impl Currency {
 
 impl Target {
     /// `last` is the group's target until now.
-    pub fn of(group: &Group, wanted: &[Wanted], last: Option<&Self>) -> Self {
+    pub fn of(group: &Group, wanted: &[Wanted], last: Option<&Self>, now: Instant) -> Self {
         let entry = |Wanted { instance_type, spec, is_a_configuration, image }: &Wanted| {
             serde_json::json!([instance_type, image, spec.content, is_a_configuration.then_some(&spec.revision)])
                 .to_string()
@@ -109,7 +109,7 @@ impl Target {
         let parts = wanted.iter().map(entry).chain(group.subnets.iter().chain(&group.zones).cloned());
         let fingerprint: Arc<str> = fingerprint(&Vec::from_iter(parts.collect::<BTreeSet<_>>()).join(" ")).into();
         let images: BTreeSet<&str> = wanted.iter().filter_map(|each| each.image.as_deref()).collect();
-        let since = last.filter(|last| last.fingerprint == fingerprint).map_or_else(Instant::now, |last| last.since);
+        let since = last.filter(|last| last.fingerprint == fingerprint).map_or(now, |last| last.since);
         Self { fingerprint, images: Vec::from_iter(images).join(",").into(), since }
     }
 }
