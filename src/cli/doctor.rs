@@ -173,7 +173,7 @@ impl Report {
         let findings = findings::bundle(&self.findings).into_iter().flat_map(|bundle| {
             let lines =
                 bundle.lines.into_iter().map(move |(groups, cause)| [bundle.severity.name().to_owned(), groups, cause]);
-            lines.chain([[String::new(), String::new(), format!("fix: {}", bundle.fix)]])
+            lines.chain([[String::new(), String::new(), format!("fix: {} ({})", bundle.fix, bundle.code.name())]])
         });
         let changes = self.changes.as_ref().map(|changes| {
             let or_none = |value: &Option<String>| value.clone().unwrap_or_else(|| "-".to_owned());

@@ -48,6 +48,8 @@ pub struct Fleet<'f, 'a> {
     /// By group, once the moves under way are done.
     pub staying: HashMap<&'f str, Staying<'f>>,
     pub totals: Totals,
+    /// Of the nodes' price.
+    pub unrequested_share: f64,
     by_instance: HashMap<&'f str, usize>,
 }
 
@@ -92,6 +94,7 @@ impl<'f, 'a> Fleet<'f, 'a> {
             is_moving: !moves.is_empty() || memory.has_moved_lately(facts.instant),
             staying: HashMap::new(),
             totals: Totals::of(&facts.settings.autoscaler_flags, &facts.snapshot.hosts.iter().map(|host| &**host)),
+            unrequested_share: 0.0,
             by_instance: HashMap::new(),
         };
         fleet.supplies.iter_mut().for_each(|supply| supply.add_obstacles(facts, cluster, claims, memory, &receivers));
@@ -108,6 +111,8 @@ impl<'f, 'a> Fleet<'f, 'a> {
             }
             fleet.staying.insert(group.view.name(), staying);
         }
+        let price: f64 = fleet.nodes.iter().map(|node| node.price.hourly()).sum();
+        fleet.unrequested_share = fleet.nodes.iter().map(|node| fleet.unrequested(node)).sum::<f64>() / price;
         fleet
     }
 
@@ -221,6 +226,7 @@ impl<'f, 'a> Fleet<'f, 'a> {
             of_the_group.cloned(),
             is_reclaimed.then(|| Obstacle::Reclaimed(part.id.clone()).lasting()),
             self.memory.back_off(&Subject::Destination(part.id.clone()), facts.instant),
+            self.memory.back_off(&Subject::Receiver(id.clone()), facts.instant),
             fall,
         ]);
         let is_due = group.roll.due.get(id).is_some_and(|due| due.obstacle.is_none() && due.reason != Reason::Cheaper);

@@ -29,6 +29,8 @@ const BACK_OFF_FACTOR: u32 = 4;
 const LONGEST_BACK_OFF: Duration = Duration::from_hours(24);
 /// For a shortage that is not remembered, because it is the group's own or the memory is off.
 const LEAST_PAUSE_AFTER_A_SHORTAGE: Duration = Duration::from_mins(3);
+/// In times to settle, for a node that is half drained.
+const REFILLED_AFTER: u32 = 4;
 const MOVING_LASTS: Duration = Duration::from_mins(2);
 
 /// An instance type in a zone.
@@ -50,6 +52,7 @@ pub struct Memory {
 pub enum Subject {
     Source(InstanceId),
     Sources(GroupName),
+    Receiver(InstanceId),
     /// A source's group, and the node group that was launched into.
     Pair(GroupName, Arc<str>),
     Destination(Arc<str>),
@@ -103,6 +106,12 @@ impl Memory {
             // They may look empty, while the successors of the last wave are still on their way there.
             for node in ended.new_nodes() {
                 self.pause(Subject::Source(node.clone()), &why, now + settle);
+            }
+        }
+        if let (Stage::Draining, Ending::RoomLost(why)) = (ended.stage, ending) {
+            // Its last pods are fewer than those that would flow back, so its own second try comes first.
+            for source in ended.sources_left() {
+                self.pause(Subject::Receiver(source.instance.clone()), why, now + settle * REFILLED_AFTER);
             }
         }
         let (subjects, why): (Vec<Subject>, _) = match ending {

@@ -40,6 +40,8 @@ pub enum Obstacle {
     Young,
     #[error("it is too young for so small a saving")]
     YoungForTheSaving,
+    #[error("it saves little, and less than minSaving of the fleet is unrequested")]
+    FleetIsFull,
     #[error("the requests on Node {0} rise and fall, and may come back")]
     Swinging(Arc<str>),
     #[error("the cluster's load has only just risen, and may not stay where it is")]

@@ -3,6 +3,7 @@
 use super::{
     fleet::{Fleet, Node},
     obstacle::{Obstacle, Wait},
+    price::SMALLER,
     search::Proposal,
 };
 
@@ -20,6 +21,13 @@ pub fn wait_for(fleet: &Fleet<'_, '_>, proposal: &Proposal) -> Option<Wait> {
         return None;
     }
     let share = proposal.gain / sources().map(|node| node.price.hourly()).sum::<f64>();
+    let min_saving = sources().map(|node| node.group.min_saving()).fold(0.0, f64::max);
+    let new_size: f64 = proposal.new.iter().map(|new| fleet.price_of(*new).size).sum();
+    let shrinks = new_size < SMALLER * sources().map(|node| node.price.size).sum::<f64>();
+    // Such a move evicts full nodes for the last few percent, and has no room for the scheduler to differ from our plan.
+    if shrinks && share < 2.0 * min_saving && fleet.unrequested_share < min_saving {
+        return Some(Obstacle::FleetIsFull.lasting());
+    }
     let wait = |node: &Node<'_>| {
         let (state, settle) = (node.member.node.as_ref()?, node.group.settle());
         if fleet.memory.is_swinging(node.member.id(), settle, facts.instant) {

@@ -11,8 +11,8 @@ use crate::{
 const SPOT_SHARE: f64 = 0.4;
 /// Types of one class differ by less than this for their size, so such a gain is real.
 const LEAST_ESTIMATED_SAVING: f64 = 0.33;
-/// Spot nodes are moved only to less than this much of their size.
-const SMALLER: f64 = 0.9;
+/// Less than this much of the size counts as smaller.
+pub const SMALLER: f64 = 0.9;
 
 #[derive(Clone, Debug, Default)]
 pub struct Price {
@@ -21,7 +21,7 @@ pub struct Price {
     estimated: f64,
     /// The letters that its type begins with, such as `m`. None if it must not be compared by an estimate.
     class: Option<Arc<str>>,
-    size: f64,
+    pub size: f64,
     /// Also for a group that buys from both markets, whose share of each is the user's choice.
     pub is_spot: bool,
 }

@@ -133,7 +133,7 @@ fn propose(fleet: &Fleet<'_, '_>, search: &Search<'_, '_, '_>, sources: &[usize]
     let mut ranked = Vec::new();
     for nodes in merge_candidates(fleet, search, sources, number) {
         let apart = || nodes.iter().filter_map(|node| singles.get(node));
-        let gain_apart: f64 = apart().map(|single| single.gain).sum();
+        let gain_apart = gain_together(apart().collect());
         let price: f64 = nodes.iter().map(|node| fleet.nodes[*node].price.hourly()).sum();
         let min_saving = nodes.iter().map(|node| fleet.nodes[*node].group.min_saving()).fold(0.0, f64::max);
         // It goes before the moves of its own nodes, after which it would pay still, and evict their pods again.
@@ -153,6 +153,22 @@ fn propose(fleet: &Fleet<'_, '_>, search: &Search<'_, '_, '_>, sources: &[usize]
     let mut proposals: Vec<Proposal> = ranked.into_iter().map(|(_, proposal)| proposal).collect();
     rule_out_gambles(fleet, &mut proposals);
     proposals
+}
+
+/// Of two nodes whose pods each fit on the other, only one can go.
+fn gain_together(mut singles: Vec<&Proposal>) -> f64 {
+    singles.sort_by(|a, b| b.gain.total_cmp(&a.gain));
+    let (mut gone, mut filled) = (HashSet::<usize>::new(), HashSet::<usize>::new());
+    singles.retain(|single| {
+        let is_possible = single.sources.iter().all(|node| !filled.contains(node))
+            && single.nodes_used().all(|node| !gone.contains(&node));
+        if is_possible {
+            gone.extend(&single.sources);
+            filled.extend(single.nodes_used());
+        }
+        is_possible
+    });
+    singles.iter().map(|single| single.gain).sum()
 }
 
 /// Any two or three of the most wasteful nodes of a set, and its first four, five and six.

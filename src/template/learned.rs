@@ -172,8 +172,9 @@ impl Learned {
 
     /// None if no Node tells. That another group's has the label says nothing, since EKS may manage that one.
     pub fn lacks_capacity_type(&self, group: &str, machine: &Machine<'_>) -> Option<bool> {
-        let own = self.own_entry(&Kind::of(group, machine)).map(|seen| seen.lacks_capacity_type);
-        own.or_else(|| self.seen_of(group, machine)?.lacks_capacity_type.then_some(true))
+        let kind = Kind::of(group, machine);
+        let own = self.own_entry(&kind).map(|seen| seen.lacks_capacity_type);
+        own.or_else(|| self.borrow(&kind, machine)?.lacks_capacity_type.then_some(true))
     }
 
     fn seen_of(&self, group: &str, machine: &Machine<'_>) -> Option<Entry> {

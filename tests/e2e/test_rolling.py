@@ -7,7 +7,7 @@ import pytest
 from harness import objects
 from harness.process import eventually
 from harness.provider import command_line
-from harness.roll_stage import NEVER_JOINS, THIRTY_NODES, OurStage
+from harness.roll_stage import BUDGET, NEVER_JOINS, THIRTY_NODES, OurStage
 from harness.scraper import Scraper
 from harness.workloads import BREAKS_PODS, workload
 

@@ -58,6 +58,7 @@ async fn a_multiplied_loop_gets_every_answer_right_and_costs_no_aws_call() {
     let flags = [DISCOVER, "--refresh-interval=1h", "--max-staleness=2h", "--dry-run"];
     let service = Served::start(&aws.url, &flags).await.ready().await;
     eventually("prices load", async || aws.requests("GetProducts") > 0).await;
+    eventually("hooks are read", async || aws.requests("DescribeLifecycleHooks") == 10).await;
     let specs = aws.requests("DescribeLaunchTemplateVersions") + aws.requests("DescribeLaunchConfigurations");
     assert_eq!((aws.requests("DescribeAutoScalingGroups"), specs, aws.requests("DescribeImages")), (2, 2, 1));
 

@@ -6,28 +6,25 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Self
 
-from . import objects
 from .autoscaler import Autoscaler, Kubelets
 from .karpenter import MARKET, apply_pools, offering, start_karpenter
 from .kube import Kube
-from .market import DAEMON_MILLICORES, MARKET_LABEL, TYPES, MarketAws, is_spot, type_of
+from .market import DAEMON_MILLICORES, TYPE_LABEL, TYPES, MarketAws, is_spot, node_of, type_of
 from .mirror import Mirror
 from .process import NOWHERE, Json
 from .provider import Provider
 from .proxy import proxy
 from .scheduled_stage import ScheduledStage
-from .versioned_aws import DISCOVERY, ZONES, Instance
+from .versioned_aws import DISCOVERY, ZONES
 from .workloads import (
     IMAGE_LABEL,
     REGISTERS_AFTER,
-    ZONE_LABEL,
     Workloads,
     booting_node,
     is_a_daemon,
     workload,
 )
 
-TYPE_LABEL = "node.kubernetes.io/instance-type"
 # Each arm's own time to settle, shortened alike.
 SETTLE = "10s"
 CHEAPER = {"cheaper": True, "settle": SETTLE}
@@ -124,13 +121,8 @@ class AutoscalerStage(CostStage):
         return max(map(groups.count, groups), default=0)
 
     def _nodes(self) -> list[Json]:
-        def node(group: str, instance: Instance) -> Json:
-            market, kind = "spot" if is_spot(group) else "on-demand", type_of(group)
-            labels = {ZONE_LABEL: instance.zone, IMAGE_LABEL: "ami", MARKET_LABEL: market, TYPE_LABEL: kind.name}
-            new = objects.node(instance.name, f"aws:///{instance.zone}/{instance.name}", labels, sizes=kind.sizes())
-            return booting_node(new)
-
-        return [node(*each) for each in self.aws.members() if time.monotonic() >= each[1].launched + REGISTERS_AFTER]
+        booted = (each for each in self.aws.members() if time.monotonic() >= each[1].launched + REGISTERS_AFTER)
+        return [booting_node(node_of(self.aws, *each)) for each in booted]
 
 
 class KarpenterStage(CostStage):

@@ -7,14 +7,14 @@ from . import objects
 from .autoscaler import Kubelets
 from .fleet_aws import FleetAws
 from .kube import Kube
-from .market import MARKET_LABEL, TYPES, is_spot
+from .market import TYPES, node_of
 from .process import NOWHERE, Json
 from .provider import Provider
 from .proxy import proxy
 from .roll_stage import NEVER_JOINS
 from .scheduled_stage import ScheduledStage
 from .versioned_aws import DISCOVERY, PENDING_SECONDS, Instance
-from .workloads import IMAGE_LABEL, ZONE_LABEL, Workloads, workload
+from .workloads import Workloads, workload
 
 # The mock has no Pricing API, so the config file gives these.
 PRICES = {name: each.price(is_spot=False) for name, each in TYPES.items()}
@@ -60,20 +60,10 @@ class FleetStage(ScheduledStage[Apps]):
 
     def _nodes(self) -> list[Json]:
         with self.aws.lock:
-            joined = [self._node(*member) for member in self.aws.members() if self._has_joined(member[1])]
+            joined = [node_of(self.aws, *member) for member in self.aws.members() if self._has_joined(member[1])]
             waiting = self.aws.departures.waiting()
         # A Node outlasts its place in the group, for as long as its instance waits in a hook.
         return joined + [node for name, node in self.workloads.nodes.items() if name in waiting]
 
     def _has_joined(self, instance: Instance) -> bool:
         return time.monotonic() >= instance.launched + PENDING_SECONDS and self.aws.image_of(instance) != NEVER_JOINS
-
-    def _node(self, group: str, instance: Instance) -> Json:
-        kind = TYPES[self.aws.type_name_of(group)]
-        labels = {
-            ZONE_LABEL: instance.zone,
-            IMAGE_LABEL: self.aws.image_of(instance),
-            MARKET_LABEL: "spot" if is_spot(group) else "on-demand",
-            "node.kubernetes.io/instance-type": kind.name,
-        }
-        return objects.node(instance.name, f"aws:///{instance.zone}/{instance.name}", labels, sizes=kind.sizes())

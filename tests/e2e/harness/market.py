@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from functools import cache
 from urllib.parse import parse_qsl
 
+from . import objects
 from .aws import TEMPLATE_TAG
 from .departures import ec2_list, element
+from .process import Json
 from .proxy import Answer, Forward
 from .shortage import FAILS_AFTER, Resize, failed_launch, success
-from .versioned_aws import TEMPLATE, ZONES, VersionedAws
+from .versioned_aws import TEMPLATE, ZONES, Instance, VersionedAws
+from .workloads import IMAGE_LABEL, ZONE_LABEL
 
 VCPU_HOUR, SPOT_SHARE = 0.048, 0.35
 MARKET_LABEL = "example.com/market"
+TYPE_LABEL = "node.kubernetes.io/instance-type"
 DAEMON_MILLICORES = 100
 # How often AWS tries again to fill a group.
 RETRY_EVERY = 30
@@ -53,6 +57,17 @@ def type_of(group: str) -> InstanceType:
 
 def is_spot(group: str) -> bool:
     return group.endswith("-spot")
+
+
+def node_of(aws: VersionedAws, group: str, instance: Instance) -> Json:
+    kind = TYPES[aws.type_name_of(group)]
+    labels = {
+        ZONE_LABEL: instance.zone,
+        IMAGE_LABEL: aws.image_of(instance),
+        MARKET_LABEL: "spot" if is_spot(group) else "on-demand",
+        TYPE_LABEL: kind.name,
+    }
+    return objects.node(instance.name, f"aws:///{instance.zone}/{instance.name}", labels, sizes=kind.sizes())
 
 
 @cache

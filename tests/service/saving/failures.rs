@@ -155,6 +155,17 @@ async fn when_the_room_is_taken_in_mid_drain_no_further_pod_goes_and_the_node_is
 }
 
 #[tokio::test(start_paused = true)]
+async fn pods_do_not_flow_back_to_a_node_that_was_nearly_drained() {
+    let groups = priced([pool("4xlarge", 1), pool("xlarge", 0), pool("large", 0)]);
+    let stage = Stage::with_pods(groups, CHEAPER, &[("app", app(3, 1_200))]).await;
+    let replica = stage.start().await;
+    stage.until(200, |stage| stage.evictions() == 2).await;
+    stage.deploy("rival", app(1, 1_000));
+    stage.until_the_fleet_is("large xlarge", &replica, 400).await;
+    assert_eq!((stage.evictions(), replica.steps("MoveUndone")), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_successor_that_the_scheduler_cannot_place_has_its_old_node_back_at_once() {
     let stage =
         Stage::with_pods(priced([pool("xlarge", 1), pool("xlarge-spot", 0)]), CHEAPER, &[("app", app(3, 1_200))]).await;

@@ -77,3 +77,33 @@ async fn the_less_a_move_saves_the_older_its_nodes_must_be() {
     assert_eq!(stage.raises(), 1);
     stage.until(60, |stage| stage.raises() == 2).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_full_fleet_is_not_repacked_for_its_last_few_percent() {
+    for (others, moves) in [(0, true), (2, false)] {
+        let groups = priced([pool("4xlarge", 1), pool("2xlarge", 0), pool("xlarge", 0), pool("large", 0)]);
+        let stage = Stage::with_pods(groups, CHEAPER, &[("app", app(14, 900))]).await;
+        if others > 0 {
+            stage.sim.world().add(pool("4xlarge-full", others));
+            stage.deploy("big", app(others, 15_700));
+            pass(45).await;
+        }
+        let replica = stage.start().await;
+        pass(500).await;
+        assert_eq!(
+            (stage.evictions() > 0, replica.waits_for("saves little")),
+            (moves, !moves),
+            "{:#?}",
+            replica.plan()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn pods_do_not_stop_over_on_a_node_that_is_to_shrink_itself() {
+    let groups = priced([pool("4xlarge", 2), pool("xlarge", 0)]);
+    let stage = Stage::with_pods(groups, CHEAPER, &[("app", app(6, 600))]).await;
+    let replica = stage.start().await;
+    stage.until_the_fleet_is("xlarge", &replica, 600).await;
+    assert_eq!(stage.evictions(), 6);
+}

@@ -42,6 +42,11 @@ pub async fn answer(sim: &Sim, action: &str, form: &Form) -> CloudResult<String>
             let states = [sim.is_refreshing(group).await?.then_some("Baking"), Some("Successful")];
             list("InstanceRefreshes", "member", states.into_iter().flatten(), |status| text("Status", status))
         }
+        "DescribeLifecycleHooks" => list("LifecycleHooks", "member", sim.hooks(group).await?, |hook| {
+            let transition = if hook.launches { "LAUNCHING" } else { "TERMINATING" };
+            text("LifecycleHookName", hook.name)
+                + &text("LifecycleTransition", format!("autoscaling:EC2_INSTANCE_{transition}"))
+        }),
         "LaunchInstances" => launch_instances(sim, group, form).await?,
         "SetInstanceProtection" => {
             sim.protect(group, &instance_ids(form), form.get("ProtectedFromScaleIn") == Some("true"), Load).await?;
