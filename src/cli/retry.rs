@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, bail};
 
 use super::{
     UsageError,
@@ -31,7 +31,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let api = Connection::open(args.kubeconfig.as_deref(), args.namespace).await.map_err(UsageError)?;
     let stored = Stored::<Verdicts>::read(&api).await.context("the halts cannot be read")?;
     let mut verdicts = stored.groups.clone();
-    let halt = verdicts.lift(&args.group).map_err(|cause| anyhow!("in the namespace {}, {cause}", api.namespace()))?;
+    let (group, lifted) = (&args.group, verdicts.lift(&args.group));
+    let others = verdicts.groups_with_a_halt().collect::<Vec<_>>().join(", ");
+    let others = (!others.is_empty()).then(|| format!("an image stays halted where it has failed in: {others}"));
+    let Some((at, halt)) = lifted else {
+        let hint = others.map(|others| format!("; {others}")).unwrap_or_default();
+        bail!("the namespace {} has no failed canary of {group}{hint}", api.namespace());
+    };
     stored.write(&api, &verdicts).await.context("the halt cannot be lifted")?;
-    Ok(print(&Text::lines([format!("{} will try another canary. It was halted: {}", args.group, halt.cause)]))?)
+    let done = format!("lifted the halt of {group} from {at:.0}: {}", halt.cause);
+    Ok(print(&Text::lines([done].into_iter().chain(others)))?)
 }

@@ -7,7 +7,7 @@ pub mod findings;
 mod folding;
 pub mod groups;
 pub mod history;
-mod page;
+pub mod page;
 pub mod plan;
 pub mod pod;
 pub mod routes;

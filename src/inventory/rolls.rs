@@ -86,7 +86,7 @@ impl Rolls {
         for slot in self.groups.slots().values() {
             let halt = if has_a_halt { self.of(&slot.view()).halt } else { None };
             let finding = halt.as_ref().map(|halt| {
-                let fix = "revert or mend the launch template; to try the same again, run asg-provider retry GROUP";
+                let fix = "revert or mend the launch template; to try the same again, run asg-provider retry with the canary's group";
                 Finding::warning(Code::RollHalted, format!("its roll is halted: {}", halt.cause), fix)
             });
             self.findings.set(Some(&slot.name), "halt", finding);

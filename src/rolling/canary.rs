@@ -50,6 +50,8 @@ pub struct Exam {
     pub baseline: Baseline,
     /// The first thing that is not as it was.
     pub trouble: Option<String>,
+    /// A pod of the old node could not be scheduled on the canary, nor on any node that stays.
+    pub strands_a_pod: bool,
     /// Of the old node, daemon sets aside.
     pub pods_left: usize,
     /// Whether a pod is ready on the canary, daemon sets aside.

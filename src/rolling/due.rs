@@ -13,6 +13,7 @@ use super::{
     verdict::{Halt, Verdicts},
 };
 use crate::{
+    disruption::record::Record,
     group::member::{Member, Members, Phase},
     model::group::InstanceId,
     view::GroupView,
@@ -204,7 +205,7 @@ impl Roll {
         let is_going =
             |due: &Due| due.reason.is_routine() && !due.obstacle.as_ref().is_some_and(Obstacle::stops_any_stage);
         let going = self.due.iter().filter(|(_, due)| is_going(due)).map(|(instance, _)| instance);
-        going.chain(members.iter().filter_map(Member::record).flat_map(|record| record.strays())).cloned().collect()
+        going.chain(members.iter().filter_map(Member::record).flat_map(Record::strays)).cloned().collect()
     }
 }
 

@@ -61,20 +61,19 @@ impl Verdicts {
     }
 
     pub fn has_a_halt(&self) -> bool {
-        self.0.values().flatten().any(|verdict| verdict.halt.is_some())
+        self.groups_with_a_halt().next().is_some()
     }
 
-    /// Forgets the group's last halt, so that its target gets another canary. An error says why there is none.
-    pub fn lift(&mut self, group: &str) -> Result<Halt, String> {
-        let is_a_halt = |verdict: &Verdict| verdict.halt.is_some();
-        let last = self.0.get_mut(group).and_then(|all| Some(all.remove(all.iter().rposition(is_a_halt)?)));
-        last.and_then(|verdict| verdict.halt).ok_or_else(|| {
-            let halted = self.0.iter().filter(|(_, all)| all.iter().any(is_a_halt)).map(|(name, _)| &**name);
-            match halted.collect::<Vec<_>>().join(", ").as_str() {
-                "" => "no canary has failed".to_owned(),
-                others => format!("no canary of {group} has failed; name the group whose canary has: {others}"),
-            }
-        })
+    /// Takes out the group's last halt, so that its target gets another canary. Also returns when that was given.
+    pub fn lift(&mut self, group: &str) -> Option<(Timestamp, Halt)> {
+        let all = self.0.get_mut(group)?;
+        let verdict = all.remove(all.iter().rposition(|verdict| verdict.halt.is_some())?);
+        Some((verdict.at, verdict.halt?))
+    }
+
+    /// Also those whose halt is of an earlier target.
+    pub fn groups_with_a_halt(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, all)| all.iter().any(|verdict| verdict.halt.is_some())).map(|(name, _)| &**name)
     }
 
     pub fn own(&self, group: &str, target: &Target) -> Option<(&GroupName, &Verdict)> {

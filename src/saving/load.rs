@@ -22,12 +22,12 @@ pub struct Load {
     peak: f64,
     trough: f64,
     rises: Option<Unrest>,
-    pub falls: Option<Unrest>,
+    falls: Option<Unrest>,
     /// The falls that came soon after a rise.
     swings: Option<Unrest>,
 }
 
-/// The logarithm of what all workloads request, so that a notable change is a tenth of it. No move changes that.
+/// The logarithm of what all workloads request, so that a notable change is a tenth of it.
 pub fn level_of(cluster: &Cluster<'_>) -> f64 {
     let pods = cluster.places().iter().flat_map(Place::workloads).chain(cluster.pending.iter().copied());
     let requests = pods.map(|pod| &pod.needs.requests);
@@ -53,6 +53,16 @@ impl Load {
             self.rises = Some(Unrest::with(self.rises, now, settle * SWINGS_WITHIN));
         }
         (self.peak, self.trough) = (self.peak.max(level), self.trough.min(level));
+    }
+
+    /// A pod that we have evicted may be missing for a while, which is no fall.
+    pub fn note_a_rise(&mut self, level: f64, now: Instant, settle: Duration) {
+        self.note(level.max(self.trough), now, settle);
+    }
+
+    /// None once they have gone on for so long that they are the node's usual jobs.
+    pub fn falls(&self, settle: Duration) -> Option<Unrest> {
+        self.falls.filter(|falls| falls.last - falls.first < settle * COMES_BACK_WITHIN)
     }
 
     pub fn is_swinging(&self, now: Instant, settle: Duration) -> bool {

@@ -65,7 +65,7 @@ struct BackOff {
 }
 
 impl Memory {
-    pub fn observe(&mut self, facts: &Facts, cluster: &Cluster<'_>) {
+    pub fn observe(&mut self, facts: &Facts, cluster: &Cluster<'_>, moves: &[Move]) {
         let now = facts.instant;
         self.reclaims.extend(facts.taken.iter().filter_map(|id| self.pools.remove(id)).map(|pool| (pool, now)));
         self.reclaims.retain(|_, at| now - *at < RECLAIM_LASTS);
@@ -75,7 +75,12 @@ impl Memory {
         let with_a_policy = facts.groups.iter().filter(|group| group.policy().is_some());
         let settle = with_a_policy.map(GroupFacts::settle).max().unwrap_or(Policy::default().settle().unsigned_abs());
         let level = load::level_of(cluster);
-        self.whole_load.get_or_insert_with(|| Load::new(level)).note(level, now, settle);
+        let whole = self.whole_load.get_or_insert_with(|| Load::new(level));
+        if moves.iter().any(|each| each.stage == Stage::Draining && each.evictions > 0) {
+            whole.note_a_rise(level, now, settle);
+        } else {
+            whole.note(level, now, settle);
+        }
         let mut earlier_loads = std::mem::take(&mut self.loads);
         for group in &facts.groups {
             let (view, settle) = (&group.view, group.settle());
@@ -183,7 +188,7 @@ impl Memory {
 
     /// The load may come back in a moment, as in a rollout or between two jobs.
     pub fn after_a_fall(&self, instance: &str, node: &Arc<str>, settle: Duration, now: Instant) -> Option<Wait> {
-        self.loads.get(instance)?.falls?.wait(Obstacle::Emptied(node.clone()), settle, now)
+        self.loads.get(instance)?.falls(settle)?.wait(Obstacle::Emptied(node.clone()), settle, now)
     }
 
     /// Room that is free just after a rise is either about to be used, or about to be joined by much more.

@@ -116,7 +116,7 @@ impl Saver {
         let planned = supply::Planned::of(facts);
         let mut cluster = Cluster::new(&facts.snapshot, &planned.hosts);
         let (mut memory, mut round) = (std::mem::take(&mut self.memory), Round::default());
-        memory.observe(facts, &cluster);
+        memory.observe(facts, &cluster, &self.moves);
         let claims = room::settle_claims(&mut cluster, facts, &self.moves);
 
         let ended = self.advance(&Fleet::new(facts, &cluster, &planned, &claims, &memory, &self.moves), &mut round);

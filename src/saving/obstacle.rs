@@ -40,7 +40,7 @@ pub enum Obstacle {
     Young,
     #[error("it is too young for so small a saving")]
     YoungForTheSaving,
-    #[error("it saves little, and less than minSaving of the fleet is unrequested")]
+    #[error("it saves little, and nine tenths of the fleet are requested")]
     FleetIsFull,
     #[error("the requests on Node {0} rise and fall, and may come back")]
     Swinging(Arc<str>),

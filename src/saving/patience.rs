@@ -9,6 +9,9 @@ use super::{
 
 /// A node is old enough for any move at ten times the time to settle.
 const LEAST_SHARE: f64 = 0.1;
+/// With less than this unrequested, a node is made smaller only for more than a small share of its price.
+const FULL_BELOW: f64 = 0.1;
+const SMALL_SHARE: f64 = 0.2;
 
 /// These waits are long, so other moves do not wait with them.
 pub fn wait_for(fleet: &Fleet<'_, '_>, proposal: &Proposal) -> Option<Wait> {
@@ -21,11 +24,10 @@ pub fn wait_for(fleet: &Fleet<'_, '_>, proposal: &Proposal) -> Option<Wait> {
         return None;
     }
     let share = proposal.gain / sources().map(|node| node.price.hourly()).sum::<f64>();
-    let min_saving = sources().map(|node| node.group.min_saving()).fold(0.0, f64::max);
     let new_size: f64 = proposal.new.iter().map(|new| fleet.price_of(*new).size).sum();
     let shrinks = new_size < SMALLER * sources().map(|node| node.price.size).sum::<f64>();
     // Such a move evicts full nodes for the last few percent, and has no room for the scheduler to differ from our plan.
-    if shrinks && share < 2.0 * min_saving && fleet.unrequested_share < min_saving {
+    if shrinks && share < SMALL_SHARE && fleet.unrequested_share < FULL_BELOW {
         return Some(Obstacle::FleetIsFull.lasting());
     }
     let wait = |node: &Node<'_>| {

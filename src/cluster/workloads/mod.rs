@@ -96,6 +96,10 @@ impl Workloads {
         self.tables.lock().pods.count()
     }
 
+    pub fn is_denied(&self) -> bool {
+        matches!(self.standing.borrow().failure(), Some(KubeError::Forbidden(_)))
+    }
+
     /// An error says why there is no whole and current one.
     pub fn snapshot(&self) -> Result<Snapshot, String> {
         let standing = self.standing.borrow();

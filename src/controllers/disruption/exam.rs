@@ -37,7 +37,7 @@ pub async fn take(
     };
     let calls: Vec<_> = owners.iter().map(|owner| state_of(clients, owner)).collect();
     let states: Vec<OwnerState> = stream::iter(calls).buffered(CALLS_AT_ONCE).try_collect().await?;
-    let stranded = if baseline.is_none() { stranded_pod(clients, old_node, canaries) } else { None };
+    let stranded = if baseline.is_none() { stranded_pod(clients, old_node, canaries)? } else { None };
     let baseline =
         baseline.unwrap_or_else(|| owners.iter().cloned().zip(states.iter().map(|state| state.ready)).collect());
 
@@ -48,6 +48,7 @@ pub async fn take(
     let worked = |owner: &Owner| owners.contains(owner) || ready_on_old.contains(owner);
     let unready = new.iter().find(|pod| is_unwell(pod, &new) && pod.owner.as_ref().is_some_and(worked));
     Ok(Exam {
+        strands_a_pod: stranded.is_some(),
         trouble: short.or(unready.map(|pod| format!("the pod {} is not ready there", pod.name))).or(stranded),
         pods_left: old.iter().filter(is_workload).count(),
         has_work: new.iter().filter(is_workload).any(|pod| pod.is_ready),
@@ -55,14 +56,18 @@ pub async fn take(
     })
 }
 
-/// None while the pods are not watched.
-fn stranded_pod(clients: &Clients, old_node: &str, canaries: &[Arc<str>]) -> Option<String> {
-    let (snapshot, groups) = (clients.workloads.snapshot().ok()?, clients.inventory.groups.present());
+/// The right to watch pods is optional. Any other gap in that watch is waited out.
+fn stranded_pod(clients: &Clients, old_node: &str, canaries: &[Arc<str>]) -> KubeResult<Option<String>> {
+    if clients.workloads.is_denied() {
+        return Ok(None);
+    }
+    let (snapshot, groups) =
+        (clients.workloads.snapshot().map_err(KubeError::Rejected)?, clients.inventory.groups.present());
     let outdated = groups
         .iter()
         .flat_map(|view| view.members.iter().filter(|member| view.drift.is_outdated(member.id()) == Some(true)));
     let going = outdated.filter_map(|member| Some(&*member.node.as_ref()?.name)).collect();
-    stranded::pod_on(old_node, canaries, &going, &snapshot)
+    Ok(stranded::pod_on(old_node, canaries, &going, &snapshot))
 }
 
 /// A busy Job always has a pod that is starting, so for such owners one ready pod is enough.

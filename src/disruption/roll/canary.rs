@@ -106,12 +106,7 @@ impl Rolling<'_> {
             record,
             format!("the new node {id} is outdated itself ({difference}), as one from a warm pool can be"),
         );
-        let obstacle = self.give_a_halt(next, halt);
-        // The new image has not run, so other groups learn nothing.
-        if let Some(Action::Judge(verdict)) = &mut next.for_the_canary {
-            verdict.images = None;
-        }
-        Some(obstacle)
+        Some(self.give_a_halt_of_its_own(next, halt))
     }
 
     /// A node that is current has no roll to halt, so a replacement that is outdated only fails.
@@ -142,7 +137,12 @@ impl Rolling<'_> {
             Some(Judgement::Failed(trouble)) => {
                 let halt = self
                     .halt(&next.record, format!("with the canary {}, {trouble}", next.record.replaced_by.join(", ")));
-                return Some(self.give_a_halt(next, halt));
+                let is_its_own = trial.last_exam().is_some_and(|exam| exam.strands_a_pod);
+                return Some(if is_its_own {
+                    self.give_a_halt_of_its_own(next, halt)
+                } else {
+                    self.give_a_halt(next, halt)
+                });
             }
             Some(Judgement::Passed) => next.for_the_canary = self.verdict(&next.record, None),
             None => {
@@ -191,6 +191,15 @@ impl Rolling<'_> {
     fn give_a_halt(self, next: &mut Next, halt: Halt) -> Obstacle {
         let obstacle = Obstacle::Halted(halt.cause.clone());
         next.for_the_canary = self.verdict(&next.record, Some(halt));
+        obstacle
+    }
+
+    /// The new image has run no workload, so other groups learn nothing.
+    fn give_a_halt_of_its_own(self, next: &mut Next, halt: Halt) -> Obstacle {
+        let obstacle = self.give_a_halt(next, halt);
+        if let Some(Action::Judge(verdict)) = &mut next.for_the_canary {
+            verdict.images = None;
+        }
         obstacle
     }
 

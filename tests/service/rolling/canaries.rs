@@ -117,7 +117,7 @@ async fn an_image_that_breaks_a_daemon_set_costs_no_eviction_and_lifting_the_hal
     stage.cluster.state().flaws.clear();
     let stored = Stored::<Verdicts>::read(&*stage.cluster).await.unwrap();
     let mut verdicts = stored.groups.clone();
-    assert!(verdicts.lift("other").unwrap_err().ends_with(GROUP));
+    assert!(verdicts.lift("other").is_none() && verdicts.groups_with_a_halt().eq([GROUP]));
     verdicts.lift(GROUP).unwrap();
     stored.write(&*stage.cluster, &verdicts).await.unwrap();
     stage.until_all_are(2, 3, 900).await;
@@ -135,9 +135,9 @@ async fn an_image_that_pods_cannot_be_scheduled_on_costs_no_eviction_unless_they
         let taint = json!({"spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}]}});
         for _ in 0..300 {
             for new in stage.group().live().filter(|member| version_of(member) == 2) {
-                let mut state = stage.cluster.state();
-                if !state.node(&new.id).is_null() && !state.node(&new.id).to_string().contains("dedicated") {
-                    state.edit_node(&new.id, &taint);
+                let mut cluster = stage.cluster.state();
+                if !cluster.node(&new.id).is_null() && !cluster.node(&new.id).to_string().contains("dedicated") {
+                    cluster.edit_node(&new.id, &taint);
                 }
             }
             pass(1).await;
@@ -145,6 +145,9 @@ async fn an_image_that_pods_cannot_be_scheduled_on_costs_no_eviction_unless_they
         assert_eq!(stage.evictions_of("app") > 0, has_a_place);
         let halt = replica.finding("RollHalted");
         assert_eq!(halt.is_some_and(|halt| halt.contains("does not tolerate the taint dedicated")), !has_a_place);
+        assert!(
+            has_a_place || !format!("{:?}", stage.cluster.state().config_maps[ROLLS_CONFIG_MAP]).contains("images")
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use asg_provider::testkit::{
+    console::page,
     model::{
         group::{Group, LaunchSource},
         hardware::{LaunchSpec, Placement},
@@ -13,9 +14,10 @@ use asg_provider::testkit::{
 use super::scene::{OUTDATED, web};
 use crate::{
     draining::stage::{GROUP, Replica, Stage, id, pass},
+    harness::seconds,
     support::{
         aws_mock::AwsMock,
-        fleet::{DISCOVER, fixture, mixed, tagged, template},
+        fleet::{DISCOVER, fixture, group, mixed, tagged, template},
         process::{BINARY, finish, isolated},
     },
 };
@@ -149,4 +151,17 @@ async fn the_command_reads_versions_and_refreshes_through_the_sdk() {
         doctor.stdout.contains("autoscaling:DescribeInstanceRefreshes")
             && aws.requests("DescribeInstanceRefreshes") == 1
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_page_lists_a_group_with_due_nodes_first_and_an_empty_one_last() {
+    let stage = Stage::with_a_policy(web(1), "").await;
+    stage.sim.world().add(group("a-empty", 0, 0));
+    stage.sim.world().add(tagged(group("b-current", 1, 1), &[("eks:nodegroup-name", "b")]));
+    stage.publish("ami-2", None);
+    let replica = stage.start().await;
+    pass(60).await;
+    let page = page::render(&replica.service.app.console(), None, seconds(1)).await;
+    let table = page.split_once("<h2>Groups").unwrap().1;
+    assert!([GROUP, "b-current", "a-empty"].map(|name| table.find(&format!(">{name}<")).unwrap()).is_sorted());
 }

@@ -168,7 +168,7 @@ async fn the_autoscalers_bounds_on_the_cluster_bind_a_move() {
         replica.service.inventory.detection.note_container(None, Flags::parse([format!("--{flag}")])).await;
         pass(200).await;
         assert_eq!(stage.fleet(), if forbids.is_some() { "4xlarge" } else { "xlarge" }, "{flag}");
-        forbids.into_iter().for_each(|words| replica.assert_waits_for(words));
+        assert!(forbids.is_none_or(|words| replica.waits_for(words)), "{flag}");
     }
 }
 

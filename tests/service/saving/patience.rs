@@ -107,3 +107,18 @@ async fn pods_do_not_stop_over_on_a_node_that_is_to_shrink_itself() {
     stage.until_the_fleet_is("xlarge", &replica, 600).await;
     assert_eq!(stage.evictions(), 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_on_which_jobs_keep_ending_goes_back_to_spot() {
+    let groups = priced([pool("xlarge", 1), pool("xlarge-spot", 0)]);
+    let stage = Stage::with_pods(groups, CHEAPER, &[("app", app(2, 1_200))]).await;
+    let _replica = stage.start().await;
+    for round in 0..15 {
+        assert!(stage.raises() == 0 || round > 8, "{round}");
+        stage.scale("app", 3);
+        pass(10).await;
+        stage.scale("app", 2);
+        pass(10).await;
+    }
+    assert_eq!(stage.raises(), 1);
+}
