@@ -294,7 +294,7 @@ impl Move {
             }
         }
         if self.stage == Stage::Joining && self.have_joined(fleet)? && !fleet.claims.take_all_room {
-            self.check_what_came(fleet)?;
+            self.check_what_came(fleet, &together.simulation)?;
             self.stage = Stage::Draining;
         }
         if self.stage == Stage::Draining {
@@ -356,7 +356,7 @@ impl Move {
     }
 
     /// AWS may have launched another type than we planned with, or in another zone.
-    fn check_what_came(&self, fleet: &Fleet<'_, '_>) -> Result<(), Ending> {
+    fn check_what_came<'a>(&self, fleet: &Fleet<'_, 'a>, others: &Simulation<'_, 'a>) -> Result<(), Ending> {
         let parties = self.parties(fleet);
         draining::check_blockers(fleet, &parties)?;
         let has_launched = self.launches.groups().next().is_some();
@@ -381,9 +381,12 @@ impl Move {
                 return Err(wrong_type(wait.obstacle.to_string()));
             }
         }
-        draining::prove(fleet, &parties, &mut Simulation::new(fleet.cluster, Vec::new()), |_| false)
-            .map(drop)
-            .map_err(failure)
+        let alone = draining::prove(fleet, &parties, &mut Simulation::new(fleet.cluster, Vec::new()), |_| false);
+        // The scheduler may have given its room to another move's pods. Then theirs is free.
+        let may_borrow = !self.busy.is_empty() || parties.new.iter().any(|node| !node.is_idle);
+        let borrowing =
+            || draining::prove(fleet, &Parties { may_borrow, ..self.parties(fleet) }, &mut others.clone(), |_| false);
+        alone.or_else(|why| borrowing().map_err(|_| failure(why))).map(drop)
     }
 
     fn parties<'p, 'f>(&'p self, fleet: &'p Fleet<'f, '_>) -> Parties<'p, 'f> {

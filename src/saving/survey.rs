@@ -6,6 +6,7 @@ use super::{
     blockers::Blocker,
     fleet::Fleet,
     obstacle::{Obstacle, Wait},
+    price::{Price, SMALLER},
     search::{NewNode, Proposal, Scope, Search},
     turns::may_leave,
 };
@@ -137,8 +138,11 @@ fn propose(fleet: &Fleet<'_, '_>, search: &Search<'_, '_, '_>, sources: &[usize]
         let price: f64 = nodes.iter().map(|node| fleet.nodes[*node].price.hourly()).sum();
         let min_saving = nodes.iter().map(|node| fleet.nodes[*node].group.min_saving()).fold(0.0, f64::max);
         // It goes before the moves of its own nodes, after which it would pay still, and evict their pods again.
-        let is_better =
-            |merge: &Proposal| merge.gain > gain_apart && merge.gain - gain_apart >= min_saving * (price - gain_apart);
+        let is_better = |merge: &Proposal| {
+            merge.gain > gain_apart
+                && merge.gain - gain_apart >= min_saving * (price - gain_apart)
+                && !(gain_apart > 0.0 && some_could_stay(fleet, merge))
+        };
         if let Some(merge) =
             search.find(&nodes, &HashSet::new()).filter(|merge| is_better(merge) && merge.lucky_zones.is_none())
         {
@@ -171,6 +175,22 @@ fn gain_together(mut singles: Vec<&Proposal>) -> f64 {
     singles.iter().map(|single| single.gain).sum()
 }
 
+/// Whether some of its sources are as large as its new nodes, and cost no more. Their pods need not move at all.
+fn some_could_stay(fleet: &Fleet<'_, '_>, merge: &Proposal) -> bool {
+    let new = || merge.new.iter().map(|new| fleet.price_of(*new));
+    let (size, price): (f64, f64) = (new().map(|each| each.size).sum(), new().map(Price::hourly).sum());
+    let would_do = |bits: u32| {
+        let staying = || subset(&merge.sources, bits).map(|node| &fleet.nodes[node].price);
+        staying().map(|each| each.size).sum::<f64>() >= SMALLER * size
+            && staying().map(Price::hourly).sum::<f64>() <= price + f64::EPSILON
+    };
+    (1..1 << merge.sources.len()).any(would_do)
+}
+
+fn subset(nodes: &[usize], bits: u32) -> impl Iterator<Item = usize> {
+    nodes.iter().take(MERGE_CANDIDATES).enumerate().filter(move |(bit, _)| bits >> bit & 1 == 1).map(|(_, node)| *node)
+}
+
 /// Any two or three of the most wasteful nodes of a set, and its first four, five and six.
 fn merge_candidates(
     fleet: &Fleet<'_, '_>,
@@ -188,10 +208,8 @@ fn merge_candidates(
     let mut all = Vec::new();
     for set in sets.values().cycle().skip(first).take(sets.len().min(MERGE_SETS)) {
         let is_wanted = |bits: &u32| matches!(bits.count_ones(), 2 | 3) || (*bits > 7 && (bits + 1).is_power_of_two());
-        let nodes_of =
-            |bits: u32| set.iter().take(MERGE_CANDIDATES).enumerate().filter(move |(bit, _)| bits >> bit & 1 == 1);
         let subsets = (0..1 << set.len().min(MERGE_CANDIDATES)).filter(is_wanted);
-        all.extend(subsets.map(|bits| nodes_of(bits).map(|(_, node)| *node).collect::<Vec<usize>>()));
+        all.extend(subsets.map(|bits| subset(set, bits).collect::<Vec<usize>>()));
     }
     all.retain(|nodes| may_leave(fleet, &fleet.staying, nodes));
     all

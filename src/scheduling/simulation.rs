@@ -10,6 +10,7 @@ use super::{
     resources::Resources,
 };
 
+#[derive(Clone)]
 pub struct Simulation<'c, 'a> {
     pub(super) cluster: &'c Cluster<'a>,
     /// The planned hosts that are taken to have been launched.

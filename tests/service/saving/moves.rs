@@ -6,14 +6,14 @@ use asg_provider::testkit::{
     ports::{cloud::ErrorKind, operation::Operation},
     sim::{
         faults::Fault,
-        kubernetes::{Happening, SimWorkload},
+        kubernetes::{Happening, SimPod, SimWorkload},
     },
 };
 use serde_json::json;
 
 use super::scene::{CHEAPER, ON_DEMAND_ONLY, SIZES, app, pool, priced};
 use crate::{
-    draining::stage::{Stage, pass},
+    draining::stage::{Stage, annotation, pass},
     support::fleet::{fixture, group, mixed, provider_id, split, tagged},
 };
 
@@ -228,4 +228,39 @@ async fn eks_managed_groups_take_part_but_not_during_an_update() {
     stage.sim.catalog().nodegroups.iter_mut().for_each(|each| each.is_busy = false);
     stage.until_the_fleet_is("xlarge-spot", &replica, 800).await;
     assert_eq!(replica.service.look_up(&provider_id("xlarge", 0)).await, Ok(String::new()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_move_whose_new_node_has_got_anothers_pods_uses_the_others_room() {
+    let groups = priced([pool("4xlarge", 1), pool("4xlarge-spot", 0), pool("2xlarge", 1), pool("2xlarge-spot", 0)]);
+    let stage = Stage::with_pods(groups, CHEAPER, &[("app", app(19, 1_200))]).await;
+    let (later, kept) = (stage.pool("2xlarge").instances[0].id.clone(), "karpenter.sh/do-not-disrupt");
+    stage.cluster.state().edit_node(&later, &annotation(kept, "true"));
+    let replica = stage.start().await;
+    let allow = |most| stage.cluster.state().workloads.get_mut("app").unwrap().most_unavailable = Some(most);
+    stage.until(200, |stage| stage.raises() == 1).await;
+    pass(10).await;
+    stage.cluster.state().edit_node(&later, &annotation(kept, "false"));
+    stage.until(60, |stage| stage.raises() == 2).await;
+    stage.until(200, |stage| stage.evictions() == 1).await;
+    allow(0);
+    pass(3).await;
+    // As the scheduler does while that node's daemon sets start.
+    let [from, to] = ["4xlarge-spot", "2xlarge-spot"].map(|name| stage.pool(name).instances[0].id.to_string());
+    let is_moved =
+        |pod: &&mut SimPod| pod.node() == from && pod.object.metadata.name.as_ref().unwrap().starts_with("app");
+    stage.cluster.state().pods.iter_mut().find(is_moved).unwrap().object.spec.as_mut().unwrap().node_name = Some(to);
+    pass(30).await;
+    allow(1);
+    stage.until_the_fleet_is("2xlarge-spot 4xlarge-spot", &replica, 600).await;
+    assert_eq!((stage.raises(), stage.evictions(), replica.steps("MoveUndone")), (2, 19, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_node_is_launched_in_place_of_some_that_are_as_good() {
+    let groups = priced([pool("2xlarge", 3), pool("xlarge", 1), pool("large", 2), pool("4xlarge", 0)]);
+    let stage = Stage::with_pods(groups, CHEAPER, &[("app", app(30, 500))]).await;
+    let _replica = stage.start().await;
+    pass(600).await;
+    assert_eq!((stage.raises(), stage.fleet(), stage.evictions()), (0, "2xlarge 2xlarge".to_owned(), 16));
 }
