@@ -6,23 +6,15 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    cluster::{
-        Kubernetes, Store,
-        workloads::Workloads,
-        {self},
-    },
+    cluster::{self, Kubernetes, Store, workloads::Workloads},
     console::Console,
     controllers::{
-        disruption::{
-            AwsAccess, Clients, Disruptions, {self},
-        },
+        disruption::{self, AwsAccess, Clients, Disruptions},
         footprint::FootprintKeeper,
         scaler::Scaler,
     },
     grpc::{options::Policy, service::Provider},
-    inventory::{
-        Inventory, {self},
-    },
+    inventory::{self, Inventory},
     ports::cloud::{Cloud, Writes},
     telemetry::metrics::Metrics,
     user_data::UserData,

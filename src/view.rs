@@ -12,9 +12,7 @@ use crate::{
         member::{Member, Members, Phase},
         shortage::{Shortage, Supply},
         sizing::{Restriction, Size},
-        state::placeholders::{
-            Placeholder, {self},
-        },
+        state::placeholders::{self, Placeholder},
     },
     model::{
         group::{Group, Instance, InstanceId, Lifecycle, Part},
@@ -26,9 +24,7 @@ use crate::{
     rolling::{drift::Drift, verdict::Halt},
     template::{
         Template, Variant,
-        build::{
-            Built, {self},
-        },
+        build::{self, Built},
         labels,
         price::Purchase,
     },

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use asg_provider::testkit::grpc::{
     server::{Handler, Server},
     wire::{
+        self,
         cloud_provider_client::CloudProviderClient,
         cloud_provider_server::{CloudProvider, CloudProviderServer},
-        {self},
     },
 };
 use tonic::{Request, Response, Status};

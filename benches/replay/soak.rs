@@ -3,11 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    grpc::wire::{
-        cloud_provider_client::CloudProviderClient,
-        instance_status::InstanceState,
-        {self},
-    },
+    grpc::wire::{self, cloud_provider_client::CloudProviderClient, instance_status::InstanceState},
     sim::{Sim, fixture::Fixture, world::Record},
 };
 use tokio::{task::JoinHandle, time::sleep};
@@ -16,9 +12,7 @@ use tonic::transport::Channel;
 
 use crate::{
     Workload,
-    servers::{
-        BACKGROUND, Subject, {self},
-    },
+    servers::{self, BACKGROUND, Subject},
     support::{
         fleet::{group, launch_entry},
         raw_client::RawClient,

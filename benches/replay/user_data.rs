@@ -6,10 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use asg_provider::testkit::grpc::wire::{
-    cloud_provider_client::CloudProviderClient,
-    {self},
-};
+use asg_provider::testkit::grpc::wire::{self, cloud_provider_client::CloudProviderClient};
 use futures::FutureExt;
 use tokio::time::sleep;
 use tonic::transport::Channel;

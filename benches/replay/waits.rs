@@ -3,10 +3,7 @@
 use std::time::{Duration, Instant};
 
 use asg_provider::testkit::{
-    grpc::wire::{
-        cloud_provider_client::CloudProviderClient,
-        {self},
-    },
+    grpc::wire::{self, cloud_provider_client::CloudProviderClient},
     sim::fixture::Fixture,
 };
 use tokio::time::sleep;

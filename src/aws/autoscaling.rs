@@ -14,9 +14,7 @@ use jiff::Timestamp;
 
 use super::{
     Aws,
-    activities::{
-        AwsClock, {self},
-    },
+    activities::{self, AwsClock},
     call::Page,
     groups, zone_launch,
 };

@@ -3,9 +3,7 @@
 use super::{Feature, Need};
 use crate::{
     model::{
-        finding::Severity::{
-            Error, Note, Warning, {self},
-        },
+        finding::Severity::{self, Error, Note, Warning},
         split::LAUNCH_ACTIONS,
     },
     ports::operation::Operation,

@@ -1,17 +1,13 @@
 //! The rights that we use in Kubernetes.
 
 use super::{
-    Feature::{
-        Draining, Labelling, Protection, Replacing, Watching, {self},
-    },
+    Feature::{self, Draining, Labelling, Protection, Replacing, Watching},
     Need,
 };
 use crate::{
     model::finding::{
         Code,
-        Severity::{
-            Note, Warning, {self},
-        },
+        Severity::{self, Note, Warning},
     },
     rolling::policy::Policy,
     template::config::Config,

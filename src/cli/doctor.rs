@@ -6,25 +6,17 @@ use serde::Serialize;
 
 use super::{
     UsageError,
-    config_changes::{
-        Change, {self},
-    },
+    config_changes::{self, Change},
     drain_args::DrainArgs,
     fleet_args::{OptionsArgs, QueryArgs, blame},
     output::{Progress, Text, table},
-    permissions::{
-        Check, {self},
-    },
+    permissions::{self, Check},
 };
 use crate::{
     capabilities::iam,
     console::findings,
-    disruption::coverage::{
-        Sources, {self},
-    },
-    grpc::options::{
-        Policy, {self},
-    },
+    disruption::coverage::{self, Sources},
+    grpc::options::{self, Policy},
     inventory::{Inventory, findings::Notice},
     model::finding::{Code, Finding, Severity},
     ports::{

@@ -15,9 +15,7 @@ use crate::{
     cluster::workloads::Workloads,
     console::{
         Console,
-        explain::{
-            Answer, {self},
-        },
+        explain::{self, Answer},
         pod,
     },
     model::provider_id::ProviderId,

@@ -14,13 +14,9 @@ use super::{
 use crate::{
     app,
     aws::{Aws, cloud_config::CloudConfig},
-    cluster::{
-        Connection, {self},
-    },
+    cluster::{self, Connection},
     grpc::options::Policy,
-    inventory::{
-        Inventory, {self},
-    },
+    inventory::{self, Inventory},
     model::{
         discovery::{Discovery, NamedGroup, TagRule},
         duration,
@@ -29,11 +25,7 @@ use crate::{
     pacing::metrics::CallMetrics,
     ports::cloud::Cloud,
     sim::{Sim, fixture::Fixture},
-    template::{
-        Mode, balancing,
-        config::Config,
-        syntax, {self},
-    },
+    template::{self, Mode, balancing, config::Config, syntax},
     text_file,
     user_data::UserData,
 };

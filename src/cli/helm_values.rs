@@ -12,9 +12,7 @@ use super::{
     reload,
 };
 use crate::{
-    helm::{
-        File, Options, {self},
-    },
+    helm::{self, File, Options},
     model::version::AutoscalerVersion,
     template::config::Config,
     text_file,

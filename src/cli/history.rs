@@ -7,9 +7,7 @@ use jiff::{Span, Timestamp, tz::TimeZone};
 use super::{
     UsageError,
     output::{Format, Text, table, warn},
-    server::{
-        Server, {self},
-    },
+    server::{self, Server},
 };
 use crate::console::history::{Event, History};
 

@@ -3,9 +3,7 @@
 //! Tags, names and AWS's messages could forge a line or drive the terminal, so this module escapes them as the log does.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     time::Duration,
 };
 

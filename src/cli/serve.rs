@@ -19,15 +19,11 @@ use super::{
 };
 use crate::{
     app::App,
-    cluster::{
-        Initialize, {self},
-    },
+    cluster::{self, Initialize},
     console,
     controllers::disruption,
     grpc::{
-        address::{
-            Address, {self},
-        },
+        address::{self, Address},
         tls::{Tls, TlsFiles},
     },
     inventory,

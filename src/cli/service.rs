@@ -9,9 +9,7 @@ use crate::{
     app::App,
     grpc::{
         address::Address,
-        router::{
-            Router, {self},
-        },
+        router::{self, Router},
         server::Server,
         tls::Tls,
     },

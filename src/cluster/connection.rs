@@ -36,9 +36,7 @@ use super::{
     node::Node,
     owner,
     reflector::Events,
-    workloads::objects::{
-        Kind, Slim, {self},
-    },
+    workloads::objects::{self, Kind, Slim},
 };
 use crate::{
     capabilities::rbac::{Rule, Scope},

@@ -10,9 +10,7 @@ use tracing::info;
 use super::{
     api::{CONFLICTS_PER_TRY, KubeError, KubeResult, Kubernetes},
     facts::Facts,
-    patch::{
-        ANNOTATION, Change, Wanted, {self},
-    },
+    patch::{self, ANNOTATION, Change, Wanted},
 };
 use crate::{
     capabilities::{Capabilities, rbac},

@@ -28,9 +28,7 @@ use crate::{
         declared::CAPACITY_TYPE_LABEL,
         differences, labels,
         learned::{Entry, Kind, Learned},
-        portrait::{
-            Member, Portrait, {self},
-        },
+        portrait::{self, Member, Portrait},
         system::System,
     },
     view::GroupView,

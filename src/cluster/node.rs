@@ -13,9 +13,7 @@ use serde::Deserialize;
 
 use crate::model::{
     node,
-    provider_id::{
-        ProviderId, {self},
-    },
+    provider_id::{self, ProviderId},
 };
 
 #[derive(Clone, Debug, Deserialize)]

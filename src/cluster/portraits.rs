@@ -6,9 +6,7 @@ use super::{node::Node, node_state, patch};
 use crate::{
     model::well_known::HOSTNAME,
     template::{
-        portrait::{
-            Portrait, {self},
-        },
+        portrait::{self, Portrait},
         quantity::Quantity,
         resources::is_extended,
         taint::Taint,

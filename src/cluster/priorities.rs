@@ -4,9 +4,7 @@ use super::api::{KubeResult, Kubernetes};
 use crate::{
     capabilities::rbac::PRIORITIES_CONFIG_MAP,
     model::flags::Flags,
-    saving::priorities::{
-        Priorities, {self},
-    },
+    saving::priorities::{self, Priorities},
 };
 
 /// The inner error is about what it holds.

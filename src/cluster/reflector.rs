@@ -4,15 +4,11 @@ use std::{pin::pin, time::Duration};
 
 use futures::{
     Stream, StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use kube::runtime::{
     WatchStreamExt,
-    watcher::{
-        Event, {self},
-    },
+    watcher::{self, Event},
 };
 use tokio::time::{sleep, timeout};
 

@@ -15,9 +15,7 @@ use super::{
 use crate::{
     capabilities::{
         Capabilities,
-        rbac::{
-            LEARNED_CONFIG_MAP as NAME, {self},
-        },
+        rbac::{self, LEARNED_CONFIG_MAP as NAME},
     },
     inventory::{Findings, Inventory},
     model::finding::{Code, Finding},

@@ -14,9 +14,7 @@ use crate::{
     group::member::Phase,
     model::{
         group::InstanceId,
-        provider_id::{
-            ProviderId, {self},
-        },
+        provider_id::{self, ProviderId},
     },
 };
 

@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Console,
-    folding::{
-        FOLD_WITHIN, Theirs, {self},
-    },
+    folding::{self, FOLD_WITHIN, Theirs},
     wording,
 };
 use crate::{

@@ -10,9 +10,7 @@ use super::{
     groups::{Row, dollars, total_cost},
     history::{Filter, History},
     plan::HOURS_A_MONTH,
-    state::{
-        STATES, {self},
-    },
+    state::{self, STATES},
     wording,
 };
 use crate::{

@@ -11,9 +11,7 @@ use axum::{
     Extension, Router,
     extract::{RawQuery, Request, State},
     http::{StatusCode, header},
-    middleware::{
-        Next, {self},
-    },
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };

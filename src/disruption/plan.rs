@@ -11,14 +11,10 @@ use super::{
     context::{Context, Setup},
     later,
     pods::{LastLook, Rules},
-    reasons::{
-        Demand, Fate, Replacer, Urgency, {self},
-    },
+    reasons::{self, Demand, Fate, Replacer, Urgency},
     record::{Cause, Record, Replacement, Stage},
     roll,
-    stages::{
-        NO_RESIZE_WITHIN, Next, Shared, {self},
-    },
+    stages::{self, NO_RESIZE_WITHIN, Next, Shared},
     state::{Disruption, Request},
 };
 use crate::{
@@ -26,9 +22,7 @@ use crate::{
     model::{group::InstanceId, node::Condition, write::Reason},
     ports::cloud::MAX_LAG,
     rolling::{
-        due::{
-            Obstacle, {self},
-        },
+        due::{self, Obstacle},
         policy::Policy,
     },
 };

@@ -12,12 +12,8 @@ use super::{
     pods::Left,
     reasons::{Demand, Replacer, Urgency},
     record::{Cause, Record, Replacement, ReplacementFailure, RollRecord, Stage},
-    replacement::{
-        Progress, Replacing, {self},
-    },
-    roll::{
-        Rolling, {self},
-    },
+    replacement::{self, Progress, Replacing},
+    roll::{self, Rolling},
     state::{Disruption, Request},
 };
 use crate::{

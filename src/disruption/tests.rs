@@ -11,17 +11,13 @@ use super::{
     notice::{Heard, Kind, Notice},
     plan::{Disruptions, Wait, plan},
     pods::{Left, Pass, Workload},
-    reasons::{
-        Urgency, {self},
-    },
+    reasons::{self, Urgency},
     record::{Cause, Marks, Record, Replacement, Stage},
     state::{Disruption, Request},
 };
 use crate::{
     group::{
-        limits::{
-            Circumstances, LimitReason, {self},
-        },
+        limits::{self, Circumstances, LimitReason},
         member::Membership,
         offer::Offer,
     },

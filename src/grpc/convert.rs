@@ -6,10 +6,7 @@ use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use prost::Message;
 
-use super::wire::{
-    instance_status::InstanceState,
-    kubernetes, {self},
-};
+use super::wire::{self, instance_status::InstanceState, kubernetes};
 use crate::{
     inventory::Groups,
     model::{group::Lifecycle, launch::Failure, provider_id::ProviderId},

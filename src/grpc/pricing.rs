@@ -6,9 +6,7 @@ use prost::Message;
 use prost_types::Timestamp;
 use tonic::Status;
 
-use super::wire::{
-    kubernetes, {self},
-};
+use super::wire::{self, kubernetes};
 use crate::{
     inventory::{Groups, Prices},
     model::{group::Instance, hardware::Product, provider_id::ProviderId},

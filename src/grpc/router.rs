@@ -18,8 +18,8 @@ use super::{
     server::{FirstCall, Handler},
     service::Provider,
     wire::{
+        self,
         cloud_provider_server::{CloudProviderServer, SERVICE_NAME},
-        {self},
     },
 };
 use crate::{

@@ -3,9 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::input::Input;
-use crate::model::flags::{
-    Flags, {self},
-};
+use crate::model::flags::{self, Flags};
 
 /// These make no sense without `--drain-nodes`.
 const DRAIN_FLAGS: [&str; 3] = ["interruption-queue", "lifecycle-hook", "max-drain-time"];

@@ -5,9 +5,7 @@ use serde_json::{Value, json};
 use super::{
     choices::Choices,
     release::Release,
-    tree::{
-        at_mut, lay_over, {self},
-    },
+    tree::{self, at_mut, lay_over},
 };
 use crate::text_file;
 

@@ -5,9 +5,7 @@ use serde_json::{Value, json};
 use super::{
     draft::{Draft, push},
     flags::CONFIG_DIRECTORY,
-    tree::{
-        as_text, {self},
-    },
+    tree::{self, as_text},
 };
 
 /// The variable, its value in the chart, and its key in the chart's Secret.

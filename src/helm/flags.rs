@@ -8,15 +8,11 @@ use super::{
     choices::is_on,
     draft::Draft,
     release::{Discovery, NO_CLUSTER_NAME},
-    tree::{
-        as_text, at_mut, texts, {self},
-    },
+    tree::{self, as_text, at_mut, texts},
 };
 use crate::{
     model::{
-        flags::{
-            Flags, {self},
-        },
+        flags::{self, Flags},
         version::OLDEST_MINOR,
     },
     template::config::Config,

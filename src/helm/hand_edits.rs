@@ -4,9 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{
     draft::{Draft, push},
-    tree::{
-        list, {self},
-    },
+    tree::{self, list},
 };
 
 /// These are choices, and are kept as such.

@@ -5,15 +5,9 @@ use serde_json::{Value, json};
 use super::{
     Options,
     edit::edit,
-    manifest::{
-        Manifest, {self},
-    },
-    moved::{
-        Earlier, {self},
-    },
-    tree::{
-        at, at_mut, lay_over, {self},
-    },
+    manifest::{self, Manifest},
+    moved::{self, Earlier},
+    tree::{self, at, at_mut, lay_over},
 };
 
 /// Ours begin so, as does the one in `deploy/`.

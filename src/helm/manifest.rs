@@ -4,9 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     edit::edit,
-    tree::{
-        as_text, at_mut, list, {self},
-    },
+    tree::{self, as_text, at_mut, list},
 };
 use crate::text_file;
 

@@ -8,17 +8,11 @@ use super::{
     flags::{CLOUD_CONFIG, CONFIG_FILE},
     hand_edits,
     hook::TRIPWIRE,
-    objects::{
-        EMPTY_CONFIG, {self},
-    },
+    objects::{self, EMPTY_CONFIG},
     release::{DEFAULT_TAGS, NO_CLUSTER_NAME},
-    tree::{
-        as_text, at, at_mut, list, texts, {self},
-    },
+    tree::{self, as_text, at, at_mut, list, texts},
 };
-use crate::model::flags::{
-    Flags, {self},
-};
+use crate::model::flags::{self, Flags};
 
 /// Where our own values are.
 pub const KEY: &str = "asgProvider";

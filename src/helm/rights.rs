@@ -6,9 +6,7 @@ use serde_json::{Value, json};
 
 use super::{draft::Draft, objects::NAMESPACE};
 use crate::{
-    capabilities::rbac::{
-        Rule, Scope, {self},
-    },
+    capabilities::rbac::{self, Rule, Scope},
     disruption::context::DEFAULT_NAME,
     model::flags::Flags,
     template::config::Config,

@@ -4,9 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     draft::Draft,
-    tree::{
-        as_text, at_mut, {self},
-    },
+    tree::{self, as_text, at_mut},
 };
 use crate::template::quantity::Quantity;
 

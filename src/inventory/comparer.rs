@@ -23,9 +23,7 @@ use crate::{
         cloud::{Describe, ErrorKind},
         operation::Operation,
     },
-    rolling::drift::{
-        Drift, Launched, Target, Wanted, {self},
-    },
+    rolling::drift::{self, Drift, Launched, Target, Wanted},
     view::GroupView,
 };
 

@@ -8,9 +8,7 @@ use super::{Findings, Groups, LiveSettings, Templates, settings::Seen};
 use crate::model::{
     finding::{Code, Finding},
     flags::Flags,
-    version::{
-        AutoscalerVersion, {self},
-    },
+    version::{self, AutoscalerVersion},
 };
 
 pub struct Detection {

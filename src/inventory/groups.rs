@@ -27,9 +27,8 @@ use crate::{
     capabilities::Capabilities,
     group::{
         machine::{
-            Machine,
+            self, Machine,
             messages::{Effect, Event},
-            {self},
         },
         offer::REMEMBER_GONE_FOR,
         sizing::KnownTypes,

@@ -7,9 +7,7 @@ use crate::{
     group::member::Belonging,
     model::{
         group::Instance,
-        provider_id::{
-            ProviderId, {self},
-        },
+        provider_id::{self, ProviderId},
     },
     view::GroupView,
 };

@@ -12,9 +12,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{
     Groups, LiveSettings,
-    costs::{
-        PriceList, {self},
-    },
+    costs::{self, PriceList},
     memo::Memo,
 };
 use crate::{

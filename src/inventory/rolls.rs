@@ -15,9 +15,7 @@ use crate::{
         group::{GroupName, InstanceId},
     },
     rolling::{
-        due::{
-            Facts, Roll, {self},
-        },
+        due::{self, Facts, Roll},
         verdict::Verdicts,
     },
     view::GroupView,

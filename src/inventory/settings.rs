@@ -13,9 +13,7 @@ use crate::{
         flags::Flags,
         version::{AutoscalerVersion, Evidence},
     },
-    template::{
-        balancing, {self},
-    },
+    template::{self, balancing},
 };
 
 #[derive(Clone, Debug)]

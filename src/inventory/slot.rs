@@ -9,9 +9,7 @@ use tokio::time::Instant;
 use super::witness::Witness;
 use crate::{
     group::{
-        limits::{
-            Circumstances, {self},
-        },
+        limits::{self, Circumstances},
         machine::{Machine, messages::Step},
         member::Phase,
         offer::Offer,

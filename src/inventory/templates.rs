@@ -22,11 +22,7 @@ use crate::{
         operation::Operation,
     },
     rolling::drift::Drift,
-    template::{
-        Template,
-        learned::Learned,
-        {self},
-    },
+    template::{self, Template, learned::Learned},
     user_data::{Reading, UserData},
     view::GroupView,
 };

@@ -256,9 +256,7 @@ impl std::fmt::Display for LaunchSource {
 
 #[cfg(test)]
 mod tests {
-    use super::Lifecycle::{
-        *, {self},
-    };
+    use super::Lifecycle::{self, *};
 
     #[test]
     fn lifecycle_states_fall_into_four_kinds() {

@@ -24,9 +24,7 @@ use crate::{
         member::{Member, Phase},
     },
     model::hardware::Market,
-    rolling::due::{
-        Reason, {self},
-    },
+    rolling::due::{self, Reason},
     scheduling::{
         cluster::{Cluster, HostId},
         pod::Pod,

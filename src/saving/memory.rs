@@ -6,9 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     facts::{Facts, GroupFacts},
-    load::{
-        Load, {self},
-    },
+    load::{self, Load},
     moves::{Ending, Move, Stage},
     obstacle::{Obstacle, Wait},
     unrest::Unrest,

@@ -7,15 +7,11 @@ use tokio::time::Instant;
 
 use super::{
     Round,
-    draining::{
-        Drain, Leave, Parties, {self},
-    },
+    draining::{self, Drain, Leave, Parties},
     fleet::{Fleet, Node, halt_of},
     launching::Launches,
     obstacle::Obstacle,
-    price::{
-        Price, {self},
-    },
+    price::{self, Price},
     search::{NewNode, Proposal},
     together::Together,
 };

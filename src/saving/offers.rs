@@ -1,9 +1,7 @@
 //! Chooses among the nodes that could be had for some pods, by price and size alone.
 
 use super::{
-    price::{
-        Price, {self},
-    },
+    price::{self, Price},
     search::NewNode,
     supply::MOST_NEW_NODES,
 };

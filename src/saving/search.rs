@@ -13,9 +13,7 @@ use super::{
     offers::{Basket, Offer, Wanted},
     order::{is_picky, pods_to_move},
     patience,
-    price::{
-        Price, {self},
-    },
+    price::{self, Price},
     supply::Supply,
 };
 use crate::scheduling::{

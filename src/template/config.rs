@@ -11,9 +11,7 @@ use serde::Deserialize;
 
 use super::{
     quantity::Quantity,
-    syntax::{
-        deserialize_by_parsing, or_empty, {self},
-    },
+    syntax::{self, deserialize_by_parsing, or_empty},
     taint::Taint,
 };
 use crate::{

@@ -7,9 +7,7 @@ use super::{
     config::GroupConfig,
     options::Options,
     slips, syntax,
-    taint::{
-        Taint, {self},
-    },
+    taint::{self, Taint},
 };
 use crate::model::{
     bootstrap::Bootstrap,

@@ -7,9 +7,7 @@ use super::{
     build::Built,
     labels,
     learned::Figures,
-    portrait::{
-        Member, {self},
-    },
+    portrait::{self, Member},
     quantity::Quantity,
     resources::{PODS, is_extended},
 };

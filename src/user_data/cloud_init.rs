@@ -12,9 +12,7 @@ use super::{
     host::Host,
     parts::{Kind, Part},
     shell,
-    text::{
-        UNKNOWN, {self},
-    },
+    text::{self, UNKNOWN},
 };
 
 const LISTS: [&str; 4] = ["bootcmd", "write_files", "mounts", "runcmd"];

@@ -5,9 +5,7 @@ use super::{
     budget::{Budget, Within},
     host::Host,
     kubelet::Flags,
-    text::{
-        UNKNOWN, {self},
-    },
+    text::{self, UNKNOWN},
 };
 use crate::model::bootstrap::Disk;
 

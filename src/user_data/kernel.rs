@@ -6,9 +6,7 @@ use super::{
     Reader,
     budget::{Budget, Within},
     host::Host,
-    text::{
-        UNKNOWN, {self},
-    },
+    text::{self, UNKNOWN},
 };
 use crate::{
     model::bootstrap::{Bootstrap, Setting},

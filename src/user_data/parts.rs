@@ -5,12 +5,8 @@ use serde_json::Value;
 use super::{
     budget::{Budget, Within},
     encoding,
-    mime::{
-        Leaf, {self},
-    },
-    text::{
-        UNKNOWN, {self},
-    },
+    mime::{self, Leaf},
+    text::{self, UNKNOWN},
 };
 
 const JINJA_HEADER: &str = "## template: jinja";

@@ -6,9 +6,7 @@ use super::{
     Reader,
     budget::Within,
     host::Host,
-    text::{
-        UNKNOWN, {self},
-    },
+    text::{self, UNKNOWN},
 };
 
 const DIRECTORIES: [&str; 4] =

@@ -4,8 +4,8 @@ use asg_provider::testkit::{
     inventory::Settings,
     model::group::Group,
     template::{
+        self,
         balancing::{LABEL, Rules},
-        {self},
     },
 };
 

@@ -4,10 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use asg_provider::testkit::grpc::{
     service::Provider,
-    wire::{
-        cloud_provider_server::CloudProvider,
-        {self},
-    },
+    wire::{self, cloud_provider_server::CloudProvider},
 };
 use tokio::time::timeout;
 use tonic::{Code, Request, Response, Status};

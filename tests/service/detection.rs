@@ -1,10 +1,7 @@
 //! The autoscaler's version is found from its calls.
 
 use asg_provider::testkit::{
-    grpc::wire::{
-        cloud_provider_server::CloudProvider,
-        {self},
-    },
+    grpc::wire::{self, cloud_provider_server::CloudProvider},
     inventory::Settings,
     model::version::AutoscalerVersion,
 };

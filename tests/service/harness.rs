@@ -9,11 +9,7 @@ use asg_provider::testkit::{
     grpc::{
         options::Policy,
         service::Provider,
-        wire::{
-            cloud_provider_server::CloudProvider,
-            instance_status::InstanceState,
-            {self},
-        },
+        wire::{self, cloud_provider_server::CloudProvider, instance_status::InstanceState},
     },
     inventory::{Inventory, Settings},
     model::{

@@ -1,10 +1,7 @@
 //! The cheapest group can win, and a missing price never reads as zero.
 
 use asg_provider::testkit::{
-    grpc::wire::{
-        cloud_provider_server::CloudProvider,
-        kubernetes, {self},
-    },
+    grpc::wire::{self, cloud_provider_server::CloudProvider, kubernetes},
     model::hardware::Product,
     sim::{Sim, faults::Fault, fixture::PriceEntry},
     template::config::Config,

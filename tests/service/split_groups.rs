@@ -14,10 +14,7 @@ use asg_provider::testkit::{
         faults::Fault,
         fixture::{Fixture, LaunchEntry, PriceEntry},
     },
-    template::{
-        config::Config,
-        {self},
-    },
+    template::{self, config::Config},
 };
 use futures::future::join_all;
 use tonic::Code;

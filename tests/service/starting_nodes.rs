@@ -1,11 +1,7 @@
 //! Option tags on an autoscaler of 1.35 or later, which would leave a Node no time to start.
 
 use asg_provider::testkit::{
-    grpc::wire::{
-        NodeGroupAutoscalingOptions,
-        cloud_provider_server::CloudProvider,
-        {self},
-    },
+    grpc::wire::{self, NodeGroupAutoscalingOptions, cloud_provider_server::CloudProvider},
     model::node::NodeState,
 };
 use tonic::Request;

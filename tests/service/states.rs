@@ -3,10 +3,7 @@
 use asg_provider::testkit::{
     inventory::Settings,
     model::finding::Severity,
-    template::{
-        config::Config,
-        {self},
-    },
+    template::{self, config::Config},
 };
 
 use crate::{

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    grpc::wire::{
-        cloud_provider_client::CloudProviderClient,
-        {self},
-    },
+    grpc::wire::{self, cloud_provider_client::CloudProviderClient},
     model::{
         group::{Group, LaunchSource, Lifecycle, MixedPolicy, Override},
         hardware::{Arch, Nodegroup, Product, Range, Requirements},

@@ -13,10 +13,7 @@ use std::{
 use asg_provider::testkit::grpc::{
     router::{MAX_MESSAGE_BYTES, Router},
     server::{Handler, IDLE_LIMIT, MAX_CONNECTIONS, Server},
-    wire::{
-        cloud_provider_client::CloudProviderClient,
-        {self},
-    },
+    wire::{self, cloud_provider_client::CloudProviderClient},
 };
 use prost::Message;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, date_time_ymd};

@@ -6,9 +6,7 @@ use asg_provider::testkit::{
     grpc::wire,
     model::{
         group::{Group, Instance, LaunchSource},
-        provider_id::{
-            ProviderId, {self},
-        },
+        provider_id::{self, ProviderId},
     },
     sim::fixture::{Fixture, LaunchEntry},
 };

@@ -19,11 +19,7 @@ use crate::{
     app::{App, Aws},
     grpc::{
         options::Policy,
-        wire::{
-            cloud_provider_client::CloudProviderClient,
-            instance_status::InstanceState,
-            {self},
-        },
+        wire::{self, cloud_provider_client::CloudProviderClient, instance_status::InstanceState},
     },
     inventory,
     model::discovery::Discovery,

@@ -24,9 +24,7 @@ use super::{
     lease::Role,
     receipts::Receipts,
     reports,
-    sources::{
-        Batch, Delivery, {self},
-    },
+    sources::{self, Batch, Delivery},
     steering, verdicts,
 };
 use crate::{
@@ -34,9 +32,7 @@ use crate::{
         action::{Action, Completion, Outcome},
         context::{Context, Elsewhere, Setup},
         notice::{Heard, Kind, Notice},
-        plan::{
-            Disruptions, Plan, {self},
-        },
+        plan::{self, Disruptions, Plan},
         reasons::Demand,
         record::{Cause, Record, Stage},
         roll,

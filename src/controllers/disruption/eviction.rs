@@ -7,9 +7,7 @@ use super::{Clients, exam};
 use crate::{
     capabilities::rbac,
     cluster::{Read, marks},
-    disruption::pods::{
-        Left, Pass, Pod, Rules, {self},
-    },
+    disruption::pods::{self, Left, Pass, Pod, Rules},
     model::node::NodeState,
     ports::api::{KubeError, KubeResult},
     rolling::canary::OwnerKind,

@@ -5,9 +5,7 @@ use crate::{
     group::{
         limits,
         offer::Offers,
-        plan::{
-            Raise, {self},
-        },
+        plan::{self, Raise},
         state::GroupState,
     },
     model::{

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     group::{
-        plan::{self},
+        plan,
         state::{GroupState, placeholders, write_off::Taking},
     },
     model::{

@@ -11,12 +11,7 @@ use super::{
     sender::Plan,
 };
 use crate::{
-    group::{
-        limits,
-        offer::Offers,
-        plan::{self},
-        state::GroupState,
-    },
+    group::{limits, offer::Offers, plan, state::GroupState},
     model::{
         group::{Instance, InstanceId},
         refusal::Refusal,

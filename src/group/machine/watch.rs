@@ -5,9 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    guard::{
-        Guard, {self},
-    },
+    guard::{self, Guard},
     messages::Purpose,
     write_off,
 };

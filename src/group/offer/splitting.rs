@@ -6,9 +6,7 @@ use crate::{
     capabilities::RETRY_DENIED_AFTER,
     model::{
         group::Group,
-        split::{
-            Obstacle, {self},
-        },
+        split::{self, Obstacle},
     },
     ports::cloud::CloudError,
 };

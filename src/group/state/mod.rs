@@ -29,9 +29,7 @@ use self::{
 };
 use super::{
     plan::units,
-    sizing::{
-        KnownTypes, Restriction, Sizing, {self},
-    },
+    sizing::{self, KnownTypes, Restriction, Sizing},
 };
 use crate::{
     model::{

@@ -10,9 +10,7 @@ use super::{
     launch_log::{Logged, ONE_TRY},
     ledger::Settled,
     placeholders::{Placeholder, Trying},
-    verdict::{
-        TIME_TO_ACT, {self},
-    },
+    verdict::{self, TIME_TO_ACT},
     write_off::{Taking, WriteOff},
 };
 use crate::model::{

@@ -8,12 +8,8 @@ use std::{
 use async_trait::async_trait;
 use futures::{
     StreamExt,
-    channel::mpsc::{
-        UnboundedReceiver, {self},
-    },
-    stream::{
-        BoxStream, {self},
-    },
+    channel::mpsc::{self, UnboundedReceiver},
+    stream::{self, BoxStream},
 };
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Event, Pod},

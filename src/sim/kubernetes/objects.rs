@@ -4,9 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::runtime::watcher::{
-    Event, {self},
-};
+use kube::runtime::watcher::{self, Event};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 

@@ -8,13 +8,9 @@ use crate::{
         Reader,
         budget::Within,
         host::Host,
-        kubelet::{
-            Flags, {self},
-        },
+        kubelet::{self, Flags},
         systemd,
-        text::{
-            UNKNOWN, is_known, {self},
-        },
+        text::{self, UNKNOWN, is_known},
     },
 };
 

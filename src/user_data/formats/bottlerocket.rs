@@ -12,12 +12,8 @@ use crate::{
         disks::KUBELET_DIRECTORY,
         host::Host,
         kernel,
-        kubelet::{
-            Flags, {self},
-        },
-        text::{
-            entries, {self},
-        },
+        kubelet::{self, Flags},
+        text::{self, entries},
     },
 };
 

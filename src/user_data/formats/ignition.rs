@@ -9,9 +9,7 @@ use crate::user_data::{
     disks, encoding,
     host::Host,
     kernel,
-    text::{
-        UNKNOWN, {self},
-    },
+    text::{self, UNKNOWN},
 };
 
 /// Writes the files and units, and returns a script that starts those that are enabled. None if it is something else.

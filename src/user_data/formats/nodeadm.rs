@@ -13,9 +13,7 @@ use crate::{
         host::Host,
         kubelet,
         parts::{Kind, Part},
-        text::{
-            UNKNOWN, {self},
-        },
+        text::{self, UNKNOWN},
     },
 };
 

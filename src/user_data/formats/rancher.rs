@@ -8,12 +8,8 @@ use crate::{
         Reader,
         budget::Within,
         host::Host,
-        kubelet::{
-            Flags, {self},
-        },
-        text::{
-            UNKNOWN, {self},
-        },
+        kubelet::{self, Flags},
+        text::{self, UNKNOWN},
     },
 };
 

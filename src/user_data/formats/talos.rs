@@ -9,9 +9,7 @@ use crate::{
         budget::{Budget, Within},
         host::Host,
         kernel,
-        kubelet::{
-            Flags, {self},
-        },
+        kubelet::{self, Flags},
         text,
     },
 };

@@ -9,12 +9,8 @@ use crate::{
     model::{bootstrap::Bootstrap, hardware::Family},
     user_data::{
         agreement,
-        budget::{
-            Budget, Within, {self},
-        },
-        kubelet::{
-            Flags, {self},
-        },
+        budget::{self, Budget, Within},
+        kubelet::{self, Flags},
         mentions::Mentions,
         systemd,
         text::UNKNOWN,

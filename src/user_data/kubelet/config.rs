@@ -8,9 +8,7 @@ use crate::{
     template::{quantity::Threshold, syntax, taint::Taint},
     user_data::{
         formats::calculator,
-        text::{
-            is_known, {self},
-        },
+        text::{self, is_known},
     },
 };
 

@@ -8,15 +8,11 @@ use serde_json::{Value, json};
 pub use self::{config::spelled_taint, flags::Flags};
 use super::{
     Reader,
-    budget::{
-        Within, {self},
-    },
+    budget::{self, Within},
     disks,
     host::Host,
     kernel,
-    text::{
-        is_known, {self},
-    },
+    text::{self, is_known},
 };
 use crate::model::{
     bootstrap::{Bootstrap, Distribution, Setting},

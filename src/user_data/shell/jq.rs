@@ -9,9 +9,7 @@ use super::world::World;
 use crate::user_data::{
     Reader,
     budget::Within,
-    text::{
-        UNKNOWN, {self},
-    },
+    text::{self, UNKNOWN},
 };
 
 const MAX_PATH_DEPTH: usize = 4;

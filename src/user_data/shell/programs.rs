@@ -5,9 +5,7 @@ use crate::user_data::{
     Reader,
     budget::Within,
     disks,
-    formats::{
-        bootstrap_sh, calculator, kubeadm, nodeadm, rancher, {self},
-    },
+    formats::{self, bootstrap_sh, calculator, kubeadm, nodeadm, rancher},
     host::Host,
     kernel, kubelet, systemd,
     text::UNKNOWN,

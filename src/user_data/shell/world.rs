@@ -12,9 +12,7 @@ use super::{
 use crate::user_data::{
     budget::{Budget, Limit, MAX_NAMES, Within},
     formats::bootstrap_sh,
-    host::{
-        Host, Texts, {self},
-    },
+    host::{self, Host, Texts},
     text::UNKNOWN,
 };
 

@@ -3,9 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    cluster::{
-        Node, marks, {self},
-    },
+    cluster::{self, Node, marks},
     controllers::disruption,
     disruption::{context::DEFAULT_NAME, record::Record},
     inventory::Settings,

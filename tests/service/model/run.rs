@@ -25,9 +25,7 @@ use super::{
     diary::{Call, Diary, Entry, GROUP},
     history::{Event, History, Kind, Rpc, Step},
     kubelets::Kubelets,
-    oracle::{
-        Judgement, {self},
-    },
+    oracle::{self, Judgement},
 };
 use crate::{
     harness::{CLAIMING, Harness, seconds, settings},

@@ -5,9 +5,7 @@ use std::{sync::Arc, time::Duration};
 use asg_provider::testkit::{
     cluster::{Initialize, Settings},
     controllers::disruption,
-    inventory::{
-        Inventory, {self},
-    },
+    inventory::{self, Inventory},
     model::{
         clock::Clock,
         discovery::{Discovery, TagRule},

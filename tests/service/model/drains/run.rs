@@ -17,9 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     history::{History, MEMBERS, Step},
-    oracle::{
-        Record, {self},
-    },
+    oracle::{self, Record},
 };
 use crate::{
     draining::stage::{GROUP, HOOK, Replica, Stage, TEN_DAYS, blocked, id, pass, pod, spot},
