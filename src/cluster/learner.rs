@@ -213,7 +213,8 @@ impl Class {
     /// Not a label that we know better, that we set ourselves, or that the next node may have with another value.
     fn may_learn(&self, node: &Portrait, key: &str, value: &str) -> bool {
         let group = &self.view.group;
-        let is_known = labels::is_template_only(key) || key == CAPACITY_TYPE_LABEL;
+        let is_in_user_data = self.variant.spec.bootstrap.labels.get(key).is_some_and(|stated| stated == value);
+        let is_known = labels::is_template_only(key) || key == CAPACITY_TYPE_LABEL || is_in_user_data;
         let is_ours = node.given_labels.contains(key) || self.view.description.built.node_labels.contains_key(key);
         let varies = (group.zones.len() > 1 && node.is_its_zone(value))
             || (labels::capacity_type(group, self.variant.spec.market).is_none() && portrait::names_a_market(value));

@@ -46,7 +46,7 @@ impl Lessons {
         self.learned_more.notified().await;
     }
 
-    /// Also drops what is known of machines that a group no longer launches, and of groups that nobody manages.
+    /// Also retires what is known of machines that a group no longer launches, and drops the groups that nobody manages.
     /// Returns whether anything changed.
     pub async fn update(&self, change: impl FnOnce(&mut Learned)) -> bool {
         let (groups, is_synced) = (self.groups.present(), self.freshness.age().is_some());
@@ -54,22 +54,23 @@ impl Lessons {
         let change_and_prune = |learned: &mut Learned| {
             change(learned);
             if is_synced {
-                learned.retain(|entry| keep(entry, by_name.get(entry.kind.group.as_str()).copied()));
+                learned.retain(|entry| renew(entry, by_name.contains_key(entry.kind.group.as_str())));
+                learned
+                    .retire(|kind| by_name.get(kind.group.as_str()).is_some_and(|view| !may_still_launch(view, kind)));
             }
         };
         self.templates.update_learned(change_and_prune).await
     }
 }
 
-/// `view` is None for a group that is gone, or is another install's.
-fn keep(entry: &mut Entry, view: Option<&GroupView>) -> bool {
+/// Returns whether it is to be kept. A group that is not ours is gone, or is another install's.
+fn renew(entry: &mut Entry, is_ours: bool) -> bool {
     let now = Timestamp::now();
     let unclaimed_for = now.duration_since(*entry.claimed.get_or_insert(now));
-    let Some(view) = view else { return unclaimed_for < FORGET_UNCLAIMED_AFTER };
-    if unclaimed_for > CLAIM_EVERY {
+    if is_ours && unclaimed_for > CLAIM_EVERY {
         entry.claimed = Some(now);
     }
-    may_still_launch(view, &entry.kind)
+    is_ours || unclaimed_for < FORGET_UNCLAIMED_AFTER
 }
 
 fn may_still_launch(view: &GroupView, kind: &Kind) -> bool {

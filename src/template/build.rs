@@ -11,9 +11,9 @@ use super::{
     labels,
     learned::{Kind, Learned},
     resources::Sizes,
+    seen_traits::SeenTraits,
     slips,
     system::System,
-    traits::Traits,
 };
 use crate::model::{
     finding::Finding,
@@ -155,8 +155,8 @@ fn lacks_capacity_type(facts: Facts<'_>, machine: &Machine<'_>) -> bool {
 fn assemble(facts: Facts<'_>, mode: Mode, first: &Machine<'_>, all: &[Machine<'_>], declared: &Declared) -> Assembled {
     let (group, name) = (&*facts.group.name, node_name(&facts.group.name));
     let mut labels = labels::builtin(facts.group, first, &name);
-    let (mut sizes, traits) = match mode {
-        Mode::Builtin => (Sizes::builtin(facts.group, first.variant), Traits::default()),
+    let (mut sizes, seen) = match mode {
+        Mode::Builtin => (Sizes::builtin(facts.group, first.variant), SeenTraits::default()),
         Mode::Accurate => {
             labels.extend(labels::accurate(facts.group, first, facts.region, facts.zone_id));
             if all.iter().any(|machine| lacks_capacity_type(facts, machine)) {
@@ -164,16 +164,12 @@ fn assemble(facts: Facts<'_>, mode: Mode, first: &Machine<'_>, all: &[Machine<'_
             }
             let seen = facts.learned.traits_of(group, all);
             let sizes = all.iter().map(|machine| facts.learned.sizes_of(group, machine, &seen)).reduce(Sizes::least);
-            (sizes.unwrap_or_default(), seen.shared(all.len()))
+            (sizes.unwrap_or_default(), seen)
         }
     };
     sizes.insert_both(declared.resources.clone());
     labels.extend(declared.labels.clone());
-    for (key, value) in traits.labels {
-        if labels.get(&key).is_none_or(|stated| stated.source < Source::Learned && stated.value != value) {
-            labels.insert(key, Source::Learned.of(value));
-        }
-    }
+    seen.lay_labels_over(&mut labels, all.len());
     if mode == Mode::Accurate {
         labels::add_aliases(&mut labels);
     }
@@ -182,6 +178,7 @@ fn assemble(facts: Facts<'_>, mode: Mode, first: &Machine<'_>, all: &[Machine<'_
         labels.retain(|name, label| *name != key.0 || label.source > Source::Config);
     }
 
+    let traits = seen.shared(all.len());
     let gpus = Gpus::of(&sizes, &labels, traits.offers_no_gpu);
     if mode == Mode::Accurate && !sizes.has_gpu() {
         labels.remove(labels::GPU);

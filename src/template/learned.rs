@@ -2,7 +2,10 @@
 //!
 //! `Entry` is also the format of the ConfigMap: add fields with a default, and never rename one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,13 +14,11 @@ use super::{
     Source, Variant,
     estimate::Machine,
     quantity::Quantity,
-    resources::{CPU, MEMORY, NVIDIA_GPU, PODS, STORAGE, Sizes},
+    resources::{CPU, MEMORY, PODS, STORAGE, Sizes},
+    seen_traits::SeenTraits,
     traits::Traits,
 };
-use crate::model::{
-    hardware::{Device, is_image_alias},
-    is_default,
-};
+use crate::model::{hardware::is_image_alias, is_default};
 
 /// The kubelet's own figures, which are there from a Node's start. Extended resources are [`Traits`].
 pub fn is_learnable(resource: &str) -> bool {
@@ -37,7 +38,7 @@ pub struct Kind {
     pub group: String,
     pub instance_type: String,
     pub image: Option<String>,
-    /// The launch template and its version, or the launch configuration.
+    /// The launch template and its version, or the launch configuration. Empty once the group has moved on from it.
     pub launch: String,
     pub volume_gib: u32,
 }
@@ -66,9 +67,6 @@ pub struct Entry {
 #[serde(transparent)]
 pub struct Learned(Vec<Entry>);
 
-/// The traits of one group's variants, as far as they have been seen.
-pub struct SeenTraits<'a>(Vec<(&'a Variant, &'a Traits)>);
-
 impl Kind {
     pub fn of(group: &str, machine: &Machine<'_>) -> Self {
         let Variant { instance_type, spec, image_id, .. } = machine.variant;
@@ -79,6 +77,10 @@ impl Kind {
             launch: format!("{}:{}", spec.id, spec.revision),
             volume_gib: machine.volume_gib().value,
         }
+    }
+
+    fn is_retired(&self) -> bool {
+        self.launch.is_empty()
     }
 
     /// Whether a group that launches this still launches what `seen` was. An unresolved alias may be any image.
@@ -122,27 +124,43 @@ impl Learned {
         self.0.retain_mut(keep);
     }
 
-    /// Of those of the group's `machines` that have been seen.
+    /// For machines that their groups no longer launch. Their traits stay until a Node of the group's next is seen.
+    pub fn retire(&mut self, is_outdated: impl Fn(&Kind) -> bool) {
+        let mut outdated: Vec<Entry> =
+            self.0.extract_if(.., |entry| !entry.kind.is_retired() && is_outdated(&entry.kind)).collect();
+        outdated.retain(|entry| entry.traits.outlast_a_version());
+        for Entry { kind, traits, claimed, .. } in outdated {
+            let kind = Kind { group: kind.group, instance_type: kind.instance_type, ..Kind::default() };
+            self.add(Entry { kind, traits: traits.for_the_next_version(), claimed, ..Entry::default() });
+        }
+        let current = self.0.iter().filter(|entry| !entry.kind.is_retired());
+        let seen: BTreeSet<String> = current.map(|entry| entry.kind.group.clone()).collect();
+        self.0.retain(|entry| !(entry.kind.is_retired() && seen.contains(&entry.kind.group)));
+    }
+
+    /// Of those of the group's `machines` that have been seen, or else of what it launched before on their types.
     pub fn traits_of<'a>(&'a self, group: &str, machines: &'a [Machine<'_>]) -> SeenTraits<'a> {
-        let seen =
-            |machine: &'a Machine<'_>| Some((machine.variant, &self.own_entry(&Kind::of(group, machine))?.traits));
-        SeenTraits(machines.iter().filter(|_| !self.0.is_empty()).filter_map(seen).collect())
+        let current = |machine: &'a Machine<'_>| {
+            Some((machine.variant, Cow::Borrowed(&self.own_entry(&Kind::of(group, machine))?.traits)))
+        };
+        let seen: Vec<_> = machines.iter().filter(|_| !self.0.is_empty()).filter_map(current).collect();
+        if !seen.is_empty() {
+            return SeenTraits { seen, are_former: false };
+        }
+        let former = |machine: &'a Machine<'_>| {
+            let is_alike =
+                |kind: &Kind| kind.group == group && kind.instance_type == machine.variant.instance_type.name;
+            let all = self.0.iter().filter(|entry| is_alike(&entry.kind)).map(|entry| &entry.traits);
+            Some((machine.variant, Cow::Owned(all.max_by_key(|traits| traits.changed())?.for_the_next_version())))
+        };
+        SeenTraits { seen: machines.iter().filter_map(former).collect(), are_former: true }
     }
 
     /// The best that is known of `machine`.
     pub fn sizes_of(&self, group: &str, machine: &Machine<'_>, seen: &SeenTraits<'_>) -> Sizes {
         let mut sizes = machine.sizes();
         self.lay_sizes_over(group, machine, &mut sizes);
-        let traits = seen.expected_of(machine.variant);
-        let is_nvidias = |name: &String| name.starts_with("nvidia.com/");
-        // MIG and renamed shares take the place of whole GPUs.
-        if traits.extended.keys().any(is_nvidias) && !traits.extended.contains_key(NVIDIA_GPU) {
-            sizes.remove(NVIDIA_GPU);
-        }
-        let extended =
-            traits.extended.into_iter().map(|(name, count)| (name, Source::Learned.of(Quantity::count(count))));
-        sizes.insert_both(extended.collect());
-        sizes.take_off(&traits.static_pods.unwrap_or_else(|| machine.usual_static_pods()));
+        seen.lay_resources_over(&mut sizes, machine);
         sizes
     }
 
@@ -209,35 +227,6 @@ impl Learned {
             least.keep_least(&entry);
             least
         })
-    }
-}
-
-impl SeenTraits<'_> {
-    /// `variants` is how many the group has.
-    pub fn shared(&self, variants: usize) -> Traits {
-        let shared = self.common(|_| true).unwrap_or_default();
-        if self.0.len() < variants { shared.for_another_type() } else { shared }
-    }
-
-    /// A type that has not been seen goes by the group's other types. If none has its devices, it gets none of theirs.
-    fn expected_of(&self, variant: &Variant) -> Traits {
-        let without_devices = || {
-            let mut traits = self.common(|_| true).unwrap_or_default();
-            let vendor = |name: &str| name.split('/').next().map(str::to_owned);
-            traits
-                .extended
-                .retain(|name, _| Device::ALL.iter().all(|device| vendor(device.resource_name()) != vendor(name)));
-            traits
-        };
-        let alike = || self.common(|other| other.instance_type.devices == variant.instance_type.devices);
-        self.common(|other| other == variant)
-            .unwrap_or_else(|| alike().unwrap_or_else(without_devices).for_another_type())
-    }
-
-    fn common(&self, counts: impl Fn(&Variant) -> bool) -> Option<Traits> {
-        let mut seen = self.0.iter().filter(|(variant, _)| counts(variant)).map(|(_, traits)| *traits);
-        let first = seen.next()?.clone();
-        Some(seen.fold(first, Traits::common))
     }
 }
 

@@ -18,6 +18,7 @@ pub mod price;
 pub mod quantity;
 pub mod reserves;
 pub mod resources;
+mod seen_traits;
 mod slips;
 mod storage;
 pub mod syntax;

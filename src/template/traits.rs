@@ -89,6 +89,20 @@ impl Traits {
         }
     }
 
+    pub fn changed(&self) -> Option<Timestamp> {
+        self.changed
+    }
+
+    /// Only what a pod may depend on.
+    pub fn for_the_next_version(&self) -> Self {
+        let Self { labels, extended, features, changed, .. } = self.clone();
+        Self { labels, extended, features, changed, ..Self::default() }
+    }
+
+    pub fn outlast_a_version(&self) -> bool {
+        !(self.labels.is_empty() && self.extended.is_empty() && self.features.is_empty())
+    }
+
     /// Without what tells of the hardware.
     pub fn for_another_type(mut self) -> Self {
         self.labels.retain(|key, _| !HARDWARE_LABELS.iter().any(|part| key.contains(part)));

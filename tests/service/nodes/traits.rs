@@ -4,7 +4,7 @@ use asg_provider::testkit::{
 };
 use serde_json::{Value, json};
 
-use super::rig::{Rig, initializing, instance, levels_of, new_node, node, pass, provider_id, taint, watching};
+use super::rig::{Rig, initializing, instance, launch, levels_of, new_node, node, pass, provider_id, taint, watching};
 
 const SETTLING: u64 = 9 * 60;
 
@@ -81,6 +81,51 @@ async fn what_all_members_share_outlasts_them_and_a_restart() {
         assert_eq!(offers(rig, "example.com/fuse").unwrap(), "10");
         assert_eq!((template(rig).declared_features, template(rig).taints), (["Resize".into()].into(), vec![]));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_group_keeps_its_labels_and_resources_through_a_new_version_until_a_node_of_that_is_seen() {
+    let rig = Rig::started(watching()).await;
+    let sizes = json!({"example.com/fuse": "10", "memory": "6800Mi"});
+    let estimate = offers(&rig, "memory");
+    join(&rig, 0, &json!({"metadata": {"labels": {"avx": "true"}}, "status": {"allocatable": sizes}})).await;
+    leave(&rig, 0).await;
+    rig.change_group(|group| group.launch = Some(launch("2"))).await;
+
+    let mut restarted = Rig::new().await;
+    restarted.change_group(|group| group.launch = Some(launch("2"))).await;
+    restarted.api.state().set_config_map(rig.api.state().config_map().unwrap());
+    restarted.start(watching()).await;
+    for rig in [&rig, &restarted] {
+        assert_eq!(
+            (learned_labels(rig), offers(rig, "example.com/fuse")),
+            (vec!["avx=true".into()], Some("10".into()))
+        );
+        assert_eq!(offers(rig, "memory"), estimate);
+        join(rig, 1, &labelled(&json!({"sve": "true"}))).await;
+        leave(rig, 1).await;
+        rig.autoscaler_runs_for(20).await;
+        assert_eq!((learned_labels(rig), offers(rig, "example.com/fuse")), (vec!["sve=true".into()], None));
+        assert!(!json!(rig.api.state().config_map()).to_string().contains("avx"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_new_versions_user_data_changes_or_drops_is_not_kept_from_the_last() {
+    let stated = [json!({"changed": "1", "dropped": "1"}), json!({"changed": "2", "by-the-image": "2"})];
+    let mut rig = Rig::with_aws(|_, sim| {
+        for (entry, labels) in sim.catalog().launch_specs.iter_mut().zip(stated) {
+            entry.spec.bootstrap.labels = serde_json::from_value(labels).unwrap();
+        }
+    })
+    .await;
+    rig.start(watching()).await;
+    join(&rig, 0, &labelled(&json!({"changed": "1", "dropped": "1", "by-the-image": "1", "avx": "true"}))).await;
+    leave(&rig, 0).await;
+    rig.change_group(|group| group.launch = Some(launch("2"))).await;
+    let values = ["changed", "dropped", "by-the-image", "avx"]
+        .map(|key| template(&rig).labels.get(key).map(|label| label.value.clone()).unwrap_or_default());
+    assert_eq!(values, ["2", "", "2", "true"]);
 }
 
 #[tokio::test(start_paused = true)]
