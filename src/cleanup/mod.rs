@@ -71,7 +71,7 @@ impl Cleanup {
         };
         nodes::plan(self, api, &mut plan).await.context("the Nodes cannot be listed")?;
         let stored = Stored::<Footprint>::read(api).await.context("our record of changes in AWS cannot be read")?;
-        groups::plan(self, &stored.groups, &mut plan).await;
+        groups::plan(self, &stored.contents, &mut plan).await;
         objects::plan(self, api, &stored, &mut plan).await.context("our Leases and ConfigMaps cannot be read")?;
         Ok(plan)
     }

@@ -69,7 +69,7 @@ fn removal(node: &Node) -> (Value, Vec<String>) {
         marks.push("the marks of a drain".to_owned());
     }
     if node.has_taint(marks::AVOID_TAINT) {
-        let mut taints = marks::taints_to_avoid(&node.spec.taints, false);
+        let mut taints = marks::taints_to_avoid(&node.spec.taints, None);
         taints.retain(|taint| taint.key != marks::TAINT);
         change["spec"]["taints"] = json!(taints);
         marks.push("the taint of a roll".to_owned());

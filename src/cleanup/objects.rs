@@ -34,11 +34,13 @@ pub async fn plan(
     }
     plan.steps.extend(api.get_config_map(LEARNED_CONFIG_MAP).await?.map(|_| Step::DeleteLearned));
     let verdicts = Stored::<Verdicts>::read(api).await?;
-    if verdicts.groups.0.keys().any(|name| cleanup.inventory.groups.slot(name).is_some()) {
+    let has_ours = verdicts.contents.0.keys().any(|name| cleanup.inventory.groups.slot(name).is_some());
+    // With no verdict, it may hold failed moves.
+    if has_ours || (verdicts.exists() && verdicts.contents.0.is_empty()) {
         plan.steps.push(Step::DeleteVerdicts);
     }
     let (ours, others): (Vec<&str>, _) =
-        stored.groups.0.keys().map(|name| &**name).partition(|name| cleanup.inventory.groups.slot(name).is_some());
+        stored.contents.0.keys().map(|name| &**name).partition(|name| cleanup.inventory.groups.slot(name).is_some());
     if stored.exists() && (!ours.is_empty() || others.is_empty()) {
         plan.steps.push(Step::DeleteFootprint);
     }
@@ -99,7 +101,7 @@ pub async fn delete_learned(api: &dyn Kubernetes) -> Result<(), String> {
 /// Keeps the record of other groups, and of those whose steps have failed.
 pub async fn forget_groups(cleanup: &Cleanup, api: &dyn Kubernetes, unfinished: &[GroupName]) -> Result<(), String> {
     let stored = Stored::<Footprint>::read(api).await.map_err(|error| error.to_string())?;
-    let mut rest = stored.groups.clone();
+    let mut rest = stored.contents.clone();
     rest.0.retain(|name, _| unfinished.contains(name) || cleanup.inventory.groups.slot(name).is_none());
     unless_gone(if rest.0.is_empty() {
         api.delete_config_map(FOOTPRINT_CONFIG_MAP).await
@@ -111,7 +113,7 @@ pub async fn forget_groups(cleanup: &Cleanup, api: &dyn Kubernetes, unfinished: 
 /// Keeps those of other groups.
 pub async fn forget_verdicts(cleanup: &Cleanup, api: &dyn Kubernetes) -> Result<(), String> {
     let stored = Stored::<Verdicts>::read(api).await.map_err(|error| error.to_string())?;
-    let mut rest = stored.groups.clone();
+    let mut rest = stored.contents.clone();
     rest.0.retain(|name, _| cleanup.inventory.groups.slot(name).is_none());
     unless_gone(if rest.0.is_empty() {
         api.delete_config_map(ROLLS_CONFIG_MAP).await

@@ -80,7 +80,7 @@ async fn add_the_cluster(api: &dyn Kubernetes, inventory: &Inventory) -> anyhow:
     api.list_nodes(None, &|node| drop(store.apply(node))).await.context("the Nodes cannot be listed")?;
     let nodes = store.instances().into_iter().filter_map(|id| Some((id.clone(), store.state_of(&id)?)));
     inventory.groups.set_nodes(&nodes.collect(), true);
-    inventory.rolls.set_verdicts(Stored::<Verdicts>::read(api).await.ok().map(|stored| stored.groups));
+    inventory.rolls.set_verdicts(Stored::<Verdicts>::read(api).await.ok().map(|stored| stored.contents));
     if let Err(cause) = add_the_savings(api, inventory).await {
         warn(&format!("savings are left out: {cause}"));
     }

@@ -30,7 +30,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let api = Connection::open(args.kubeconfig.as_deref(), args.namespace).await.map_err(UsageError)?;
     let stored = Stored::<Verdicts>::read(&api).await.context("the halts cannot be read")?;
-    let mut verdicts = stored.groups.clone();
+    let mut verdicts = stored.contents.clone();
     let (group, lifted) = (&args.group, verdicts.lift(&args.group));
     let others = verdicts.groups_with_a_halt().collect::<Vec<_>>().join(", ");
     let others = (!others.is_empty()).then(|| format!("an image stays halted where it has failed in: {others}"));

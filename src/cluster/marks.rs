@@ -45,10 +45,21 @@ pub fn are_on(node: &Node) -> bool {
         || node.labels().get(EXCLUSION).is_some_and(|value| value == OURS)
 }
 
-/// The Node's taints, with or without [`AVOID_TAINT`].
-pub fn taints_to_avoid(taints: &[Taint], is_avoided: bool) -> Vec<Taint> {
-    let ours = Taint { key: AVOID_TAINT.into(), effect: "PreferNoSchedule".into(), ..Taint::default() };
-    taints.iter().filter(|taint| taint.key != AVOID_TAINT).cloned().chain(is_avoided.then_some(ours)).collect()
+/// The value of its [`AVOID_TAINT`].
+pub fn avoided_by(node: &Node) -> Option<&str> {
+    let taint = node.spec.taints.iter().find(|taint| taint.key == AVOID_TAINT)?;
+    Some(taint.value.as_deref().unwrap_or_default())
+}
+
+/// The Node's taints, with an [`AVOID_TAINT`] of that value or with none.
+pub fn taints_to_avoid(taints: &[Taint], by: Option<&str>) -> Vec<Taint> {
+    let ours = by.map(|value| Taint {
+        key: AVOID_TAINT.into(),
+        value: Some(value.into()),
+        effect: "PreferNoSchedule".into(),
+        ..Taint::default()
+    });
+    taints.iter().filter(|taint| taint.key != AVOID_TAINT).cloned().chain(ours).collect()
 }
 
 /// A merge patch, which the API server refuses if anyone has written since `node` was read.

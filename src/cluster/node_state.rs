@@ -70,7 +70,7 @@ pub fn of(node: &Node, startup_taints: &[String], is_uninitialized: bool, now: T
             || node.labels().contains_key(OTHER_ROLLS_LABEL)
             || node.annotations().keys().any(|key| key.starts_with(OTHER_ROLLS_ANNOTATIONS)),
         is_asked_to_go: node.annotations().get(REPLACE).is_some_and(|value| value.eq_ignore_ascii_case("true")),
-        is_avoided: node.has_taint(marks::AVOID_TAINT),
+        avoided_by: marks::avoided_by(node).map(Into::into),
         readiness: match (takes_pods, is_new) {
             (true, _) => Readiness::Ready,
             (false, true) => Readiness::Starting,

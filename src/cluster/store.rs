@@ -32,7 +32,7 @@ struct Contents {
     /// Each Node's likely instance, and its name.
     by_instance: BTreeSet<(InstanceId, Arc<str>)>,
     unidentified: usize,
-    /// The instances whose Node has a disruption's record, and its name.
+    /// The instances whose Node has a disruption's record or is avoided, and its name.
     marked: BTreeSet<(InstanceId, Arc<str>)>,
     changes: Changes,
     /// Counts the lists. A Node that the latest one lacks was deleted while the watch was down.
@@ -166,7 +166,7 @@ impl Store {
         Facts::of(node, &self.reader).state
     }
 
-    /// Those that have a disruption's record.
+    /// Those that have a disruption's record, or are avoided.
     pub fn marked(&self) -> Vec<(InstanceId, Arc<NodeState>)> {
         let contents = self.contents.lock();
         let state = |(id, name): &(InstanceId, Arc<str>)| {
@@ -229,7 +229,8 @@ impl Store {
 impl Contents {
     fn put_in(&mut self, node: &Arc<KnownNode>) {
         self.by_instance.extend(node.index_entry());
-        self.marked.extend(node.index_entry().filter(|_| node.facts.state.marks.record.is_some()));
+        let state = &node.facts.state;
+        self.marked.extend(node.index_entry().filter(|_| state.marks.record.is_some() || state.is_avoided()));
         self.unidentified += usize::from(node.facts.is_unidentified());
         self.nodes.insert(Arc::clone(&node.name), Listed { node: Arc::clone(node), listing: self.listing });
     }

@@ -195,16 +195,16 @@ impl FootprintKeeper {
         let theirs = Stored::<Footprint>::read(api).await?;
         if self.inventory.settings.now().protect_instances {
             // Someone has deleted the record of these groups, and we go on protecting them.
-            before.0.retain(|group, _| theirs.groups.0.contains_key(group));
+            before.0.retain(|group, _| theirs.contents.0.contains_key(group));
         }
         let merged = {
-            let (mut known, mut merged) = (self.known.lock(), theirs.groups.clone());
+            let (mut known, mut merged) = (self.known.lock(), theirs.contents.clone());
             merged.follow(&before, &known);
             known.clone_from(&merged);
             merged
         };
-        before.clone_from(&theirs.groups);
-        if merged != theirs.groups {
+        before.clone_from(&theirs.contents);
+        if merged != theirs.contents {
             theirs.write(api, &merged).await?;
             *before = merged;
         }

@@ -121,6 +121,7 @@ impl Scene {
             instant: Instant::now(),
             view,
             policy,
+            lease: None,
             drains: true,
             roll: &NO_ROLL.0,
             elsewhere: &NO_ROLL.1,

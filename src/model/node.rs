@@ -31,8 +31,8 @@ pub struct NodeState {
     pub is_in_anothers_roll: bool,
     /// By the annotation `asg-provider/replace`.
     pub is_asked_to_go: bool,
-    /// It has our taint that makes the scheduler prefer other Nodes.
-    pub is_avoided: bool,
+    /// The value of our taint that makes the scheduler prefer other Nodes, which tells the install that set it.
+    pub avoided_by: Option<Box<str>>,
     pub drainer: Option<Drainer>,
     /// By the Node's own marks, so that a restart does not reset it.
     pub draining_since: Option<Timestamp>,
@@ -70,6 +70,10 @@ pub enum Drainer {
 }
 
 impl NodeState {
+    pub fn is_avoided(&self) -> bool {
+        self.avoided_by.is_some()
+    }
+
     pub fn is_dead(&self, now: Timestamp) -> bool {
         self.condition == Condition::Unknown && now.duration_since(self.condition_since) >= DEAD_AFTER
     }

@@ -6,9 +6,10 @@ use std::{
 };
 
 use super::{
+    back_offs::Subject,
     blockers::{Blocker, Blockers},
     facts::{Facts, GroupFacts},
-    memory::{Memory, Subject},
+    memory::Memory,
     moves::Move,
     obstacle::{Obstacle, Wait},
     price::Price,
@@ -213,8 +214,8 @@ impl<'f, 'a> Fleet<'f, 'a> {
             is_kept.then(|| Obstacle::Kept.lasting()),
             is_closed.then(|| Obstacle::Roll(name.clone(), due::Obstacle::Window).lasting()),
             staying.against(member).map(Obstacle::lasting),
-            self.memory.back_off(&Subject::Source(id.clone()), facts.instant),
-            self.memory.back_off(&Subject::Sources(name.clone()), facts.instant),
+            self.memory.back_off(&Subject::Source(id.clone()), facts.now),
+            self.memory.back_off(&Subject::Sources(name.clone()), facts.now),
             is_young.then(|| Obstacle::Young.passing()),
             fall.clone(),
         ]);
@@ -223,8 +224,8 @@ impl<'f, 'a> Fleet<'f, 'a> {
         let as_a_receiver = Wait::worst([
             of_the_group.cloned(),
             is_reclaimed.then(|| Obstacle::Reclaimed(part.id.clone()).lasting()),
-            self.memory.back_off(&Subject::Destination(part.id.clone()), facts.instant),
-            self.memory.back_off(&Subject::Receiver(id.clone()), facts.instant),
+            self.memory.back_off(&Subject::Destination(part.id.clone()), facts.now),
+            self.memory.back_off(&Subject::Receiver(id.clone()), facts.now),
             fall,
         ]);
         let is_due = group.roll.due.get(id).is_some_and(|due| due.obstacle.is_none() && due.reason != Reason::Cheaper);
@@ -258,7 +259,7 @@ impl Node<'_> {
     }
 
     pub fn is_avoided(&self) -> bool {
-        self.member.node.as_ref().is_some_and(|node| node.is_avoided)
+        self.member.node.as_ref().is_some_and(|node| node.is_avoided())
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
+    back_offs::{BackOffs, FIRST_BACK_OFF, LONGEST_BACK_OFF, Subject},
     facts::{Facts, GroupFacts},
     load::{self, Load},
     moves::{Ending, Move, Stage},
@@ -20,11 +22,6 @@ use crate::{
 
 /// Without `--drain-nodes` we hear no notice, so any spot member that leaves by itself counts as reclaimed.
 const RECLAIM_LASTS: Duration = Duration::from_mins(30);
-/// For whatever may have caused a failure: the source, the pair of groups, or the destination.
-const FIRST_BACK_OFF: Duration = Duration::from_mins(10);
-/// Each failure in a row multiplies it by this, so that a move which can never work all but stops.
-const BACK_OFF_FACTOR: u32 = 4;
-const LONGEST_BACK_OFF: Duration = Duration::from_hours(24);
 /// For a shortage that is not remembered, because it is the group's own or the memory is off.
 const LEAST_PAUSE_AFTER_A_SHORTAGE: Duration = Duration::from_mins(3);
 /// In times to settle, for a node that is half drained.
@@ -42,24 +39,8 @@ pub struct Memory {
     /// Of the members that may be spot instances, at the last round.
     pools: HashMap<InstanceId, Pool>,
     reclaims: HashMap<Pool, Instant>,
-    back_offs: HashMap<Subject, BackOff>,
+    pub back_offs: BackOffs,
     last_moving: Option<Instant>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Subject {
-    Source(InstanceId),
-    Sources(GroupName),
-    Receiver(InstanceId),
-    /// A source's group, and the node group that was launched into.
-    Pair(GroupName, Arc<str>),
-    Destination(Arc<str>),
-}
-
-struct BackOff {
-    why: String,
-    pause: Duration,
-    until: Instant,
 }
 
 impl Memory {
@@ -67,7 +48,7 @@ impl Memory {
         let now = facts.instant;
         self.reclaims.extend(facts.taken.iter().filter_map(|id| self.pools.remove(id)).map(|pool| (pool, now)));
         self.reclaims.retain(|_, at| now - *at < RECLAIM_LASTS);
-        self.back_offs.retain(|_, back_off| now < back_off.until + LONGEST_BACK_OFF);
+        self.back_offs.forget_old(facts.now);
         self.scale_ups.retain(|name, _| facts.group(name).is_some());
         self.pools.clear();
         let with_a_policy = facts.groups.iter().filter(|group| group.policy().is_some());
@@ -99,7 +80,7 @@ impl Memory {
     }
 
     pub fn note_ending(&mut self, ended: &Move, ending: &Ending, facts: &Facts) {
-        let (now, destinations) = (facts.instant, || ended.launches.node_groups().cloned());
+        let (now, destinations) = (facts.now, || ended.launches.node_groups().cloned());
         let pairs =
             ended.sources.iter().flat_map(|source| destinations().map(|to| Subject::Pair(source.group.clone(), to)));
         let sources = ended.sources_left().map(|source| Subject::Source(source.instance.clone()));
@@ -108,29 +89,28 @@ impl Memory {
         if let (Stage::Draining, Some(Step::MoveUndone(why))) = (ended.stage, ending.step()) {
             // They may look empty, while the successors of the last wave are still on their way there.
             for node in ended.new_nodes() {
-                self.pause(Subject::Source(node.clone()), &why, now + settle);
+                self.back_offs.pause(Subject::Source(node.clone()), &why, settle, now);
             }
         }
         if let (Stage::Draining, Ending::RoomLost(why)) = (ended.stage, ending) {
             // Its last pods are fewer than those that would flow back, so its own second try comes first.
             for source in ended.sources_left() {
-                self.pause(Subject::Receiver(source.instance.clone()), why, now + settle * REFILLED_AFTER);
+                self.back_offs.pause(Subject::Receiver(source.instance.clone()), why, settle * REFILLED_AFTER, now);
             }
         }
         let (subjects, why): (Vec<Subject>, _) = match ending {
             Ending::Done => {
                 // A node that came in the wrong zone for one source has served another.
-                let has_worked = |to: &Arc<str>| ended.destinations.contains(to);
-                return self.back_offs.retain(|subject, _| !matches!(subject, Subject::Pair(_, to) if has_worked(to)));
+                return self.back_offs.forget_pairs_to(|to| ended.destinations.contains(to));
             }
             Ending::Overtaken(_) | Ending::Shortage { is_remembered: true, .. } => return,
             Ending::Shortage { node_group, why, .. } => {
                 let pause = facts.settings.shortage_memory.clamp(LEAST_PAUSE_AFTER_A_SHORTAGE, LONGEST_BACK_OFF);
-                return self.pause(Subject::Destination(node_group.clone()), why, now + pause);
+                return self.back_offs.pause(Subject::Destination(node_group.clone()), why, pause, now);
             }
             Ending::Held(group, why) => {
                 // The cause may be this one node's, so the others have their turn first.
-                self.pause(Subject::Sources(group.clone()), why, now + FIRST_BACK_OFF / 2);
+                self.back_offs.pause(Subject::Sources(group.clone()), why, FIRST_BACK_OFF / 2, now);
                 (sources.take(1).collect(), why)
             }
             Ending::LaunchFailed(why) => (pairs.collect(), why),
@@ -143,19 +123,8 @@ impl Memory {
         let to_settle = settle.saturating_mul(2).min(FIRST_BACK_OFF);
         let least = if matches!(ending, Ending::RoomLost(_)) { to_settle } else { FIRST_BACK_OFF };
         for subject in subjects {
-            // Several sources may be of one group.
-            let earlier = self.back_offs.get(&subject).map(|earlier| (earlier.pause, earlier.until));
-            if earlier.is_none_or(|(_, until)| until <= now) {
-                let pause = earlier.map_or(Duration::ZERO, |(pause, _)| pause * BACK_OFF_FACTOR);
-                let pause = pause.clamp(least, LONGEST_BACK_OFF);
-                self.back_offs.insert(subject, BackOff { why: why.clone(), pause, until: now + pause });
-            }
+            self.back_offs.lengthen(subject, why, least, now);
         }
-    }
-
-    /// It is no longer the next time.
-    fn pause(&mut self, subject: Subject, why: &str, until: Instant) {
-        self.back_offs.insert(subject, BackOff { why: why.to_owned(), pause: Duration::ZERO, until });
     }
 
     pub fn note_moving(&mut self, now: Instant) {
@@ -166,13 +135,8 @@ impl Memory {
         self.last_moving.is_some_and(|at| now - at < MOVING_LASTS)
     }
 
-    pub fn back_off(&self, subject: &Subject, now: Instant) -> Option<Wait> {
-        let back_off = self.back_offs.get(subject).filter(|back_off| now < back_off.until)?;
-        Some(Obstacle::BackingOff(back_off.why.clone()).lasting())
-    }
-
-    pub fn has_back_offs(&self) -> bool {
-        !self.back_offs.is_empty()
+    pub fn back_off(&self, subject: &Subject, now: Timestamp) -> Option<Wait> {
+        Some(Obstacle::BackingOff(self.back_offs.why(subject, now)?.to_owned()).lasting())
     }
 
     pub fn is_reclaimed(&self, instance_type: &str, zone: &str) -> bool {

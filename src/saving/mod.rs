@@ -17,6 +17,7 @@
 //! 4. Each move lowers the price, and none goes from spot to spot at the same size. So they come to an end.
 //! 5. A move lives in this process alone. Without its cue a source is opened again, so a restart undoes it.
 
+pub mod back_offs;
 pub mod blockers;
 mod draining;
 pub mod facts;
@@ -47,6 +48,7 @@ mod unrest;
 use std::collections::{BTreeSet, HashMap};
 
 use self::{
+    back_offs::BackOffs,
     facts::Facts,
     fleet::Fleet,
     launching::unwanted_launches,
@@ -109,6 +111,10 @@ impl Saver {
     /// In dollars, since this process began.
     pub fn saved(&self) -> f64 {
         self.ledger.total()
+    }
+
+    pub fn back_offs(&mut self) -> &mut BackOffs {
+        &mut self.memory.back_offs
     }
 
     /// Takes each move a step further. Then it looks for new ones, if `surveys` or if one has ended.

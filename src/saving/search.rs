@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
+    back_offs::Subject,
     fleet::{Fleet, Node},
-    memory::Subject,
     obstacle::{Obstacle, Wait},
     offers::{Basket, Offer, Wanted},
     order::{is_picky, pods_to_move},
@@ -238,10 +238,10 @@ impl<'s, 'f, 'a> Search<'s, 'f, 'a> {
     }
 
     fn back_off(&self, sources: &[usize], supply: &Supply<'_>) -> Option<Wait> {
-        let memory = Some(self.fleet.memory).filter(|memory| memory.has_back_offs())?;
+        let memory = Some(self.fleet.memory).filter(|memory| !memory.back_offs.is_empty())?;
         sources.iter().find_map(|source| {
             let pair = Subject::Pair(self.fleet.nodes[*source].group.view.group.name.clone(), supply.part.id.clone());
-            memory.back_off(&pair, self.fleet.facts.instant)
+            memory.back_off(&pair, self.fleet.facts.now)
         })
     }
 

@@ -5,8 +5,9 @@ use std::{collections::HashSet, ops::Range, sync::Arc};
 use jiff::SignedDuration;
 
 use super::{
+    back_offs::Subject,
     facts::{Facts, GroupFacts},
-    memory::{Memory, Subject},
+    memory::Memory,
     obstacle::{Obstacle, Wait},
     price::Price,
     room::Claims,
@@ -188,7 +189,7 @@ impl Supply<'_> {
             self.wait.clone(),
             lack.map(Obstacle::lasting),
             is_reclaimed.then(|| Obstacle::Reclaimed(id.clone()).lasting()),
-            memory.back_off(&Subject::Destination(id.clone()), facts.instant),
+            memory.back_off(&Subject::Destination(id.clone()), facts.now),
             is_coming.then(|| Obstacle::NodeComing(name.clone()).passing()),
             waiting_pod().map(Obstacle::passing),
         ]);

@@ -65,7 +65,7 @@ impl Survey {
         next_to_go.extend(spare.chain(going).map(|node| fleet.nodes[node].member.id().clone()));
 
         let is_all_allowed =
-            fleet.supplies.iter().all(|supply| !Wait::lasts(supply.wait.as_ref())) && !fleet.memory.has_back_offs();
+            fleet.supplies.iter().all(|supply| !Wait::lasts(supply.wait.as_ref())) && fleet.memory.back_offs.is_empty();
         let is_open = |node: &usize| !(taken.all.contains(node) || (is_all_allowed && may_go(node)));
         let others: Vec<usize> = movable.iter().copied().filter(is_open).collect();
         let (search, _) = look(Scope::Any, &others, &mut taken);

@@ -36,12 +36,12 @@ async fn without_the_flag(stage: &mut Stage, earlier: Replica) -> Replica {
 #[tokio::test(start_paused = true)]
 async fn when_the_flag_goes_our_protection_comes_off_and_nobody_elses() {
     let (mut stage, first) = protecting().await;
-    let recorded = Stored::<Footprint>::read(&*stage.cluster).await.unwrap().groups.of(GROUP).protected;
+    let recorded = Stored::<Footprint>::read(&*stage.cluster).await.unwrap().contents.of(GROUP).protected;
     assert_eq!((protected(&stage), recorded), (vec![true; 3], [id(1), id(2)].into()));
 
     without_the_flag(&mut stage, first).await.service.pass(30).await;
     assert_eq!(protected(&stage), [true, false, false]);
-    assert!(Stored::<Footprint>::read(&*stage.cluster).await.unwrap().groups.0.is_empty());
+    assert!(Stored::<Footprint>::read(&*stage.cluster).await.unwrap().contents.0.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -50,7 +50,7 @@ async fn a_record_that_someone_deletes_is_written_again() {
     stage.cluster.state().config_maps.clear();
     replica.service.pass(70).await;
     assert_eq!(
-        Stored::<Footprint>::read(&*stage.cluster).await.unwrap().groups.of(GROUP).protected,
+        Stored::<Footprint>::read(&*stage.cluster).await.unwrap().contents.of(GROUP).protected,
         [id(1), id(2)].into()
     );
 }

@@ -35,6 +35,8 @@ use crate::{
 /// All that a disruption acts through.
 pub struct Clients {
     pub(super) settings: Settings,
+    /// Our Lease as `NAMESPACE/NAME`, which tells our marks from those of another install in the cluster.
+    pub(super) lease: Arc<str>,
     pub(super) inventory: Inventory,
     pub(super) metrics: Arc<Metrics>,
     pub(super) cloud: Cloud,
@@ -45,7 +47,7 @@ pub struct Clients {
     pub(super) workloads: Arc<Workloads>,
     pub(super) health: Health,
     pub(super) reads: SharedReads,
-    /// Held while the verdicts are read or written, so that an older read is never taken last.
+    /// Held while the verdicts' ConfigMap is read or written, so that an older read is never taken last.
     pub(super) storing: tokio::sync::Mutex<()>,
 }
 
@@ -78,6 +80,7 @@ impl Clients {
         let AwsAccess { cloud, departures, scaler } = aws;
         Self {
             health: Health::new(Arc::clone(&inventory.capabilities)),
+            lease: format!("{}/{}", kubernetes.namespace(), settings.lease).into(),
             settings,
             inventory,
             metrics,

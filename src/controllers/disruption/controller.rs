@@ -22,6 +22,7 @@ use super::{
     Clients,
     clients::Subject,
     lease::Role,
+    leftovers::{self, Marked},
     receipts::Receipts,
     reports,
     sources::{self, Batch, Delivery},
@@ -162,11 +163,11 @@ impl Controller {
         self.warm = warm;
         let mut unlisted = Vec::new();
         if !settings.dry_run {
-            for (view, instance, node) in super::leftovers::marked(&clients) {
-                self.track(&view.group.name, &instance);
+            for Marked { group, view, instance, node } in leftovers::marked(&clients) {
+                self.track(&group, &instance);
                 let is_draining = node.marks.record.as_ref().is_some_and(|record| record.stage == Stage::Draining);
-                if is_draining && view.members.get(&instance).is_none() {
-                    unlisted.extend(node.draining_since.map(|since| (view.group.name.clone(), since)));
+                if is_draining && view.is_some_and(|view| view.members.get(&instance).is_none()) {
+                    unlisted.extend(node.draining_since.map(|since| (group, since)));
                 }
             }
         }
@@ -237,6 +238,7 @@ impl Controller {
         let gone = || {
             Arc::new(GroupView {
                 group: Arc::new(Group { name: name.clone(), ..Group::default() }),
+                gone: true,
                 ..GroupView::default()
             })
         };
@@ -250,6 +252,7 @@ impl Controller {
             instant,
             view: &view,
             policy: &clients.settings.policy,
+            lease: (!view.gone).then_some(&clients.lease),
             drains_on_rebalance: settings.templates.config.drains_on_rebalance(name),
             protects_instances: settings.protect_instances,
             took_over: role.held_since().map(|since| settings.clock.time_of(since)),
@@ -261,7 +264,10 @@ impl Controller {
         group.disruptions.retain(|instance, disruption| {
             disruption.see_node(clients.nodes.state_of(instance), now);
             disruption.follow(&context, &group.setup);
-            !disruption.is_over(&context)
+            // Another install has taken the group over, and carries on.
+            let holder = disruption.node.as_ref().and_then(|node| node.marks.record.as_ref()?.lease.as_ref());
+            let is_anothers = view.gone && holder.is_some_and(|lease| *lease != clients.lease);
+            !is_anothers && !disruption.is_over(&context)
         });
         let plan = plan::plan(&context, &group.setup, &group.disruptions);
         clients.inventory.findings.set(Some(name), TOPIC, reports::finding(&plan, &group.disruptions));

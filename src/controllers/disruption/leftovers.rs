@@ -12,19 +12,37 @@ use crate::{
         step::{Progress, Step},
     },
     group::member::Phase,
-    model::{decision::Decision, group::InstanceId, node::NodeState},
+    model::{
+        decision::Decision,
+        group::{GroupName, InstanceId},
+        node::NodeState,
+    },
     view::GroupView,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
-/// The Nodes that have a record and belong to a group of ours, also those that have left its list.
-pub fn marked(clients: &Clients) -> Vec<(Arc<GroupView>, InstanceId, Arc<NodeState>)> {
+/// A Node with a record that is ours to see through.
+pub struct Marked {
+    pub group: GroupName,
+    /// None if the group is no longer ours.
+    pub view: Option<Arc<GroupView>>,
+    pub instance: InstanceId,
+    pub node: Arc<NodeState>,
+}
+
+/// Those of our groups, also if they have left the group's list, and those that we marked in a group that was ours.
+pub fn marked(clients: &Clients) -> Vec<Marked> {
     let groups = &clients.inventory.groups;
     let with_its_group = |(instance, node): (InstanceId, Arc<NodeState>)| {
-        let by_its_record = || Some(groups.slot(node.marks.record.as_ref()?.group.as_ref()?)?.view());
-        let view = groups.group_of_instance(&instance).or_else(by_its_record).filter(|view| !view.gone)?;
-        Some((view, instance, node))
+        let record = node.marks.record.as_ref()?;
+        let by_its_record = || Some(groups.slot(record.group.as_ref()?)?.view());
+        let view = groups.group_of_instance(&instance).or_else(by_its_record).filter(|view| !view.gone);
+        let group = match &view {
+            Some(view) => view.group.name.clone(),
+            None => record.group.clone().filter(|_| record.lease.as_ref() == Some(&clients.lease))?,
+        };
+        Some(Marked { group, view, instance, node })
     };
     clients.nodes.marked().into_iter().filter_map(with_its_group).collect()
 }
@@ -35,7 +53,7 @@ pub async fn let_go(clients: &Clients) {
     loop {
         sleep(LOOK_EVERY).await;
         let mut nodes = marked(clients);
-        nodes.retain(|(view, instance, node)| !is_going(clients, view, instance, node));
+        nodes.retain(|each| !is_going(clients, each));
         let avoided = steering::changes(clients);
         if nodes.is_empty() && avoided.is_empty() {
             seen = Sightings::default();
@@ -47,26 +65,27 @@ pub async fn let_go(clients: &Clients) {
             continue;
         }
         steering::apply(clients, avoided).await;
-        for (view, instance, node) in nodes {
+        for Marked { group, instance, node, .. } in nodes {
             let marks = clients.mark(&node, &node.marks, None).await;
             if marks.is_ok_and(|marks| marks.record.is_none())
                 && let Some(record) = &node.marks.record
             {
                 let progress =
                     Progress { instance, node: Some(node.name.clone()), cause: record.name(), step: Step::Reopened };
-                clients.inventory.journal.record(Some(view.group.name.clone()), Decision::Drain(progress));
+                clients.inventory.journal.record(Some(group), Decision::Drain(progress));
             }
         }
     }
 }
 
 /// Pods that landed on it would die with it.
-fn is_going(clients: &Clients, view: &GroupView, instance: &str, node: &NodeState) -> bool {
+fn is_going(clients: &Clients, Marked { view, instance, node, .. }: &Marked) -> bool {
     let is_reclaimed = node
         .marks
         .record
         .as_ref()
         .is_some_and(|record| record.cause == Cause::Reclaim && clients.now() < record.deadline);
-    let is_leaving = view.members.get(instance).is_some_and(|member| member.phase() == Phase::Terminating);
+    let member = view.as_ref().and_then(|view| view.members.get(instance));
+    let is_leaving = member.is_some_and(|member| member.phase() == Phase::Terminating);
     is_reclaimed || is_leaving
 }

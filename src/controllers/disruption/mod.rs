@@ -11,6 +11,7 @@ mod controller;
 mod coverage;
 mod eviction;
 mod exam;
+mod failed_moves;
 mod health;
 mod lease;
 mod leftovers;

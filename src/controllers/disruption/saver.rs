@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Clients, clients::Subject, lease::Role};
+use super::{Clients, clients::Subject, failed_moves::FailedMoves, lease::Role};
 use crate::{
     capabilities::rbac,
     cluster::priorities,
@@ -36,6 +36,7 @@ const PRIORITIES_LAST: Duration = Duration::from_secs(30);
 struct Loop<'a> {
     clients: &'a Clients,
     saver: Saver,
+    failed_moves: FailedMoves,
     journal: Reader,
     /// With when they were read.
     priorities: Option<(Result<Priorities, String>, Instant)>,
@@ -49,6 +50,7 @@ pub async fn run(clients: &Clients, roles: watch::Receiver<Role>) {
     let mut work = Loop {
         clients,
         saver: Saver::default(),
+        failed_moves: FailedMoves::default(),
         journal,
         priorities: None,
         last_survey: None,
@@ -61,6 +63,7 @@ pub async fn run(clients: &Clients, roles: watch::Receiver<Role>) {
         let pauses =
             if settings.templates.config.wants_cheaper_nodes() { PAUSES_FOR_A_SURVEY.0 } else { PAUSES_FOR_A_SURVEY.1 };
         let took_over = roles.borrow().held_since().filter(|_| !settings.dry_run);
+        let took_over = work.recall_failures(took_over).await;
         if took_over.is_none() && work.saver.has_moves() {
             work.give_up("this replica no longer holds the Lease");
         }
@@ -72,6 +75,14 @@ pub async fn run(clients: &Clients, roles: watch::Receiver<Role>) {
 }
 
 impl Loop<'_> {
+    /// Returns `took_over`, but None while the failed moves of earlier holders are not known.
+    async fn recall_failures(&mut self, took_over: Option<Instant>) -> Option<Instant> {
+        let took_over = took_over?;
+        let may_move = self.clients.inventory.settings.now().templates.config.wants_cheaper_nodes();
+        (!may_move || self.failed_moves.sync(self.clients, self.saver.back_offs(), took_over).await)
+            .then_some(took_over)
+    }
+
     async fn round(&mut self, took_over: Option<Instant>, surveys: bool) {
         let (clients, inventory) = (self.clients, &self.clients.inventory);
         let (priorities, began) = (self.priorities().await, Instant::now());

@@ -12,7 +12,7 @@ use crate::{
     capabilities::rbac,
     cluster::marks,
     group::member::{Member, Phase},
-    model::node::NodeState,
+    model::{fingerprint, group::InstanceId, node::NodeState},
     ports::api::{KubeError, KubeResult},
     view::GroupView,
 };
@@ -36,14 +36,23 @@ pub async fn run(clients: &Clients) {
 }
 
 pub fn changes(clients: &Clients) -> Vec<Change> {
-    clients
-        .inventory
-        .groups
-        .present()
-        .iter()
-        .flat_map(|view| changes_in(clients, view))
-        .take(MOST_PATCHES_A_LOOK)
-        .collect()
+    let groups = clients.inventory.groups.present();
+    let in_our_groups = groups.iter().flat_map(|view| changes_in(clients, view));
+    in_our_groups.chain(left_behind(clients)).take(MOST_PATCHES_A_LOOK).collect()
+}
+
+/// Nodes that we have tainted, and whose instance or group is no longer ours.
+fn left_behind(clients: &Clients) -> Vec<Change> {
+    let (groups, ours) = (&clients.inventory.groups, taint_value(clients));
+    let is_left = |(instance, node): &(InstanceId, Arc<NodeState>)| {
+        node.avoided_by.as_deref() == Some(&ours) && groups.group_of_instance(instance).is_none_or(|view| view.gone)
+    };
+    clients.nodes.marked().into_iter().filter(is_left).map(|(_, node)| (node, false)).collect()
+}
+
+/// A Lease's name may be too long for one.
+fn taint_value(clients: &Clients) -> String {
+    fingerprint(&clients.lease)
 }
 
 fn changes_in(clients: &Clients, view: &GroupView) -> Vec<Change> {
@@ -56,7 +65,7 @@ fn changes_in(clients: &Clients, view: &GroupView) -> Vec<Change> {
     let moves = clients.inventory.savings.guidance();
     let change = |member: &Member| {
         let is_avoided = by_the_roll.contains(member.id()) || moves.avoided.contains(member.id());
-        member.node.clone().filter(|node| node.is_avoided != is_avoided).map(|node| (node, is_avoided))
+        member.node.clone().filter(|node| node.is_avoided() != is_avoided).map(|node| (node, is_avoided))
     };
     view.members.iter().filter(|member| member.phase() != Phase::Terminating).filter_map(change).collect()
 }
@@ -73,7 +82,7 @@ async fn patch(clients: &Clients, known: &NodeState, is_avoided: bool) -> KubeRe
     if node.has_taint(marks::AVOID_TAINT) == is_avoided {
         return Ok(());
     }
-    let taints = marks::taints_to_avoid(&node.spec.taints, is_avoided);
+    let taints = marks::taints_to_avoid(&node.spec.taints, is_avoided.then(|| taint_value(clients)).as_deref());
     let patch = json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": taints}});
     let answer = clients.kubernetes.patch_node(&known.name, &patch).await;
     if !matches!(answer, Err(KubeError::Conflict(_))) {

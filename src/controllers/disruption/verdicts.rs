@@ -31,7 +31,7 @@ pub async fn follow(clients: &Clients) {
             if may_store {
                 let _only_one = clients.storing.lock().await;
                 if let Ok(stored) = note(clients, Stored::<Verdicts>::read(&*clients.kubernetes).await) {
-                    clients.inventory.rolls.set_verdicts(Some(stored.groups));
+                    clients.inventory.rolls.set_verdicts(Some(stored.contents));
                 }
             }
         }
@@ -44,7 +44,7 @@ pub async fn follow(clients: &Clients) {
 pub async fn store(clients: &Clients, group: &GroupName, verdict: Verdict) -> KubeResult<()> {
     let (api, _only_one) = (&*clients.kubernetes, clients.storing.lock().await);
     let stored = note(clients, Stored::<Verdicts>::read(api).await)?;
-    let mut verdicts = stored.groups.clone();
+    let mut verdicts = stored.contents.clone();
     verdicts.add(group, verdict, |name| clients.inventory.groups.slot(name).is_some());
     note(clients, stored.write(api, &verdicts).await)?;
     clients.inventory.rolls.set_verdicts(Some(verdicts));

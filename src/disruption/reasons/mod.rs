@@ -67,6 +67,10 @@ pub fn demand(context: &Context<'_>, disruption: &Disruption) -> Option<Demand> 
     let sources: &[Source] = if context.drains { &REASONS } else { &FOR_A_POLICY_ALONE };
     let all: Vec<Demand> = sources.iter().filter_map(|reason| reason(context, disruption)).collect();
     let first = *all.iter().max_by_key(|demand| (demand.urgency, demand.cause))?;
+    // Nothing is evicted by choice in a group that is no longer ours.
+    if context.view.gone && first.urgency != Urgency::Forced {
+        return None;
+    }
     let is_parked = first.cause == Cause::Termination && context.view.group.has_warm_pool;
     if disruption.unlisted_since.is_some_and(|since| context.age_of(since) >= LET_GO_AFTER) && !is_parked {
         return None;

@@ -543,3 +543,19 @@ async fn a_node_is_opened_again_also_when_its_instance_is_on_standby_or_its_grou
         assert!(stage.is_untouched(0), "{is_untagged}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_process_opens_a_node_whose_group_was_untagged_in_its_drain() {
+    let stage = Stage::of(spot(3));
+    stage.set_pods(0, [blocked("db")]);
+    stage.schedule(0, TEN_DAYS);
+    let replica = stage.start().await;
+    pass(100).await;
+    assert!(stage.is_cordoned(0));
+    replica.kill().await;
+    stage.in_aws(|group, _| group.now.group.tags.clear());
+    pass(15).await;
+    let _next = stage.start().await;
+    pass(30).await;
+    assert!(stage.is_untouched(0));
+}

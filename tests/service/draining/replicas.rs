@@ -222,9 +222,15 @@ async fn a_process_that_does_not_drain_leaves_other_groups_alone_and_says_when_i
 
     stage.cluster.state().heal();
     stage.in_aws(|group, _| group.now.group.tags.clear());
+    let own_lease = std::mem::replace(&mut stage.drain.lease, "another".into());
     let _another_release = stage.launch();
     pass(100).await;
     assert!(stage.is_cordoned(0));
+
+    stage.drain.lease = own_lease;
+    let _the_same_release = stage.launch();
+    pass(100).await;
+    assert!(stage.is_untouched(0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -116,7 +116,7 @@ async fn an_image_that_breaks_a_daemon_set_costs_no_eviction_and_lifting_the_hal
 
     stage.cluster.state().flaws.clear();
     let stored = Stored::<Verdicts>::read(&*stage.cluster).await.unwrap();
-    let mut verdicts = stored.groups.clone();
+    let mut verdicts = stored.contents.clone();
     assert!(verdicts.lift("other").is_none() && verdicts.groups_with_a_halt().eq([GROUP]));
     verdicts.lift(GROUP).unwrap();
     stored.write(&*stage.cluster, &verdicts).await.unwrap();

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::scene::{OUTDATED, roomy, web};
 use crate::{
-    draining::stage::{GROUP, Stage, TEN_DAYS, annotation, id, pass, patched, pod, spot},
+    draining::stage::{GROUP, Replica, Stage, TEN_DAYS, annotation, id, pass, patched, pod, spot},
     support::fleet::{group, instance_id},
 };
 
@@ -117,4 +117,42 @@ async fn when_the_policy_goes_so_do_our_marks() {
     replica.reconfigure(&mut stage, "").await;
     stage.until(40, Stage::has_no_marks).await;
     assert!(!replica.holds_the_lease());
+}
+
+/// One Node is cordoned, and the other two are avoided.
+async fn untagged_in_mid_roll() -> (Stage, Replica) {
+    let stage = Stage::with_a_policy(web(3), OUTDATED).await;
+    let replica = stage.start().await;
+    stage.publish("ami-2", None);
+    stage.until(300, |stage| !stage.closed().is_empty()).await;
+    assert!((0..3).all(|number| !stage.is_untouched(number)));
+    stage.in_aws(|group, _| group.now.group.tags.clear());
+    (stage, replica)
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_the_group_is_no_longer_ours_our_marks_go_also_after_a_restart() {
+    for next_config in [None, Some(OUTDATED), Some("")] {
+        let (mut stage, mut replica) = untagged_in_mid_roll().await;
+        if let Some(config) = next_config {
+            replica.kill().await;
+            stage.configure(config);
+            pass(15).await;
+            replica = stage.launch();
+        }
+        stage.until(120, Stage::has_no_marks).await;
+        assert_eq!(stage.size(), (4, 4), "{next_config:?}");
+        drop(replica);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_installs_marks_are_left_alone() {
+    let (mut stage, replica) = untagged_in_mid_roll().await;
+    replica.kill().await;
+    stage.drain.lease = "another".into();
+    pass(15).await;
+    let _another = stage.start().await;
+    pass(700).await;
+    assert!((0..3).all(|number| !stage.is_untouched(number)));
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
+    capabilities::rbac::ROLLS_CONFIG_MAP,
+    cluster::Kubernetes,
     model::group::{Group, Override},
     sim::{
         kubernetes::{Call, Flaw, SimWorkload},
@@ -198,6 +200,35 @@ async fn a_bad_image_in_the_destination_costs_no_node() {
         );
         assert_eq!(stage.fewest_ready("app"), if flaw == Flaw::BreaksPods { 6 } else { 9 });
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_move_that_broke_pods_is_not_made_again_after_a_restart_and_the_next_pause_is_longer() {
+    let spot = Group { launch: Some(template("spot")), ..pool("xlarge-spot", 0) };
+    let mut fleet = priced([pool("xlarge", 1), spot]);
+    fleet.launch_specs.push(crate::support::fleet::launch_entry("spot", "m5.xlarge"));
+    let stage =
+        Stage::with_pods(fleet, CHEAPER, &[("app", SimWorkload { most_unavailable: None, ..app(3, 1_200) })]).await;
+    let version = stage.sim.add_version(&template("spot"), |spec| spec.image = Some("ami-bad".into())).unwrap();
+    stage.cluster.state().flaws.insert(version, Flaw::BreaksPods);
+    let mut replica = stage.start().await;
+    for (failures, pause) in [(1, 400), (2, 1_000)] {
+        stage.until(1_500, |_| replica.steps("MoveReversed") > 0).await;
+        stage.until(300, |stage| stage.fleet() == "xlarge" && stage.ready("app") == 3).await;
+        replica.kill().await;
+        replica = stage.start().await;
+        pass(pause).await;
+        replica.assert_waits_for("an earlier move has failed");
+        assert_eq!(stage.raises(), failures);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_record_of_failed_moves_stops_no_move() {
+    let stage = Stage::with_twins(CHEAPER).await;
+    let damaged = json!({"metadata": {"name": ROLLS_CONFIG_MAP}, "data": {"moves.json": "{"}});
+    stage.cluster.create_config_map(&serde_json::from_value(damaged).unwrap()).await.unwrap();
+    stage.until_the_fleet_is("xlarge-spot", &stage.start().await, 300).await;
 }
 
 #[tokio::test(start_paused = true)]
