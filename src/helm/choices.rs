@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::input::Input;
+use super::{input::Input, tree};
 use crate::model::flags::{self, Flags};
 
 /// These make no sense without `--drain-nodes`.
@@ -84,6 +84,14 @@ impl Choices {
     pub fn drains(&self) -> bool {
         is_on(&self.flags, "drain-nodes") == Some(true)
     }
+}
+
+/// A new config file takes the place of the whole earlier one, which its author may never have seen.
+pub fn dropped_settings(options: &Options, input: &Input<'_>) -> Option<String> {
+    let read = |text: Option<&String>| serde_saphyr::from_str::<Value>(text?).ok();
+    let mut dropped = tree::lacking(&read(input.earlier.as_ref()?.config.as_ref())?, &read(options.config.as_ref())?);
+    dropped.retain(|key| key != "version");
+    (!dropped.is_empty()).then(|| format!("the new config file replaces one that also set: {}", dropped.join(", ")))
 }
 
 /// None if the switch is not given.

@@ -50,6 +50,7 @@ pub fn answer(files: &[File], options: &Options) -> Result<Answer, String> {
         return Ok(Answer { yaml: input.without_ours(&mut remarks)?, target, sidecar: None, remarks });
     }
     let choices = Choices::of(options, &input)?;
+    remarks.extend(choices::dropped_settings(options, &input));
     let release = Release::new(input.values.clone(), choices.release.as_deref(), input.chart_name())?;
     let mut draft = Draft::new(&release, &choices)?;
     let flags = draft.set_flags()?;

@@ -50,6 +50,15 @@ pub fn extract(values: &mut Value, path: &[&str], is_meant: impl Fn(&Value) -> b
     meant
 }
 
+/// The keys of `old` that `new` lacks, joined by dots to those that lead there.
+pub fn lacking(old: &Value, new: &Value) -> Vec<String> {
+    let under = |(key, value): (&String, &Value)| match new.get(key) {
+        Some(kept) => lacking(value, kept).into_iter().map(|inner| format!("{key}.{inner}")).collect(),
+        None => vec![key.clone()],
+    };
+    old.as_object().into_iter().flatten().flat_map(under).collect()
+}
+
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -82,3 +82,17 @@ fn values_from_0_2_keep_the_pods_class_and_lose_what_that_release_added() {
     assert_eq!(read(&text)["initContainers"][0]["resources"]["requests"]["memory"], "64Mi");
     assert!(!text.contains("lifecycle") && !text.contains("pods/eviction") && read(&text)["securityContext"].is_null());
 }
+
+#[test]
+fn a_new_config_file_is_told_what_it_drops() {
+    let with = |config: &str| Options { config: Some(config.into()), ..first_time() };
+    let earlier = "version: 1\ngroups: {batch: {paused: true, maxNodes: 3}}\nmaxReplacing: 2";
+    let overlay = answer_to(&[DISCOVERED], &with(earlier)).unwrap().yaml;
+    let dropped = |config: &str| {
+        let remarks = answer_to(&[DISCOVERED, &overlay], &with(config)).unwrap().remarks;
+        remarks.iter().find_map(|remark| Some(remark.split_once("that also set: ")?.1.to_owned()))
+    };
+    assert_eq!(dropped("groups: {batch: {maxNodes: 4}}").unwrap(), "groups.batch.paused, maxReplacing");
+    assert_eq!(dropped("# nothing").unwrap(), "groups, maxReplacing");
+    assert_eq!(dropped(earlier), None);
+}
