@@ -45,8 +45,9 @@ spec:
   commonName: cluster-autoscaler
   usages: [digital signature, client auth]
   secretName: {{ .Release.Name }}-client
-  # The autoscaler reads it only as it starts, so it gets a year to restart after a renewal.
-  duration: 17520h
-  renewBefore: 8760h
+  # The autoscaler reads it only as it starts, so it always gets one with three years left.
+  # That is longer than a version of Kubernetes is supported, and each upgrade restarts it.
+  duration: 35040h
+  renewBefore: 26280h
   privateKey: { algorithm: ECDSA }
   issuerRef: { name: {{ .Release.Name }} }
