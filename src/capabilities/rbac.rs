@@ -83,7 +83,7 @@ pub const STORE_LEARNED: Need = need(
 pub const RECORD_WRITE_OFFS: Need = need(
     "record write-offs",
     (Watching, Note, Code::FootprintNotStored),
-    "cleanup can only name our write-offs",
+    "cleanup lists capacity that failed to launch, but cannot remove it",
     FOOTPRINT,
 );
 pub const POST_EVENTS: Need = need(
@@ -112,7 +112,7 @@ pub const RECORD_PROTECTION: Need = need(
 );
 pub const HOLD_THE_LEASE: Need = draining(
     "hold the Lease for draining",
-    "only forced drains go on, with no replacement",
+    "only nodes that AWS is about to take are drained, with no replacement",
     &[leases(Scope::Namespace, &["create"]), leases(Scope::DrainLease, &["get", "patch"])],
 );
 pub const READ_NODE: Need = draining("read a Node", NO_DRAIN, &[cluster("nodes", &["get"])]);

@@ -53,11 +53,11 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse_positive, allow_hyphen_values = true)]
     max_staleness: Duration,
 
-    /// Keep scale-in protection on running members
+    /// Keep scale-in protection on running instances
     #[arg(long, switch())]
     protect_instances: bool,
 
-    /// Log each write and make none, and report each group's minimum as its target
+    /// Log each change and make none, and report each group's minimum as its target
     #[arg(long, switch())]
     pub(super) dry_run: bool,
 

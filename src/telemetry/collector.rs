@@ -41,9 +41,11 @@ const GROUP_GAUGES: [GroupGauge; 12] = [
     ("asg_provider_group_running_nodes", "Instances in service, by `group`", GroupView::running),
     ("asg_provider_group_pending_nodes", "Nodes that are booting or yet to launch, by `group`", GroupView::pending),
     ("asg_provider_group_failed_nodes", "Nodes that AWS failed to launch, by `group`", GroupView::failed),
-    ("asg_provider_group_held_nodes", "Nodes on their way that wait to be claimed, by `group`", |view| {
-        view.held as usize
-    }),
+    (
+        "asg_provider_group_held_nodes",
+        "Launches that the autoscaler did not ask for, which count towards its next scale-up, by `group`",
+        |view| view.held as usize,
+    ),
     (
         "asg_provider_group_written_off_nodes",
         "Nodes that were given back and are still in the desired capacity, by `group`",
@@ -51,12 +53,12 @@ const GROUP_GAUGES: [GroupGauge; 12] = [
     ),
     (
         "asg_provider_group_outdated_nodes",
-        "Members that differ from what it launches now, by `group`",
+        "Instances that differ from what their group launches now, by `group`",
         GroupView::outdated,
     ),
     (
         "asg_provider_group_replacing_nodes",
-        "Members whose replacement a policy has begun, by `group`",
+        "Instances whose replacement a policy has begun, by `group`",
         GroupView::replacing,
     ),
     ("asg_provider_group_roll_halted", "1 while a canary has halted its roll, by `group`", |view| {
@@ -122,7 +124,7 @@ impl FleetCollector {
         {
             ConstGauge::new(cost).encode(family.encode_family(&[("group", &*view.id)])?)?;
         }
-        let help = "Members that `plan` lists as due to be replaced, by `group`.";
+        let help = "Instances that `plan` lists as due to be replaced, by `group`.";
         let mut family = encoder.encode_descriptor("asg_provider_group_due_nodes", help, None, MetricType::Gauge)?;
         for view in listed {
             ConstGauge::new(self.rolls.count_due(view) as i64)
@@ -222,7 +224,7 @@ impl FleetCollector {
         for ((outcome, rpc), count) in tally.writes {
             ConstCounter::new(count).encode(family.encode_family(&[("rpc", rpc), ("outcome", outcome)])?)?;
         }
-        let help = "Steps taken for nodes that AWS takes, by `cause` and `step`.";
+        let help = "Steps of drains and replacements, by `cause` and `step`.";
         let mut family = encoder.encode_descriptor("asg_provider_drain_steps", help, None, MetricType::Counter)?;
         for ((cause, step), count) in tally.drain_steps {
             ConstCounter::new(count).encode(family.encode_family(&[("cause", cause), ("step", step)])?)?;

@@ -13,7 +13,7 @@ FITS_THE_SIZE = "difference between desired and actual capacity"
 
 SHOWS = Assumption("scale-out-shows", f"a launch shows within {SHOWS_WITHIN} s of a raise")
 DELAY = Assumption(
-    "scale-in-delay", f"AWS leaves a surplus alone for {WRITES_SHOW_WITHIN} s, while the guard makes room"
+    "scale-in-delay", f"AWS leaves a surplus alone for {WRITES_SHOW_WITHIN} s, while we raise the desired capacity"
 )
 CAUSE = Assumption("scale-in-cause", f'the cause of a scale-in says "{FITS_THE_SIZE}"')
 ASSUMPTIONS = (SHOWS, DELAY, CAUSE)
