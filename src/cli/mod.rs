@@ -44,7 +44,7 @@ enum Command {
     Groups(groups::Args),
     /// List each node that is outdated or otherwise due to be replaced, or that could be cheaper, and what it waits for
     Plan(plan::Args),
-    /// Lift the halt of one group's roll, so that the same image gets another canary
+    /// Try one group's halted roll or failed moves again
     Retry(retry::Args),
     /// Show the Node that the autoscaler will see for a group, and where each value came from
     Template(template::Args),

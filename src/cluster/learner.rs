@@ -141,8 +141,10 @@ impl Learner {
             }
             let before =
                 self.members.get(kind.group.as_str()).and_then(|kinds| kinds.get(kind)).map_or(&[][..], Vec::as_slice);
+            let supersedes = class.members.iter().any(Member::is_settled) && learned.has_retired(&kind.group);
             let Some(traits) = learned.traits_mut(kind).filter(|_| is_whole) else { continue };
             traits.update(Timestamp::now(), |traits| {
+                traits.supersedes |= supersedes;
                 traits.follow(before, &class.members, |node, key, value| class.may_learn(node, key, value));
                 if [Device::Nvidia, Device::NvidiaSlice]
                     .iter()

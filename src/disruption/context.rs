@@ -42,8 +42,8 @@ pub struct Context<'a> {
     pub instant: Instant,
     pub view: &'a Arc<GroupView>,
     pub policy: &'a Policy,
-    /// Ours, as a record names it. None once the group is no longer ours.
-    pub lease: Option<&'a Arc<str>>,
+    /// Our fingerprint, for the records.
+    pub install: &'a str,
     /// Whether `--drain-nodes` is given.
     pub drains: bool,
     pub roll: &'a Roll,

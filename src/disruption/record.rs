@@ -28,9 +28,9 @@ pub struct Record {
     /// For when the instance is no longer in the group's list. None in a record of 0.2.0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<GroupName>,
-    /// Of the install that keeps it, as `NAMESPACE/NAME`. For when that no longer manages the group.
+    /// The fingerprint of the install that keeps it. For when that no longer manages the group.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub lease: Option<Arc<str>>,
+    pub install: Option<Arc<str>>,
     /// When its group began to wait for our hook.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_began: Option<Timestamp>,

@@ -120,7 +120,9 @@ fn updated(context: &Context<'_>, disruption: &Disruption, demand: Demand) -> Re
         let waited = if record.needs_a_cordon() { RELEASED_WAIT } else { SignedDuration::ZERO };
         record.asked = Some(later(record.since, -waited));
     }
-    record.lease = context.lease.cloned().or(record.lease);
+    if !context.view.gone {
+        record.install = Some(context.install.into());
+    }
     // Each repeat of a notice, and each replica, gives a time that is a little different.
     if record.cause != demand.cause || !demand.cause.is_same_time(record.deadline, demand.deadline) {
         (record.cause, record.deadline) = (demand.cause, demand.deadline);

@@ -149,7 +149,14 @@ impl Disruption {
         });
         let may_be_parking = self.hooks.needs_listing()
             && self.unlisted_since.is_some_and(|since| context.age_of(since) < LIST_HOOKS_WITHIN);
-        !is_busy && !is_marked && !has_a_use && !may_be_parking
+        (!is_busy && !is_marked && !has_a_use && !may_be_parking) || self.is_taken_over(context)
+    }
+
+    /// Its group has gone to another install, which carries on.
+    fn is_taken_over(&self, context: &Context<'_>) -> bool {
+        let watched = self.node.as_ref().and_then(|node| node.marks.record.as_deref());
+        let mut installs = watched.into_iter().chain(self.record()).filter_map(|record| record.install.as_deref());
+        context.view.gone && installs.any(|install| install != context.install)
     }
 
     /// `at` is the notice's time on our clock.

@@ -2,7 +2,11 @@
 //!
 //! This is stored in users' clusters: add fields with a default, and never rename one.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -30,6 +34,9 @@ pub enum Subject {
 struct BackOff {
     subject: Subject,
     why: String,
+    /// Of the move that failed. `retry` goes by these.
+    #[serde(default)]
+    groups: BTreeSet<GroupName>,
     /// How long it is, if the next one is to be longer.
     seconds: u64,
     until: Timestamp,
@@ -38,6 +45,14 @@ struct BackOff {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<BackOff>", into = "Vec<BackOff>")]
 pub struct BackOffs(BTreeMap<Subject, BackOff>);
+
+pub struct Failure<'a> {
+    pub why: &'a str,
+    /// Those that the move was from and to.
+    pub groups: BTreeSet<GroupName>,
+    /// The length of a first back-off.
+    pub least: Duration,
+}
 
 impl BackOffs {
     pub fn is_empty(&self) -> bool {
@@ -51,18 +66,26 @@ impl BackOffs {
 
     /// It is no longer the next time, and leaves an earlier failure's count as it is.
     pub fn pause(&mut self, subject: Subject, why: &str, length: Duration, now: Timestamp) {
-        let earlier = self.0.get(&subject).map(|earlier| (earlier.seconds, earlier.until));
-        let (seconds, until) = earlier.unwrap_or((0, now));
-        self.set(BackOff { subject, why: why.to_owned(), seconds, until: until.max(after(now, length)) });
+        let (seconds, until, groups) = match self.0.remove(&subject) {
+            Some(earlier) => (earlier.seconds, earlier.until, earlier.groups),
+            None => (0, now, BTreeSet::new()),
+        };
+        self.set(BackOff { subject, why: why.to_owned(), groups, seconds, until: until.max(after(now, length)) });
     }
 
-    pub fn lengthen(&mut self, subject: Subject, why: &str, least: Duration, now: Timestamp) {
+    pub fn lengthen(&mut self, subject: Subject, failure: &Failure<'_>, now: Timestamp) {
         // Several sources of one move may be of one group.
         if self.why(&subject, now).is_none() {
             let earlier = Duration::from_secs(self.0.get(&subject).map_or(0, |earlier| earlier.seconds));
-            let length = earlier.saturating_mul(BACK_OFF_FACTOR).clamp(least, LONGEST_BACK_OFF);
-            self.set(BackOff { subject, why: why.to_owned(), seconds: length.as_secs(), until: after(now, length) });
+            let length = earlier.saturating_mul(BACK_OFF_FACTOR).clamp(failure.least, LONGEST_BACK_OFF);
+            let (why, groups) = (failure.why.to_owned(), failure.groups.clone());
+            self.set(BackOff { subject, why, groups, seconds: length.as_secs(), until: after(now, length) });
         }
+    }
+
+    /// Takes out those of moves from or to that group, and returns why they had failed.
+    pub fn lift(&mut self, group: &str) -> BTreeSet<String> {
+        self.0.extract_if(.., |_, back_off| back_off.groups.contains(group)).map(|(_, back_off)| back_off.why).collect()
     }
 
     pub fn forget_pairs_to(&mut self, has_worked: impl Fn(&Arc<str>) -> bool) {
@@ -74,7 +97,7 @@ impl BackOffs {
         self.0.retain(|_, back_off| now < after(back_off.until, LONGEST_BACK_OFF));
     }
 
-    /// Without the mere pauses, which are short, and in a shortage come every few minutes.
+    /// Without the subjects that have only been paused. That is short, and in a shortage comes every few minutes.
     pub fn failures(&self) -> Self {
         self.0.values().filter(|back_off| back_off.seconds > 0).cloned().collect::<Vec<_>>().into()
     }
@@ -118,10 +141,14 @@ mod tests {
         Subject::Destination(name.into())
     }
 
+    fn breaking(group: &str) -> Failure<'static> {
+        Failure { why: "it broke", groups: [group.into()].into(), least: FIRST_BACK_OFF }
+    }
+
     fn failed(names: &[&str]) -> BackOffs {
         let mut all = BackOffs::default();
         for name in names {
-            all.lengthen(to(name), "it broke", FIRST_BACK_OFF, NOW);
+            all.lengthen(to(name), &breaking(name), NOW);
         }
         all
     }
@@ -137,7 +164,7 @@ mod tests {
     fn a_shortage_between_two_failures_does_not_shorten_the_second() {
         let (mut all, minutes) = (failed(&["spot"]), |count| after(NOW, Duration::from_mins(count)));
         all.pause(to("spot"), "no capacity", Duration::from_mins(3), minutes(10));
-        all.lengthen(to("spot"), "it broke", FIRST_BACK_OFF, minutes(20));
+        all.lengthen(to("spot"), &breaking("spot"), minutes(20));
         assert_eq!([59, 60].map(|count| all.why(&to("spot"), minutes(count))), [Some("it broke"), None]);
     }
 }

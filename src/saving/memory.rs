@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    back_offs::{BackOffs, FIRST_BACK_OFF, LONGEST_BACK_OFF, Subject},
+    back_offs::{BackOffs, FIRST_BACK_OFF, Failure, LONGEST_BACK_OFF, Subject},
     facts::{Facts, GroupFacts},
     load::{self, Load},
     moves::{Ending, Move, Stage},
@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     disruption::step::Step,
-    model::group::{GroupName, InstanceId, ZoneName},
+    model::{
+        group::{GroupName, InstanceId, ZoneName},
+        split,
+    },
     rolling::policy::Policy,
     scheduling::cluster::Cluster,
 };
@@ -122,8 +125,12 @@ impl Memory {
         };
         let to_settle = settle.saturating_mul(2).min(FIRST_BACK_OFF);
         let least = if matches!(ending, Ending::RoomLost(_)) { to_settle } else { FIRST_BACK_OFF };
+        let groups = ended.sources.iter().map(|source| &source.group).chain(ended.launches.groups()).cloned();
+        let receiving =
+            ended.destinations.iter().map(|id| split::parse_id(id).map_or(&**id, |(group, _)| group).into());
+        let failure = Failure { why, groups: groups.chain(receiving).collect(), least };
         for subject in subjects {
-            self.back_offs.lengthen(subject, why, least, now);
+            self.back_offs.lengthen(subject, &failure, now);
         }
     }
 

@@ -178,13 +178,12 @@ fn assemble(facts: Facts<'_>, mode: Mode, first: &Machine<'_>, all: &[Machine<'_
         labels.retain(|name, label| *name != key.0 || label.source > Source::Config);
     }
 
-    let traits = seen.shared(all.len());
-    let gpus = Gpus::of(&sizes, &labels, traits.offers_no_gpu);
+    let gpus = Gpus::of(&sizes, &labels, seen.offer_no_gpu());
     if mode == Mode::Accurate && !sizes.has_gpu() {
         labels.remove(labels::GPU);
     }
     let (Sizes { capacity, allocatable }, taints, options) = (sizes, declared.taints.clone(), declared.options);
-    let declared_features = traits.features;
+    let declared_features = seen.features(all.len());
     Assembled {
         template: Template { name, labels, taints, capacity, allocatable, options, declared_features },
         gpus,

@@ -58,7 +58,8 @@ pub fn of(built: &Built, members: &[Member], allocatable: &Figures) -> Vec<Strin
 pub fn finding(node: &str, differences: &[String]) -> Option<Finding> {
     let named = differences.get(..MAX_NAMED).unwrap_or(differences).join("; ");
     let cause = format!("real Nodes such as {node} differ from what the group promised: {named}");
-    let fix = "correct the tag, config or user data named, or add a tag; what is learned holds for one launch template version";
+    let fix =
+        "correct the tag, config or user data named, or add a tag; learned sizes hold for one launch template version";
     (!differences.is_empty()).then(|| Finding::warning(Code::NodeDiffers, cause, fix))
 }
 

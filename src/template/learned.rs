@@ -2,10 +2,7 @@
 //!
 //! `Entry` is also the format of the ConfigMap: add fields with a default, and never rename one.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -112,8 +109,15 @@ impl Learned {
         self.0.iter_mut().find(|entry| entry.kind == *kind).map(|entry| &mut entry.traits)
     }
 
+    /// With the retired entries of their groups.
     pub fn only(&self, kinds: &BTreeSet<&Kind>) -> Self {
-        Self(self.0.iter().filter(|entry| kinds.contains(&entry.kind)).cloned().collect())
+        let groups: BTreeSet<&String> = kinds.iter().map(|kind| &kind.group).collect();
+        let is_meant = |kind: &Kind| kinds.contains(kind) || (kind.is_retired() && groups.contains(&kind.group));
+        Self(self.0.iter().filter(|entry| is_meant(&entry.kind)).cloned().collect())
+    }
+
+    pub fn has_retired(&self, group: &str) -> bool {
+        self.0.iter().any(|entry| entry.kind.is_retired() && entry.kind.group == group)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -124,36 +128,40 @@ impl Learned {
         self.0.retain_mut(keep);
     }
 
-    /// For machines that their groups no longer launch. Their traits stay until a Node of the group's next is seen.
+    /// For machines that their groups no longer launch. Their traits stay until a Node of the group's next has settled.
     pub fn retire(&mut self, is_outdated: impl Fn(&Kind) -> bool) {
         let mut outdated: Vec<Entry> =
             self.0.extract_if(.., |entry| !entry.kind.is_retired() && is_outdated(&entry.kind)).collect();
         outdated.retain(|entry| entry.traits.outlast_a_version());
         for Entry { kind, traits, claimed, .. } in outdated {
             let kind = Kind { group: kind.group, instance_type: kind.instance_type, ..Kind::default() };
-            self.add(Entry { kind, traits: traits.for_the_next_version(), claimed, ..Entry::default() });
+            let mut traits = traits.for_the_next_version();
+            if let Some(earlier) = self.traits_mut(&kind) {
+                traits.fill_in_from(earlier);
+            }
+            self.add(Entry { kind, traits, claimed, ..Entry::default() });
         }
-        let current = self.0.iter().filter(|entry| !entry.kind.is_retired());
-        let seen: BTreeSet<String> = current.map(|entry| entry.kind.group.clone()).collect();
+        let settled = self.0.iter().filter(|entry| entry.traits.supersedes);
+        let seen: BTreeSet<String> = settled.map(|entry| entry.kind.group.clone()).collect();
         self.0.retain(|entry| !(entry.kind.is_retired() && seen.contains(&entry.kind.group)));
     }
 
-    /// Of those of the group's `machines` that have been seen, or else of what it launched before on their types.
+    /// Of those of the group's `machines` that have been seen, and of what it launched before on their types.
     pub fn traits_of<'a>(&'a self, group: &str, machines: &'a [Machine<'_>]) -> SeenTraits<'a> {
-        let current = |machine: &'a Machine<'_>| {
-            Some((machine.variant, Cow::Borrowed(&self.own_entry(&Kind::of(group, machine))?.traits)))
-        };
-        let seen: Vec<_> = machines.iter().filter(|_| !self.0.is_empty()).filter_map(current).collect();
-        if !seen.is_empty() {
-            return SeenTraits { seen, are_former: false };
+        let mut seen = SeenTraits::default();
+        for machine in machines.iter().filter(|_| !self.0.is_empty()) {
+            let kind = Kind::of(group, machine);
+            let is_former =
+                |old: &Kind| old.group == group && old.instance_type == kind.instance_type && !kind.covers(old);
+            let former =
+                self.0.iter().filter(|entry| is_former(&entry.kind)).max_by_key(|entry| entry.traits.changed());
+            seen.add(
+                machine.variant,
+                self.own_entry(&kind).map(|entry| &entry.traits),
+                former.map(|entry| &entry.traits),
+            );
         }
-        let former = |machine: &'a Machine<'_>| {
-            let is_alike =
-                |kind: &Kind| kind.group == group && kind.instance_type == machine.variant.instance_type.name;
-            let all = self.0.iter().filter(|entry| is_alike(&entry.kind)).map(|entry| &entry.traits);
-            Some((machine.variant, Cow::Owned(all.max_by_key(|traits| traits.changed())?.for_the_next_version())))
-        };
-        SeenTraits { seen: machines.iter().filter_map(former).collect(), are_former: true }
+        seen
     }
 
     /// The best that is known of `machine`.

@@ -1,6 +1,6 @@
 //! The traits of one group's variants, as far as they have been seen.
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use super::{
     Labels, Source, Variant,
@@ -13,45 +13,62 @@ use crate::model::hardware::Device;
 
 #[derive(Default)]
 pub struct SeenTraits<'a> {
-    pub(super) seen: Vec<(&'a Variant, Cow<'a, Traits>)>,
-    /// They are of an earlier image or launch template version, since no Node of this one has been seen.
-    ///
-    /// Without them, a pod that needs one would never get its node. If one no longer holds, the first Node shows that.
-    /// They only add to what is known, since the user data may now say otherwise.
-    pub(super) are_former: bool,
+    current: ByVariant<'a>,
+    /// Of an earlier image or launch template version. Without them, a pod that needs one would never get its node.
+    /// If one no longer holds, the first Node to settle shows that. They yield to what the user data says now.
+    former: ByVariant<'a>,
 }
 
-impl SeenTraits<'_> {
+#[derive(Default)]
+struct ByVariant<'a>(Vec<(&'a Variant, &'a Traits)>);
+
+impl<'a> SeenTraits<'a> {
+    pub fn add(&mut self, variant: &'a Variant, current: Option<&'a Traits>, former: Option<&'a Traits>) {
+        self.current.0.extend(current.map(|traits| (variant, traits)));
+        self.former.0.extend(former.map(|traits| (variant, traits)));
+    }
+
     /// `variants` is how many the group has.
-    pub fn shared(&self, variants: usize) -> Traits {
-        let shared = self.common(|_| true).unwrap_or_default();
-        if self.seen.len() < variants { shared.for_another_type() } else { shared }
+    pub fn features(&self, variants: usize) -> BTreeSet<String> {
+        &self.current.shared(variants).features | &self.former.shared(variants).features
+    }
+
+    pub fn offer_no_gpu(&self) -> bool {
+        self.current.0.iter().any(|(_, traits)| traits.offers_no_gpu)
     }
 
     pub fn lay_labels_over(&self, labels: &mut Labels, variants: usize) {
-        for (key, value) in self.shared(variants).labels {
-            let is_news = labels
-                .get(&key)
-                .is_none_or(|stated| !self.are_former && stated.source < Source::Learned && stated.value != value);
-            if is_news {
+        for (key, value) in self.current.shared(variants).labels {
+            if labels.get(&key).is_none_or(|stated| stated.source < Source::Learned && stated.value != value) {
                 labels.insert(key, Source::Learned.of(value));
             }
+        }
+        for (key, value) in self.former.shared(variants).labels {
+            labels.entry(key).or_insert(Source::Learned.of(value));
         }
     }
 
     pub fn lay_resources_over(&self, sizes: &mut Sizes, machine: &Machine<'_>) {
-        let mut traits = self.expected_of(machine.variant);
+        let traits = self.current.expected_of(machine.variant);
         let is_nvidias = |name: &String| name.starts_with("nvidia.com/");
-        if self.are_former {
-            traits.extended.retain(|name, _| !sizes.capacity.contains_key(name));
-        } else if traits.extended.keys().any(is_nvidias) && !traits.extended.contains_key(NVIDIA_GPU) {
-            // MIG and renamed shares take the place of whole GPUs.
+        let mut extended = self.former.expected_of(machine.variant).extended;
+        extended.retain(|name, _| sizes.capacity.get(name).is_none_or(|stated| stated.source < Source::UserData));
+        // MIG and renamed shares take the place of whole GPUs.
+        if traits.extended.keys().any(is_nvidias) && !traits.extended.contains_key(NVIDIA_GPU) {
             sizes.remove(NVIDIA_GPU);
+            extended.remove(NVIDIA_GPU);
         }
-        let extended =
-            traits.extended.into_iter().map(|(name, count)| (name, Source::Learned.of(Quantity::count(count))));
+        extended.extend(traits.extended);
+        let extended = extended.into_iter().map(|(name, count)| (name, Source::Learned.of(Quantity::count(count))));
         sizes.insert_both(extended.collect());
         sizes.take_off(&traits.static_pods.unwrap_or_else(|| machine.usual_static_pods()));
+    }
+}
+
+impl ByVariant<'_> {
+    fn shared(&self, variants: usize) -> Traits {
+        let shared = self.common(|_| true).unwrap_or_default();
+        if self.0.len() < variants { shared.for_another_type() } else { shared }
     }
 
     /// A type that has not been seen goes by the group's other types. If none has its devices, it gets none of theirs.
@@ -70,7 +87,7 @@ impl SeenTraits<'_> {
     }
 
     fn common(&self, counts: impl Fn(&Variant) -> bool) -> Option<Traits> {
-        let mut seen = self.seen.iter().filter(|(variant, _)| counts(variant)).map(|(_, traits)| &**traits);
+        let mut seen = self.0.iter().filter(|(variant, _)| counts(variant)).map(|(_, traits)| *traits);
         let first = seen.next()?.clone();
         Some(seen.fold(first, Traits::common))
     }

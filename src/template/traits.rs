@@ -35,6 +35,9 @@ pub struct Traits {
     /// No member offers `nvidia.com/gpu`, as with DRA.
     #[serde(skip_serializing_if = "is_default")]
     pub offers_no_gpu: bool,
+    /// A member has settled while the group had retired traits, which no longer count since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub supersedes: bool,
     /// Labels that were seen with two values, or were taken off a Node. They are never learned again.
     #[serde(skip_serializing_if = "is_default")]
     unsteady: BTreeSet<String>,
@@ -97,6 +100,12 @@ impl Traits {
     pub fn for_the_next_version(&self) -> Self {
         let Self { labels, extended, features, changed, .. } = self.clone();
         Self { labels, extended, features, changed, ..Self::default() }
+    }
+
+    pub fn fill_in_from(&mut self, earlier: &Self) {
+        self.labels = earlier.labels.clone().into_iter().chain(std::mem::take(&mut self.labels)).collect();
+        self.extended = earlier.extended.clone().into_iter().chain(std::mem::take(&mut self.extended)).collect();
+        self.features.extend(earlier.features.iter().cloned());
     }
 
     pub fn outlast_a_version(&self) -> bool {

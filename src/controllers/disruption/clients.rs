@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{Settings, eviction, exam, health::Health, shared_reads::SharedReads, verdicts};
+use super::{Settings, eviction, exam, health::Health, leftovers, shared_reads::SharedReads, verdicts};
 use crate::{
     capabilities::rbac,
     cluster::{CONFLICTS_PER_TRY, Kubernetes, Node, Read, Store, marks, pod, workloads::Workloads},
@@ -35,8 +35,8 @@ use crate::{
 /// All that a disruption acts through.
 pub struct Clients {
     pub(super) settings: Settings,
-    /// Our Lease as `NAMESPACE/NAME`, which tells our marks from those of another install in the cluster.
-    pub(super) lease: Arc<str>,
+    /// Tells our marks from those of another install in the cluster.
+    pub(super) install: String,
     pub(super) inventory: Inventory,
     pub(super) metrics: Arc<Metrics>,
     pub(super) cloud: Cloud,
@@ -80,7 +80,7 @@ impl Clients {
         let AwsAccess { cloud, departures, scaler } = aws;
         Self {
             health: Health::new(Arc::clone(&inventory.capabilities)),
-            lease: format!("{}/{}", kubernetes.namespace(), settings.lease).into(),
+            install: leftovers::fingerprint_of(&inventory, &cloud, &*kubernetes, &settings),
             settings,
             inventory,
             metrics,

@@ -252,7 +252,7 @@ impl Controller {
             instant,
             view: &view,
             policy: &clients.settings.policy,
-            lease: (!view.gone).then_some(&clients.lease),
+            install: &clients.install,
             drains_on_rebalance: settings.templates.config.drains_on_rebalance(name),
             protects_instances: settings.protect_instances,
             took_over: role.held_since().map(|since| settings.clock.time_of(since)),
@@ -264,10 +264,7 @@ impl Controller {
         group.disruptions.retain(|instance, disruption| {
             disruption.see_node(clients.nodes.state_of(instance), now);
             disruption.follow(&context, &group.setup);
-            // Another install has taken the group over, and carries on.
-            let holder = disruption.node.as_ref().and_then(|node| node.marks.record.as_ref()?.lease.as_ref());
-            let is_anothers = view.gone && holder.is_some_and(|lease| *lease != clients.lease);
-            !is_anothers && !disruption.is_over(&context)
+            !disruption.is_over(&context)
         });
         let plan = plan::plan(&context, &group.setup, &group.disruptions);
         clients.inventory.findings.set(Some(name), TOPIC, reports::finding(&plan, &group.disruptions));

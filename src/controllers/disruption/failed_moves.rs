@@ -3,44 +3,60 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tracing::warn;
 
 use super::Clients;
-use crate::{cluster::stored::Stored, ports::api::KubeResult, saving::back_offs::BackOffs};
+use crate::{cluster::stored::Stored, ports::api::KubeError, saving::back_offs::BackOffs};
 
-const RETRY_AFTER: Duration = Duration::from_secs(15);
+/// After a call has failed, and to see that someone has lifted a back-off.
+const AGAIN_AFTER: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct FailedMoves {
-    /// As of the last exchange.
+    /// As the ConfigMap last had them.
     stored: BackOffs,
     /// When we took the Lease under which they were last read. Another replica may have moved before that.
     read_under: Option<Instant>,
-    failed: Option<Instant>,
+    /// When the last exchange was, and whether it worked.
+    last: Option<(Instant, bool)>,
+    has_warned: bool,
 }
 
 impl FailedMoves {
-    /// Reads them once for each Lease, and stores what is new. Returns whether those of earlier holders are known.
+    /// Returns whether those of the Lease's earlier holders are known.
     pub async fn sync(&mut self, clients: &Clients, known: &mut BackOffs, took_over: Instant) -> bool {
-        let is_due = self.read_under != Some(took_over) || known.failures() != self.stored;
-        if is_due && self.failed.is_none_or(|at| at.elapsed() >= RETRY_AFTER) {
-            // The verdicts' reader reports a ConfigMap that is out of reach.
-            let answer = self.exchange(clients, known).await;
-            self.failed = answer.is_err().then(Instant::now);
-            self.read_under = answer.map_or(self.read_under, |()| Some(took_over));
+        let has_news = self.read_under != Some(took_over) || known.failures() != self.stored;
+        let is_due = self.last.is_none_or(|(at, has_worked)| {
+            (has_news && has_worked) || (at.elapsed() >= AGAIN_AFTER && (has_news || !self.stored.is_empty()))
+        });
+        if is_due {
+            self.last = Some((Instant::now(), self.exchange(clients, known, took_over).await));
         }
         self.read_under == Some(took_over)
     }
 
-    async fn exchange(&mut self, clients: &Clients, known: &mut BackOffs) -> KubeResult<()> {
+    /// Merges what is stored with what we know, in both directions. Returns whether it worked.
+    async fn exchange(&mut self, clients: &Clients, known: &mut BackOffs, took_over: Instant) -> bool {
         let (api, _only_one) = (&*clients.kubernetes, clients.storing.lock().await);
-        let (theirs, ours) = (Stored::<BackOffs>::read(api).await?, known.failures());
-        let mut merged = theirs.contents.failures();
+        // The verdicts' reader reports a ConfigMap that cannot be read.
+        let Ok(theirs) = Stored::<BackOffs>::read(api).await else { return false };
+        let (ours, mut merged) = (known.failures(), theirs.contents.failures());
         merged.follow(&self.stored, &ours);
-        if merged != theirs.contents {
-            theirs.write(api, &merged).await?;
-        }
         known.follow(&ours, &merged);
-        self.stored = merged;
-        Ok(())
+        (self.stored, self.read_under) = (theirs.contents.failures(), Some(took_over));
+        if merged == self.stored {
+            return true;
+        }
+        match theirs.write(api, &merged).await {
+            Ok(()) => (self.stored, self.has_warned) = (merged, false),
+            Err(KubeError::Conflict(_)) => return false,
+            Err(error) => {
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    warn!(%error, "could not store a failed move, so a restart would try it again");
+                }
+                return false;
+            }
+        }
+        true
     }
 }

@@ -1,26 +1,39 @@
-//! For a process that does not drain: lets go of the Nodes that an earlier one has marked.
+//! Finds the Nodes that an earlier process of this install has marked. One that does not drain lets go of them.
 
 use std::{sync::Arc, time::Duration};
 
+use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Clients, lease::Sightings, steering};
+use super::{Clients, Settings, lease::Sightings, steering};
 use crate::{
     capabilities::rbac,
+    cluster::Kubernetes,
     disruption::{
         record::Cause,
         step::{Progress, Step},
     },
     group::member::Phase,
+    inventory::Inventory,
     model::{
         decision::Decision,
+        fingerprint,
         group::{GroupName, InstanceId},
         node::NodeState,
     },
+    ports::cloud::Cloud,
     view::GroupView,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
+
+/// The same for all replicas and after a restart. Two installs may share a Lease by mistake, but not their groups too.
+pub fn fingerprint_of(inventory: &Inventory, cloud: &Cloud, api: &dyn Kubernetes, settings: &Settings) -> String {
+    let discovery = &inventory.settings.now().discovery;
+    let (tags, names): (Vec<_>, Vec<_>) =
+        (discovery.rules.iter().map(|rule| &rule.0).collect(), discovery.named.keys().collect());
+    fingerprint(&json!([api.namespace(), settings.lease, cloud.describe.region(), tags, names]).to_string())
+}
 
 /// A Node with a record that is ours to see through.
 pub struct Marked {
@@ -40,7 +53,7 @@ pub fn marked(clients: &Clients) -> Vec<Marked> {
         let view = groups.group_of_instance(&instance).or_else(by_its_record).filter(|view| !view.gone);
         let group = match &view {
             Some(view) => view.group.name.clone(),
-            None => record.group.clone().filter(|_| record.lease.as_ref() == Some(&clients.lease))?,
+            None => record.group.clone().filter(|_| record.install.as_deref() == Some(&clients.install))?,
         };
         Some(Marked { group, view, instance, node })
     };

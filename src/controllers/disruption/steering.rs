@@ -12,7 +12,7 @@ use crate::{
     capabilities::rbac,
     cluster::marks,
     group::member::{Member, Phase},
-    model::{fingerprint, group::InstanceId, node::NodeState},
+    model::{group::InstanceId, node::NodeState},
     ports::api::{KubeError, KubeResult},
     view::GroupView,
 };
@@ -43,16 +43,12 @@ pub fn changes(clients: &Clients) -> Vec<Change> {
 
 /// Nodes that we have tainted, and whose instance or group is no longer ours.
 fn left_behind(clients: &Clients) -> Vec<Change> {
-    let (groups, ours) = (&clients.inventory.groups, taint_value(clients));
+    let groups = &clients.inventory.groups;
     let is_left = |(instance, node): &(InstanceId, Arc<NodeState>)| {
-        node.avoided_by.as_deref() == Some(&ours) && groups.group_of_instance(instance).is_none_or(|view| view.gone)
+        node.avoided_by.as_deref() == Some(&clients.install)
+            && groups.group_of_instance(instance).is_none_or(|view| view.gone)
     };
     clients.nodes.marked().into_iter().filter(is_left).map(|(_, node)| (node, false)).collect()
-}
-
-/// A Lease's name may be too long for one.
-fn taint_value(clients: &Clients) -> String {
-    fingerprint(&clients.lease)
 }
 
 fn changes_in(clients: &Clients, view: &GroupView) -> Vec<Change> {
@@ -82,7 +78,7 @@ async fn patch(clients: &Clients, known: &NodeState, is_avoided: bool) -> KubeRe
     if node.has_taint(marks::AVOID_TAINT) == is_avoided {
         return Ok(());
     }
-    let taints = marks::taints_to_avoid(&node.spec.taints, is_avoided.then(|| taint_value(clients)).as_deref());
+    let taints = marks::taints_to_avoid(&node.spec.taints, is_avoided.then_some(&clients.install));
     let patch = json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": taints}});
     let answer = clients.kubernetes.patch_node(&known.name, &patch).await;
     if !matches!(answer, Err(KubeError::Conflict(_))) {

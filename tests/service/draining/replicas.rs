@@ -222,12 +222,13 @@ async fn a_process_that_does_not_drain_leaves_other_groups_alone_and_says_when_i
 
     stage.cluster.state().heal();
     stage.in_aws(|group, _| group.now.group.tags.clear());
-    let own_lease = std::mem::replace(&mut stage.drain.lease, "another".into());
+    let another = Discovery::from_flags(&["asg:tag=other".parse().unwrap()], &[]);
+    let own = std::mem::replace(&mut stage.settings.discovery, another);
     let _another_release = stage.launch();
     pass(100).await;
     assert!(stage.is_cordoned(0));
 
-    stage.drain.lease = own_lease;
+    stage.settings.discovery = own;
     let _the_same_release = stage.launch();
     pass(100).await;
     assert!(stage.is_untouched(0));

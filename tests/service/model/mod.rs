@@ -11,7 +11,7 @@ mod pinned;
 mod run;
 mod truth;
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{cell::RefCell, collections::BTreeMap, ops::Range};
 
 use proptest::{
     bool::weighted,
@@ -26,7 +26,16 @@ pub fn setting(name: &str, default: u32) -> u32 {
 }
 
 pub fn number_of_histories(usual: u32, long: u32) -> u32 {
-    setting("MODEL_HISTORIES", if setting("LONG_TESTS", 0) == 0 { usual } else { long })
+    setting("MODEL_HISTORIES", if is_long() { long } else { usual })
+}
+
+/// The moments at which a test kills the process, each in a history of its own. A usual run takes every third.
+pub fn moments(seconds: Range<u64>, step: usize) -> impl Iterator<Item = u64> {
+    seconds.step_by(if is_long() { step } else { step * 3 })
+}
+
+fn is_long() -> bool {
+    setting("LONG_TESTS", 0) != 0
 }
 
 fn play(history: &History, defect: Option<Defect>) -> Judgement {

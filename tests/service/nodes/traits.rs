@@ -84,7 +84,7 @@ async fn what_all_members_share_outlasts_them_and_a_restart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_empty_group_keeps_its_labels_and_resources_through_a_new_version_until_a_node_of_that_is_seen() {
+async fn an_empty_group_keeps_its_labels_and_resources_through_a_new_version_until_a_node_of_that_has_settled() {
     let rig = Rig::started(watching()).await;
     let sizes = json!({"example.com/fuse": "10", "memory": "6800Mi"});
     let estimate = offers(&rig, "memory");
@@ -104,7 +104,12 @@ async fn an_empty_group_keeps_its_labels_and_resources_through_a_new_version_unt
         assert_eq!(offers(rig, "memory"), estimate);
         join(rig, 1, &labelled(&json!({"sve": "true"}))).await;
         leave(rig, 1).await;
-        rig.autoscaler_runs_for(20).await;
+        assert_eq!(
+            (learned_labels(rig).join(" "), offers(rig, "example.com/fuse")),
+            ("avx=true sve=true".into(), Some("10".into()))
+        );
+        join(rig, 2, &labelled(&json!({"sve": "true"}))).await;
+        rig.autoscaler_runs_for(SETTLING).await;
         assert_eq!((learned_labels(rig), offers(rig, "example.com/fuse")), (vec!["sve=true".into()], None));
         assert!(!json!(rig.api.state().config_map()).to_string().contains("avx"));
     }

@@ -17,6 +17,7 @@ use super::scene::{OUTDATED, roomy, version_of, web};
 use crate::{
     draining::stage::{GROUP, Replica, Stage, annotation, pass},
     harness::seconds,
+    model::moments,
     support::fleet::{NO_CAPACITY, group, provider_id},
 };
 
@@ -222,7 +223,7 @@ async fn without_a_place_for_verdicts_or_a_way_to_judge_no_pod_is_evicted() {
 
 #[tokio::test(start_paused = true)]
 async fn a_kill_at_any_moment_leaves_no_mark_and_no_second_replacement() {
-    for seconds in (20..260).step_by(12) {
+    for seconds in moments(20..260, 12) {
         let (mut stage, replica) = rolling(2, None).await;
         pass(seconds).await;
         replica.kill().await;

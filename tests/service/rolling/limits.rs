@@ -1,12 +1,12 @@
 //! What holds a roll back.
 
-use asg_provider::testkit::ports::operation::Operation;
+use asg_provider::testkit::{model::discovery::Discovery, ports::operation::Operation};
 use jiff::SignedDuration;
 use serde_json::json;
 
 use super::scene::{OUTDATED, roomy, web};
 use crate::{
-    draining::stage::{GROUP, Replica, Stage, TEN_DAYS, annotation, id, pass, patched, pod, spot},
+    draining::stage::{GROUP, Replica, Stage, TEN_DAYS, annotation, blocked, id, pass, patched, pod, spot},
     support::fleet::{group, instance_id},
 };
 
@@ -146,13 +146,30 @@ async fn when_the_group_is_no_longer_ours_our_marks_go_also_after_a_restart() {
     }
 }
 
+fn by_the_tag(key: &str) -> Discovery {
+    Discovery::from_flags(&[format!("asg:tag={key}").parse().unwrap()], &[])
+}
+
 #[tokio::test(start_paused = true)]
-async fn another_installs_marks_are_left_alone() {
+async fn another_installs_marks_are_left_alone_even_if_it_has_the_same_lease() {
     let (mut stage, replica) = untagged_in_mid_roll().await;
     replica.kill().await;
-    stage.drain.lease = "another".into();
-    pass(15).await;
+    stage.settings.discovery = by_the_tag("other");
     let _another = stage.start().await;
     pass(700).await;
     assert!((0..3).all(|number| !stage.is_untouched(number)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forced_drain_is_left_to_the_install_that_its_group_goes_to() {
+    let mut stage = Stage::of(spot(3)).without_a_queue();
+    stage.set_pods(0, [blocked("db")]);
+    stage.schedule(0, std::time::Duration::from_mins(29));
+    let _first = stage.start().await;
+    stage.until(200, |stage| stage.is_cordoned(0)).await;
+    (stage.settings.discovery, stage.drain.lease) = (by_the_tag("other"), "other".into());
+    stage.in_aws(|group, _| group.now.group.tags = [("other".to_owned(), String::new())].into());
+    let _second = stage.start().await;
+    pass(900).await;
+    assert!(stage.is_cordoned(0) && !stage.story().contains("open"), "{}", stage.story());
 }

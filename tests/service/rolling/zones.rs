@@ -7,6 +7,7 @@ use asg_provider::testkit::{model::group::Group, sim::kubernetes::SimWorkload};
 use super::scene::{OUTDATED, roomy, version_of};
 use crate::{
     draining::stage::{Stage, annotation, blocked, pass},
+    model::moments,
     support::fleet::{in_three_zones, split},
 };
 
@@ -69,7 +70,7 @@ async fn with_room_for_only_one_a_node_with_volumes_waits_and_one_without_goes()
 
 #[tokio::test(start_paused = true)]
 async fn a_kill_while_zones_are_put_right_leaves_the_group_its_size() {
-    for seconds in (1..100).step_by(7) {
+    for seconds in moments(1..100, 7) {
         let mut stage = with_volumes(roomy(in_three_zones("web", [1, 1, 1])), "defaults: {replace: {}}").await;
         let replica = stage.start().await;
         stage.edit_node(2, &annotation("asg-provider/replace", "true"));

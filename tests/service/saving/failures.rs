@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     capabilities::rbac::ROLLS_CONFIG_MAP,
-    cluster::Kubernetes,
+    cluster::{Kubernetes, stored::Stored},
     model::group::{Group, Override},
+    saving::back_offs::BackOffs,
     sim::{
         kubernetes::{Call, Flaw, SimWorkload},
         world::Record,
@@ -17,6 +18,7 @@ use super::scene::{CHEAPER, app, pool, priced};
 use crate::{
     draining::stage::{Replica, Stage, annotation, pass},
     harness::logged,
+    model::moments,
     support::fleet::{instance_id, split, template},
 };
 
@@ -203,7 +205,7 @@ async fn a_bad_image_in_the_destination_costs_no_node() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_move_that_broke_pods_is_not_made_again_after_a_restart_and_the_next_pause_is_longer() {
+async fn a_move_that_broke_pods_is_not_made_again_after_a_restart_and_waits_longer_each_time_until_a_retry() {
     let spot = Group { launch: Some(template("spot")), ..pool("xlarge-spot", 0) };
     let mut fleet = priced([pool("xlarge", 1), spot]);
     fleet.launch_specs.push(crate::support::fleet::launch_entry("spot", "m5.xlarge"));
@@ -221,6 +223,13 @@ async fn a_move_that_broke_pods_is_not_made_again_after_a_restart_and_the_next_p
         replica.assert_waits_for("an earlier move has failed");
         assert_eq!(stage.raises(), failures);
     }
+
+    stage.cluster.state().flaws.clear();
+    let stored = Stored::<BackOffs>::read(&*stage.cluster).await.unwrap();
+    let mut back_offs = stored.contents.clone();
+    assert_eq!((back_offs.lift("another").len(), back_offs.lift("xlarge-spot").len()), (0, 1));
+    stored.write(&*stage.cluster, &back_offs).await.unwrap();
+    stage.until_the_fleet_is("xlarge-spot", &replica, 300).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -248,7 +257,7 @@ async fn a_pool_that_has_just_been_reclaimed_is_left_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn a_restart_at_any_moment_leaves_no_mark_and_buys_no_second_node() {
-    for second in (20..110).step_by(7) {
+    for second in moments(20..110, 7) {
         let stage = Stage::with_twins(CHEAPER).await;
         let first = stage.start().await;
         pass(second).await;
