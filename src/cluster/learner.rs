@@ -22,6 +22,7 @@ use crate::{
         finding::Finding,
         group::{GroupName, Instance},
         hardware::Device,
+        node::Drainer,
     },
     template::{
         Variant,
@@ -141,7 +142,7 @@ impl Learner {
             }
             let before =
                 self.members.get(kind.group.as_str()).and_then(|kinds| kinds.get(kind)).map_or(&[][..], Vec::as_slice);
-            let supersedes = class.members.iter().any(Member::is_settled) && learned.has_retired(&kind.group);
+            let supersedes = class.has_shown_all() && learned.has_retired(&kind.group);
             let Some(traits) = learned.traits_mut(kind).filter(|_| is_whole) else { continue };
             traits.update(Timestamp::now(), |traits| {
                 traits.supersedes |= supersedes;
@@ -221,6 +222,12 @@ impl Class {
         let varies = (group.zones.len() > 1 && node.is_its_zone(value))
             || (labels::capacity_type(group, self.variant.spec.market).is_none() && portrait::names_a_market(value));
         !(is_known || is_ours || varies)
+    }
+
+    /// Where nodes are scaled down within minutes, none lives to settle.
+    fn has_shown_all(&self) -> bool {
+        self.members.iter().any(Member::is_settled)
+            || self.nodes.iter().any(|node| node.facts.state.drainer == Some(Drainer::Autoscaler))
     }
 
     fn difference(&self) -> Option<Finding> {

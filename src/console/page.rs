@@ -145,8 +145,8 @@ fn moves(console: &Console, is_shown: impl Fn(&str) -> bool) -> Markup {
         html! {
             (group_cell(&row.group))
             td.name { (row.node.as_deref().unwrap_or_default()) }
-            td.name { (row.destination()) }
-            td.number { (row.saving()) }
+            td.name.destination { (row.destination()) }
+            td.number.monthly[row.dollars_a_month.is_some()] { (row.saving()) }
             td.short { (row.stage) }
             td.faint { (row.waits_for) }
         }

@@ -120,7 +120,8 @@ fn updated(context: &Context<'_>, disruption: &Disruption, demand: Demand) -> Re
         let waited = if record.needs_a_cordon() { RELEASED_WAIT } else { SignedDuration::ZERO };
         record.asked = Some(later(record.since, -waited));
     }
-    if !context.view.gone {
+    // Replicas that started with different discovery rules must not overwrite each other's.
+    if !context.view.gone && (context.took_over.is_some() || record.install.is_none()) {
         record.install = Some(context.install.into());
     }
     // Each repeat of a notice, and each replica, gives a time that is a little different.

@@ -25,7 +25,7 @@ struct ByVariant<'a>(Vec<(&'a Variant, &'a Traits)>);
 impl<'a> SeenTraits<'a> {
     pub fn add(&mut self, variant: &'a Variant, current: Option<&'a Traits>, former: Option<&'a Traits>) {
         self.current.0.extend(current.map(|traits| (variant, traits)));
-        self.former.0.extend(former.map(|traits| (variant, traits)));
+        self.former.0.extend(former.or(current).map(|traits| (variant, traits)));
     }
 
     /// `variants` is how many the group has.

@@ -185,7 +185,7 @@ def test_an_api_server_outage_holds_up_no_rpc_and_loses_no_change(kube, watch, s
     eventually(lambda: [line.split()[1] for line in provider.log("KubernetesFailing")] in whole)
 
 
-def test_sizes_are_learned_lent_stored_and_forgotten_with_their_launch_template(aws, kube, watch):
+def test_sizes_are_learned_lent_stored_and_only_extended_ones_outlast_their_version(aws, kube, watch):
     template = aws.launch_template()
     aws.group("web", 2, launch={"LaunchTemplate": template})
     aws.group("sibling", zone="us-east-1b")
@@ -212,7 +212,7 @@ def test_sizes_are_learned_lent_stored_and_forgotten_with_their_launch_template(
 
     data = {"ImageId": aws.image, "InstanceType": "m5.large"}
     aws.ec2.create_launch_template_version(LaunchTemplateId=template["LaunchTemplateId"], LaunchTemplateData=data)
-    eventually(lambda: provider.template("web")["sizes"] == estimate)
+    eventually(lambda: provider.template("web")["sizes"] == estimate | {"nvidia.com/gpu": "8"})
     eventually(lambda: "7199Mi" not in json.dumps(kube.request("GET", CONFIG_MAP)))
 
 

@@ -27,7 +27,7 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
-/// The same for all replicas and after a restart. Two installs may share a Lease by mistake, but not their groups too.
+/// It lasts for as long as the discovery rules do. Two installs may share a Lease by mistake, but not those too.
 pub fn fingerprint_of(inventory: &Inventory, cloud: &Cloud, api: &dyn Kubernetes, settings: &Settings) -> String {
     let discovery = &inventory.settings.now().discovery;
     let (tags, names): (Vec<_>, Vec<_>) =

@@ -75,10 +75,11 @@ pub async fn apply(clients: &Clients, changes: Vec<Change>) -> bool {
 
 async fn patch(clients: &Clients, known: &NodeState, is_avoided: bool) -> KubeResult<()> {
     let node = clients.read_node(known).await?;
-    if node.has_taint(marks::AVOID_TAINT) == is_avoided {
+    let wanted = is_avoided.then_some(clients.install.as_str());
+    if marks::avoided_by(&node) == wanted {
         return Ok(());
     }
-    let taints = marks::taints_to_avoid(&node.spec.taints, is_avoided.then_some(&clients.install));
+    let taints = marks::taints_to_avoid(&node.spec.taints, wanted);
     let patch = json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": taints}});
     let answer = clients.kubernetes.patch_node(&known.name, &patch).await;
     if !matches!(answer, Err(KubeError::Conflict(_))) {

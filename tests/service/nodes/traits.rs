@@ -96,7 +96,7 @@ async fn an_empty_group_keeps_its_labels_and_resources_through_a_new_version_unt
     restarted.change_group(|group| group.launch = Some(launch("2"))).await;
     restarted.api.state().set_config_map(rig.api.state().config_map().unwrap());
     restarted.start(watching()).await;
-    for rig in [&rig, &restarted] {
+    for (rig, is_scaled_down) in [(&rig, false), (&restarted, true)] {
         assert_eq!(
             (learned_labels(rig), offers(rig, "example.com/fuse")),
             (vec!["avx=true".into()], Some("10".into()))
@@ -109,7 +109,10 @@ async fn an_empty_group_keeps_its_labels_and_resources_through_a_new_version_unt
             ("avx=true sve=true".into(), Some("10".into()))
         );
         join(rig, 2, &labelled(&json!({"sve": "true"}))).await;
-        rig.autoscaler_runs_for(SETTLING).await;
+        if is_scaled_down {
+            edit(rig, 2, &json!({"spec": {"taints": [taint("ToBeDeletedByClusterAutoscaler")]}})).await;
+        }
+        rig.autoscaler_runs_for(if is_scaled_down { 40 } else { SETTLING }).await;
         assert_eq!((learned_labels(rig), offers(rig, "example.com/fuse")), (vec!["sve=true".into()], None));
         assert!(!json!(rig.api.state().config_map()).to_string().contains("avx"));
     }
