@@ -11,16 +11,17 @@ use crate::{
         limits::Limits,
         member::{Member, Members, Phase},
         shortage::{Shortage, Supply},
-        sizing::{Restriction, Size},
+        sizing::Size,
         state::placeholders::{self, Placeholder},
     },
     model::{
+        cloud_error::CloudError,
         group::{Group, Instance, InstanceId, Lifecycle, Part},
         hardware::Market,
         launch::Failure,
+        restriction::Restriction,
         split::Obstacle,
     },
-    ports::cloud::CloudError,
     rolling::{drift::Drift, verdict::Halt},
     template::{
         Template, Variant,
@@ -55,7 +56,7 @@ pub struct GroupView {
     pub shielded: u32,
     pub placeholders: Vec<Placeholder>,
     /// The placeholders of a move's launch. The autoscaler is not told of them.
-    pub trials: Vec<Placeholder>,
+    pub move_launches: Vec<Placeholder>,
     /// Missing nodes that the autoscaler has given back, and that are still in the desired capacity.
     pub written_off: u32,
     pub write_off_failure: Option<Failure>,
@@ -160,13 +161,13 @@ impl GroupView {
 
     /// Whether it lacks capacity that AWS is trying to launch.
     pub fn is_short(&self) -> bool {
-        self.placeholders.len() + self.trials.len() > 0 && self.group.growth_blocker().is_none()
+        self.placeholders.len() + self.move_launches.len() > 0 && self.group.growth_blocker().is_none()
     }
 
     /// Whether it has lately asked for a node whose launch has neither shown nor failed.
     pub fn awaits_a_verdict(&self) -> bool {
         let now = tokio::time::Instant::now();
-        self.placeholders.iter().chain(&self.trials).any(|placeholder| placeholder.is_new_and_undecided(now))
+        self.placeholders.iter().chain(&self.move_launches).any(|placeholder| placeholder.is_new_and_undecided(now))
     }
 
     /// Those in its zone, if it is one.

@@ -24,11 +24,9 @@ use crate::{
         discovery::TagRule,
         group::{Group, GroupName, InstanceId},
         launch::{Launches, ZoneLaunch, ZoneLaunched},
-    },
-    ports::{
-        cloud::{AutoScaling, CloudResult, GROUPS_PER_CALL, Receipt, Urgency, Writes},
         operation::Operation,
     },
+    ports::cloud::{AutoScaling, CloudResult, GROUPS_PER_CALL, Receipt, Urgency, Writes},
 };
 
 const INSTANCES_PER_PROTECTION: usize = 50;

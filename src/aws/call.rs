@@ -11,11 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::errors;
 use crate::{
-    pacing::Pacer,
-    ports::{
-        cloud::{CloudError, CloudResult, ErrorKind, Urgency},
+    model::{
+        cloud_error::{CloudError, ErrorKind},
         operation::Operation,
     },
+    pacing::Pacer,
+    ports::cloud::{CloudResult, Urgency},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);

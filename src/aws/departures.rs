@@ -4,10 +4,15 @@ use async_trait::async_trait;
 use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
 
 use super::{Aws, activities::AwsClock};
-use crate::ports::{
-    cloud::{CloudError, CloudResult, ErrorKind, Urgency},
-    interruptions::{Dated, Departures, HookAction, Message},
-    operation::Operation,
+use crate::{
+    model::{
+        cloud_error::{CloudError, ErrorKind},
+        operation::Operation,
+    },
+    ports::{
+        cloud::{CloudResult, Urgency},
+        interruptions::{Dated, Departures, HookAction, Message},
+    },
 };
 
 /// Inside the deadline that every call has.

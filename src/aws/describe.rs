@@ -7,17 +7,16 @@ use aws_sdk_ec2::types as ec2;
 use super::{Aws, call::Page, ec2_types, requirements};
 use crate::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         group::{InstanceId, LaunchSource},
         hardware::{
             Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Placement, Product, Requirements, SpotPrices,
             Zone, is_image_alias,
         },
+        operation::Operation,
         split::ZonalShift,
     },
-    ports::{
-        cloud::{CloudError, CloudResult, Describe, ErrorKind, Urgency::Load},
-        operation::Operation,
-    },
+    ports::cloud::{CloudResult, Describe, Urgency::Load},
 };
 
 const TYPES_PER_CALL: usize = 100;

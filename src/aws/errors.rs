@@ -8,8 +8,8 @@ use aws_sdk_autoscaling::{
     error::{ProvideErrorMetadata, SdkError},
 };
 
-use crate::ports::{
-    cloud::{CloudError, ErrorKind},
+use crate::model::{
+    cloud_error::{CloudError, ErrorKind},
     operation::Operation,
 };
 

@@ -7,11 +7,10 @@ use aws_sdk_ec2::types::{EventCode, Filter, InstanceStatus, InstanceStatusEvent,
 use super::{Aws, activities::AwsClock, call::Page, count, groups::timestamp};
 use crate::{
     disruption::notice::{Kind, Notice},
-    model::group::InstanceId,
+    model::{group::InstanceId, operation::Operation},
     ports::{
         cloud::{CloudResult, Urgency},
         interruptions::{Dated, Forecasts, Hook},
-        operation::Operation,
     },
 };
 

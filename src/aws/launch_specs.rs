@@ -12,11 +12,8 @@ use super::{
     ec2_types, groups,
 };
 use crate::{
-    model::{group::LaunchSource, hardware::LaunchSpec},
-    ports::{
-        cloud::{CloudResult, Urgency::Load},
-        operation::Operation,
-    },
+    model::{group::LaunchSource, hardware::LaunchSpec, operation::Operation},
+    ports::cloud::{CloudResult, Urgency::Load},
 };
 
 const LATEST: &str = "$Latest";

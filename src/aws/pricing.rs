@@ -9,13 +9,12 @@ use serde_json::Value;
 use super::{Aws, call::Page};
 use crate::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         group::InstanceId,
         hardware::{Market, Product, SpotPrices},
-    },
-    ports::{
-        cloud::{CloudError, CloudResult, ErrorKind, Urgency::Load},
         operation::Operation,
     },
+    ports::cloud::{CloudResult, Urgency::Load},
 };
 
 const GET_PRODUCTS: Operation = Operation::GetProducts;

@@ -8,13 +8,12 @@ use aws_sdk_autoscaling::{
 use super::errors;
 use crate::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         group::{Instance, Lifecycle, ZoneName},
         launch::{Failure, ZoneLaunched},
-    },
-    ports::{
-        cloud::{CloudError, CloudResult, ErrorKind},
         operation::Operation,
     },
+    ports::cloud::CloudResult,
 };
 
 pub fn convert(answer: &LaunchInstancesOutput, zone: &ZoneName) -> CloudResult<ZoneLaunched> {

@@ -1,12 +1,10 @@
 //! The IAM actions that we use.
 
 use super::{Feature, Need};
-use crate::{
-    model::{
-        finding::Severity::{self, Error, Note, Warning},
-        split::LAUNCH_ACTIONS,
-    },
-    ports::operation::Operation,
+use crate::model::{
+    finding::Severity::{self, Error, Note, Warning},
+    operation::Operation,
+    split::LAUNCH_ACTIONS,
 };
 
 /// Those of the built-in provider's policy that we use. All others are optional.

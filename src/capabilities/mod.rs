@@ -15,12 +15,12 @@ use tokio::time::Instant;
 pub use self::feature::Feature;
 use crate::{
     inventory::Findings,
-    model::finding::{Code, Finding, Severity},
-    ports::{
-        api::{KubeError, api_failing},
-        cloud::{CloudError, ErrorKind},
+    model::{
+        cloud_error::{CloudError, ErrorKind},
+        finding::{Code, Finding, Severity},
         operation::Operation,
     },
+    ports::api::{KubeError, api_failing},
 };
 
 pub const RETRY_DENIED_AFTER: Duration = Duration::from_mins(10);

@@ -11,12 +11,13 @@ use crate::{
     grpc::options::Policy,
     inventory::Settings,
     model::{
+        cloud_error::ErrorKind,
         discovery::{Bounds, Discovery},
         footprint::{Changes, Footprint},
         group::{GroupName, Instance, InstanceId, Lifecycle},
         split,
     },
-    ports::cloud::{ErrorKind, Urgency},
+    ports::cloud::Urgency,
     view::GroupView,
 };
 

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use super::{Cleanup, Plan, Step};
 use crate::{
     cluster::{CONFLICTS_PER_TRY, Kubernetes, Node, marks, patch},
-    disruption::record::{Cause, Replacement},
+    model::{
+        drain_record::{Cause, Replacement},
+        well_known::DRAIN_TAINT,
+    },
     ports::api::{KubeError, KubeResult},
     template::balancing,
 };
@@ -70,7 +73,7 @@ fn removal(node: &Node) -> (Value, Vec<String>) {
     }
     if node.has_taint(marks::AVOID_TAINT) {
         let mut taints = marks::taints_to_avoid(&node.spec.taints, None);
-        taints.retain(|taint| taint.key != marks::TAINT);
+        taints.retain(|taint| taint.key != DRAIN_TAINT);
         change["spec"]["taints"] = json!(taints);
         marks.push("the taint of a roll".to_owned());
     }

@@ -12,6 +12,12 @@ pub struct ClusterArgs {
     #[arg(long, override_switch())]
     pub watch_nodes: Option<bool>,
 
+    #[command(flatten)]
+    pub access: AccessArgs,
+}
+
+#[derive(clap::Args)]
+pub struct AccessArgs {
     /// How to reach the cluster, if not from inside it
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -21,12 +27,18 @@ pub struct ClusterArgs {
     namespace: Option<String>,
 }
 
+impl AccessArgs {
+    pub async fn open(&self) -> Result<Connection, UsageError> {
+        Connection::open(self.kubeconfig.as_deref(), self.namespace.clone()).await.map_err(UsageError)
+    }
+}
+
 impl ClusterArgs {
     /// None if no cluster is to be used. `is_needed` is for a flag that implies --watch-nodes.
     pub async fn connect(&self, fleet: &FleetArgs, is_needed: bool) -> Result<Option<Connection>, UsageError> {
         let is_asked = is_needed || self.watch_nodes == Some(true);
-        let open = Connection::open(self.kubeconfig.as_deref(), self.namespace.clone());
-        match (&self.kubeconfig, fleet.is_simulated()) {
+        let open = self.access.open();
+        match (&self.access.kubeconfig, fleet.is_simulated()) {
             _ if !is_asked && self.watch_nodes == Some(false) => Ok(None),
             // A recording has the ids of real instances, whose Nodes would be labelled and drained.
             (None, true) if is_asked => {
@@ -35,7 +47,7 @@ impl ClusterArgs {
             (None, true) => Ok(None),
             // Outside a cluster, or in a pod that has no token.
             (None, false) if !is_asked => Ok(open.await.ok()),
-            _ => open.await.map(Some).map_err(UsageError),
+            _ => open.await.map(Some),
         }
     }
 }

@@ -18,11 +18,12 @@ use crate::{
     disruption::coverage::{self, Sources},
     grpc::options::{self, Policy},
     inventory::{Inventory, findings::Notice},
-    model::finding::{Code, Finding, Severity},
-    ports::{
-        cloud::{Cloud, CloudError, ErrorKind},
+    model::{
+        cloud_error::{CloudError, ErrorKind},
+        finding::{Code, Finding, Severity},
         operation::Operation,
     },
+    ports::cloud::Cloud,
     template::{Mode, Settings, Template, config::Config},
     text_file,
 };

@@ -11,13 +11,12 @@ use crate::{
     cluster::{Kubernetes, review},
     inventory::Inventory,
     model::{
+        cloud_error::CloudError,
         group::LaunchSource,
         hardware::{Arch, Product, Range, Requirements},
-    },
-    ports::{
-        cloud::{Cloud, CloudError, CloudResult, Urgency},
         operation::Operation,
     },
+    ports::cloud::{Cloud, CloudResult, Urgency},
     template::declared,
 };
 

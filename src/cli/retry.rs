@@ -1,15 +1,13 @@
 //! `asg-provider retry`
 
-use std::path::PathBuf;
-
 use anyhow::{Context, bail};
 
 use super::{
-    UsageError,
+    cluster_args::AccessArgs,
     output::{Text, print},
 };
 use crate::{
-    cluster::{Connection, Kubernetes, stored::Stored},
+    cluster::{Kubernetes, stored::Stored},
     rolling::verdict::Verdicts,
     saving::back_offs::BackOffs,
 };
@@ -19,25 +17,24 @@ pub struct Args {
     /// The Auto Scaling group whose canary or move has failed
     group: String,
 
-    /// How to reach the cluster, if not from inside it
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// Where our ConfigMaps, Lease and Events live; by default the pod's or the kubeconfig's namespace
-    #[arg(long, value_name = "NAME")]
-    namespace: Option<String>,
+    #[command(flatten)]
+    access: AccessArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let api = Connection::open(args.kubeconfig.as_deref(), args.namespace).await.map_err(UsageError)?;
+    let api = args.access.open().await?;
     let group = &args.group;
     let (halt, others) = lift_the_halt(&api, group).await?;
-    let done: Vec<String> = halt.into_iter().chain(lift_the_back_offs(&api, group).await?).collect();
-    if done.is_empty() {
+    // At once, since the next write may fail.
+    if let Some(done) = &halt {
+        print(&Text::line(done))?;
+    }
+    let moves = lift_the_back_offs(&api, group).await?;
+    if halt.is_none() && moves.is_empty() {
         let hint = others.map(|others| format!("; {others}")).unwrap_or_default();
         bail!("the namespace {} has no failed canary or move of {group}{hint}", api.namespace());
     }
-    Ok(print(&Text::lines(done.into_iter().chain(others)))?)
+    Ok(moves.iter().chain(&others).try_for_each(|line| print(&Text::line(line)))?)
 }
 
 /// Returns what it has done, and which halts remain.

@@ -191,7 +191,7 @@ impl Args {
     }
 
     fn cluster_settings(&self, namespace: &str) -> (cluster::Settings, disruption::Settings) {
-        let host_name = || std::env::var("HOSTNAME").ok().filter(|_| self.cluster.kubeconfig.is_none());
+        let host_name = || std::env::var("HOSTNAME").ok().filter(|_| self.cluster.access.kubeconfig.is_none());
         let own_pod = self.pod_name.clone().or_else(host_name).map(|name| format!("{namespace}/{name}"));
         let nodes = cluster::Settings {
             startup_taint: Some(self.taint_to_remove.clone()),

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 
 use super::events::{Draft, EventPoster, Object};
 use crate::{
-    disruption::step::Progress,
     inventory::{Autoscaler, Findings, findings::Notice},
     journal::{Entry, Reader},
     model::{
         decision::Decision,
+        drain_step::Progress,
         finding::{Code, Finding, Severity},
         write::Reason,
     },

@@ -18,7 +18,7 @@ use super::{
 pub use crate::ports::api::{KubeError, KubeResult};
 use crate::{
     capabilities::rbac::Rule,
-    rolling::canary::{Owner, OwnerState},
+    model::owner::{Owner, OwnerState},
 };
 
 /// A Node has many writers, so a conflict is tried again at once, this often, before it counts as a failure.

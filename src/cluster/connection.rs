@@ -41,7 +41,7 @@ use super::{
 use crate::{
     capabilities::rbac::{Rule, Scope},
     disruption::context::DEFAULT_NAME,
-    rolling::canary::{Owner, OwnerState},
+    model::owner::{Owner, OwnerState},
 };
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

@@ -142,7 +142,7 @@ impl Learner {
             }
             let before =
                 self.members.get(kind.group.as_str()).and_then(|kinds| kinds.get(kind)).map_or(&[][..], Vec::as_slice);
-            let supersedes = class.has_shown_all() && learned.has_retired(&kind.group);
+            let supersedes = class.has_shown_all() && learned.has_retired(kind);
             let Some(traits) = learned.traits_mut(kind).filter(|_| is_whole) else { continue };
             traits.update(Timestamp::now(), |traits| {
                 traits.supersedes |= supersedes;

@@ -78,5 +78,5 @@ fn may_still_launch(view: &GroupView, kind: &Kind) -> bool {
     // While its launch template cannot be read, there is no telling.
     description.is_partial
         || description.variants.iter().all(|variant| variant.spec.revision.is_empty())
-        || description.built.kinds.iter().any(|(now, _)| now.covers(kind))
+        || description.built.kinds.iter().any(|(now, _)| now.covers(kind) || now.retired() == *kind)
 }

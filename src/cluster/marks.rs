@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::node::Node;
-use crate::disruption::record::{Marks, Record};
+use crate::model::{
+    drain_record::{Marks, Record},
+    well_known::DRAIN_TAINT,
+};
 
-/// The autoscaler keeps taints with this prefix out of its templates.
-pub const TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/asg-provider-draining";
 /// Makes the scheduler prefer other Nodes to those that are going to be replaced, so that a pod moves once.
 pub const AVOID_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/asg-provider-avoid";
 pub const ANNOTATION: &str = "asg-provider/drain";
@@ -34,13 +35,13 @@ fn stored(node: &Node) -> Option<Stored> {
 pub fn of(node: &Node) -> Marks {
     Marks {
         record: stored(node).map(|stored| Box::new(stored.record)),
-        is_cordoned: node.spec.unschedulable && node.has_taint(TAINT),
+        is_cordoned: node.spec.unschedulable && node.has_taint(DRAIN_TAINT),
     }
 }
 
 /// Also if its record cannot be read.
 pub fn are_on(node: &Node) -> bool {
-    node.has_taint(TAINT)
+    node.has_taint(DRAIN_TAINT)
         || node.annotations().contains_key(ANNOTATION)
         || node.labels().get(EXCLUSION).is_some_and(|value| value == OURS)
 }
@@ -68,8 +69,8 @@ pub fn patch(node: &Node, record: Option<&Record>) -> Value {
     let excludes = cordons && record.is_some_and(|record| !record.in_load_balancers);
     let is_anothers = node.spec.unschedulable && !stored(node).is_some_and(|stored| stored.cordoned_by_us);
 
-    let mut taints: Vec<Taint> = node.spec.taints.iter().filter(|taint| taint.key != TAINT).cloned().collect();
-    taints.extend(cordons.then(|| Taint { key: TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() }));
+    let mut taints: Vec<Taint> = node.spec.taints.iter().filter(|taint| taint.key != DRAIN_TAINT).cloned().collect();
+    taints.extend(cordons.then(|| Taint { key: DRAIN_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() }));
     let exclusion = node.labels().get(EXCLUSION).map(String::as_str).filter(|value| *value != OURS);
     let annotation = record
         .map(|record| json!(Stored { record: record.clone(), cordoned_by_us: cordons && !is_anothers }).to_string());
@@ -86,7 +87,7 @@ pub fn patch(node: &Node, record: Option<&Record>) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{disruption::record::Stage, sim::kubernetes::merge};
+    use crate::{model::drain_record::Stage, sim::kubernetes::merge};
 
     const RELEASED: &str = include_str!("../../fixtures/released/2fce1ee/drain-annotation.json");
 
@@ -109,7 +110,7 @@ mod tests {
         assert_eq!(annotation, serde_json::from_str::<Value>(RELEASED).unwrap());
         assert_eq!(
             (&marked["spec"]["unschedulable"], &marked["spec"]["taints"][1]["key"]),
-            (&json!(true), &json!(TAINT))
+            (&json!(true), &json!(DRAIN_TAINT))
         );
         assert_eq!(marked["metadata"]["labels"][EXCLUSION], OURS);
     }

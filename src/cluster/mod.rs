@@ -64,7 +64,6 @@ pub use self::{
     api::{CONFLICTS_PER_TRY, Kubernetes, LEASE_LASTS, Lease, Read, Watched},
     connection::Connection,
     node::Node,
-    node_state::is_passing_taint,
     reflector::Events,
     store::Store,
     stored_sizes::load_sizes,

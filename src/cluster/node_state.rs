@@ -11,6 +11,7 @@ use crate::{
     model::{
         duration,
         node::{Drainer, NodeState, Readiness},
+        well_known::{AUTOSCALERS_DRAIN_TAINT, DRAIN_TAINT, EKS_UPDATE_TAINT},
     },
     template::{
         labels,
@@ -19,7 +20,6 @@ use crate::{
     },
 };
 
-const AUTOSCALERS_DRAIN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const REPLACE: &str = "asg-provider/replace";
@@ -27,19 +27,6 @@ const REPLACE: &str = "asg-provider/replace";
 const OTHER_ROLLS_TAINT: &str = "kops.k8s.io/scheduled-for-update";
 const OTHER_ROLLS_LABEL: &str = "cyclops.atlassian.com/terminate";
 const OTHER_ROLLS_ANNOTATIONS: &str = "aws-eks-asg-rolling-update-handler.twin.sh/";
-const EKS_UPDATE_TAINT: &str = "eks.amazonaws.com/nodegroup";
-const STARTUP_TAINT_PREFIXES: [&str; 2] =
-    ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
-const PASSING_TAINT_PREFIXES: [&str; 8] = [
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "status-taint.cluster-autoscaler.kubernetes.io/",
-    "aws-node-termination-handler/",
-    EKS_UPDATE_TAINT,
-    "NodeWithImpairedVolumes",
-    AUTOSCALERS_DRAIN_TAINT,
-    marks::TAINT,
-];
 /// An older Node that is not ready is broken, as the autoscaler sees it too.
 const STARTS_WITHIN: SignedDuration = SignedDuration::from_mins(15);
 
@@ -47,10 +34,10 @@ pub fn of(node: &Node, startup_taints: &[String], is_uninitialized: bool, now: T
     let has = |resource: &str| node.status.allocatable.get(resource).is_some_and(|amount| amount != "0");
     let expects_a_gpu = node.labels().contains_key(labels::GPU);
     let takes_pods = node.is_ready()
-        && !node.spec.taints.iter().any(|taint| is_for_start_up(&taint.key, startup_taints))
+        && !node.spec.taints.iter().any(|taint| taint::is_for_start_up(&taint.key, startup_taints))
         && (!expects_a_gpu || GPUS.into_iter().any(has));
     let is_new = node.creation_timestamp().is_none_or(|created| now.duration_since(created.0) < STARTS_WITHIN);
-    let drainers = [(AUTOSCALERS_DRAIN_TAINT, Drainer::Autoscaler), (marks::TAINT, Drainer::Provider)];
+    let drainers = [(AUTOSCALERS_DRAIN_TAINT, Drainer::Autoscaler), (DRAIN_TAINT, Drainer::Provider)];
     let by_the_autoscaler = node.spec.taints.iter().find(|taint| taint.key == AUTOSCALERS_DRAIN_TAINT);
     let (marks, (condition, condition_since)) = (marks::of(node), node.condition());
     let created = node.creation_timestamp().map(|time| time.0).unwrap_or_default();
@@ -86,17 +73,6 @@ pub fn of(node: &Node, startup_taints: &[String], is_uninitialized: bool, now: T
         is_unmatched: node.instance_id().is_none() && node.is_ready() && !is_uninitialized,
         marks,
     }
-}
-
-fn is_for_start_up(key: &String, startup_taints: &[String]) -> bool {
-    startup_taints.contains(key)
-        || taint::is_of_a_starting_agent(key)
-        || STARTUP_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
-}
-
-/// Whether a taint says what is happening to a Node, and not what it is for.
-pub fn is_passing_taint(key: &String, startup_taints: &[String]) -> bool {
-    is_for_start_up(key, startup_taints) || PASSING_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
 /// Karpenter's annotation is `true`, or a time from the start. Any other value but `false` is taken for `true`.

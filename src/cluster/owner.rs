@@ -3,7 +3,7 @@
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde_json::Value;
 
-use crate::rolling::canary::{Owner, OwnerKind, OwnerState};
+use crate::model::owner::{Owner, OwnerKind, OwnerState};
 
 /// On a pod template, and so on its pods.
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";

@@ -8,9 +8,10 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::ResourceExt;
 
-use super::{marks::TAINT, node_state, owner};
+use super::{node_state, owner};
 use crate::{
     disruption::pods::Pod,
+    model::well_known::DRAIN_TAINT,
     scheduling::{host::Taint, node_rules::Toleration},
 };
 
@@ -63,7 +64,7 @@ pub fn undisturbed_until(annotations: &BTreeMap<String, String>, started: Timest
 fn tolerates_our_taint(toleration: &core::Toleration) -> bool {
     let core::Toleration { key, operator, value, effect, .. } = toleration;
     let [key, operator, value, effect] = [key, operator, value, effect].map(|field| field.clone().unwrap_or_default());
-    Toleration { key, operator, value, effect }.covers(&Taint::no_schedule(TAINT))
+    Toleration { key, operator, value, effect }.covers(&Taint::no_schedule(DRAIN_TAINT))
 }
 
 #[cfg(test)]
@@ -72,7 +73,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        rolling::canary::{Owner, OwnerKind},
+        model::owner::{Owner, OwnerKind},
         sim::kubernetes::merge,
     };
 
@@ -108,7 +109,7 @@ mod tests {
             (json!({"spec": {"priority": 2_000_001_000}}), Some(Pod { is_critical: true, ..plain.clone() })),
             (json!({"spec": {"volumes": volumes}}), Some(Pod { volume_claims: 1, ..plain.clone() })),
             (tolerating(json!({"operator": "Exists"})), Some(Pod { tolerates_our_taint: true, ..plain.clone() })),
-            (tolerating(json!({"key": TAINT, "value": "true"})), Some(plain.clone())),
+            (tolerating(json!({"key": DRAIN_TAINT, "value": "true"})), Some(plain.clone())),
             (tolerating(json!({"operator": "Exists", "effect": "NoExecute"})), Some(plain.clone())),
         ] {
             assert_eq!(read(&patch), expected, "{patch}");

@@ -2,14 +2,14 @@
 
 use kube::ResourceExt;
 
-use super::{node::Node, node_state, patch};
+use super::{node::Node, patch};
 use crate::{
     model::well_known::HOSTNAME,
     template::{
         portrait::{self, Portrait},
         quantity::Quantity,
         resources::is_extended,
-        taint::Taint,
+        taint::{self, Taint},
     },
 };
 
@@ -23,9 +23,11 @@ fn take(node: &Node, instance: &str, startup_taints: &[String]) -> Portrait {
     let names = [name.split('.').next().unwrap_or(&name), instance, &uid];
     let is_shareable =
         |(key, value): &(&String, &String)| *key != HOSTNAME && !portrait::is_personal(key, value, &names);
-    let lasting = node.spec.taints.iter().filter(|taint| {
-        taint.effect != "PreferNoSchedule" && !node_state::is_passing_taint(&taint.key, startup_taints)
-    });
+    let lasting = node
+        .spec
+        .taints
+        .iter()
+        .filter(|taint| taint.effect != "PreferNoSchedule" && !taint::is_passing(&taint.key, startup_taints));
     let spell = |taint: &k8s_openapi::api::core::v1::Taint| {
         Taint::with_key(&taint.key, &format!("{}:{}", taint.value.as_deref().unwrap_or_default(), taint.effect)).ok()
     };

@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     cluster::Node,
-    disruption::record::Stage,
     group::member::Phase,
     model::{
+        drain_record::Stage,
         group::InstanceId,
         provider_id::{self, ProviderId},
     },

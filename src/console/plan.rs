@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Console;
 use crate::{
-    disruption::record::Stage,
     group::{limits::LimitReason, member::Member},
     inventory::Standing,
-    rolling::due::{Due, Obstacle, Reason},
+    model::drain_record::{Reason, Stage},
+    rolling::due::{Due, Obstacle},
     saving::report::{Line, State},
     view::GroupView,
 };

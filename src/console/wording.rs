@@ -4,11 +4,11 @@ use jiff::Timestamp;
 
 use super::folding::Subject;
 use crate::{
-    disruption::step::Step,
     journal::Entry,
     model::{
         activity::Activity,
         decision::Decision,
+        drain_step::Step,
         finding::Code,
         group::InstanceId,
         write::{Action, Reason, Write},

@@ -14,14 +14,15 @@ use crate::{
     cluster::{Kubernetes, stored::Stored},
     inventory::Inventory,
     model::{
+        cloud_error::ErrorKind,
         decision::Decision,
         footprint::{Footprint, WriteOff},
         group::{GroupName, InstanceId, Lifecycle},
+        operation::Operation,
     },
     ports::{
         api::{KubeError, KubeResult},
-        cloud::{ErrorKind, Urgency, Writes},
-        operation::Operation,
+        cloud::{Urgency, Writes},
     },
     view::GroupView,
 };

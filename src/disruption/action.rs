@@ -7,18 +7,16 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     later,
     pods::{Pass, Rules, Workload},
-    record::{Marks, Record},
 };
 use crate::{
     model::{
+        drain_record::{Marks, Record},
         group::{InstanceId, Part},
+        owner::Baseline,
         write::{Reason, ScaleError},
     },
     ports::cloud::CloudResult,
-    rolling::{
-        canary::{Baseline, Exam},
-        verdict::Verdict,
-    },
+    rolling::{canary::Exam, verdict::Verdict},
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,15 +5,12 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
-use super::{action::Lane, later};
+use super::{action::Lane, install::Install, later};
 use crate::{
     capabilities::RETRY_DENIED_AFTER,
     group::member::Member,
-    model::{group::Group, hardware::Nodegroup},
-    ports::{
-        cloud::{CloudResult, ErrorKind},
-        interruptions::Hook,
-    },
+    model::{cloud_error::ErrorKind, group::Group, hardware::Nodegroup},
+    ports::{cloud::CloudResult, interruptions::Hook},
     rolling::due::Roll,
     view::GroupView,
 };
@@ -42,8 +39,7 @@ pub struct Context<'a> {
     pub instant: Instant,
     pub view: &'a Arc<GroupView>,
     pub policy: &'a Policy,
-    /// Our fingerprint, for the records.
-    pub install: &'a str,
+    pub install: &'a Install,
     /// Whether `--drain-nodes` is given.
     pub drains: bool,
     pub roll: &'a Roll,
@@ -62,7 +58,7 @@ pub struct Context<'a> {
 pub struct Elsewhere {
     /// What they leave of `maxReplacing`, if that is set.
     pub room: Option<usize>,
-    pub images_on_trial: HashSet<Arc<str>>,
+    pub images_on_probation: HashSet<Arc<str>>,
 }
 
 /// What is read of a group only while it has a disruption.

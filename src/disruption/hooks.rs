@@ -9,9 +9,9 @@ use super::{
     context::Policy,
     later,
 };
-use crate::ports::{
-    cloud::{CloudError, CloudResult, ErrorKind},
-    interruptions::Hook,
+use crate::{
+    model::cloud_error::{CloudError, ErrorKind},
+    ports::{cloud::CloudResult, interruptions::Hook},
 };
 
 /// The least and the most that AWS allows for a hook's timeout, in seconds.

@@ -20,17 +20,16 @@ pub mod action;
 pub mod context;
 pub mod coverage;
 mod hooks;
+pub mod install;
 pub mod message;
 pub mod notice;
 pub mod plan;
 pub mod pods;
 pub mod reasons;
-pub mod record;
 mod replacement;
 pub mod roll;
 mod stages;
 pub mod state;
-pub mod step;
 #[cfg(test)]
 mod tests;
 

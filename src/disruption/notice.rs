@@ -2,8 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{later, record::Cause};
-use crate::model::group::{GroupName, InstanceId};
+use super::later;
+use crate::model::{
+    drain_record::Cause,
+    group::{GroupName, InstanceId},
+};
 
 const RECLAIM_LEAD: SignedDuration = SignedDuration::from_mins(2);
 /// By then the polls have shown the same, if it is still true.

@@ -12,19 +12,20 @@ use super::{
     later,
     pods::{LastLook, Rules},
     reasons::{self, Demand, Fate, Replacer, Urgency},
-    record::{Cause, Record, Replacement, Stage},
     roll,
     stages::{self, NO_RESIZE_WITHIN, Next, Shared},
     state::{Disruption, Request},
 };
 use crate::{
     group::{limits::LimitReason, member::Member},
-    model::{group::InstanceId, node::Condition, write::Reason},
-    ports::cloud::MAX_LAG,
-    rolling::{
-        due::{self, Obstacle},
-        policy::Policy,
+    model::{
+        drain_record::{self, Cause, Record, Replacement, Stage},
+        group::InstanceId,
+        node::Condition,
+        write::Reason,
     },
+    ports::cloud::MAX_LAG,
+    rolling::{due::Obstacle, policy::Policy},
 };
 
 /// This long before a deadline, the pods that are left are deleted, whatever their budgets say.
@@ -190,7 +191,7 @@ impl Planner<'_> {
             return true;
         }
         let mut next = stages::next(self.context, disruption, demand, shared);
-        self.actions.extend(next.for_the_canary.take().filter(|_| disruption.trial_lane.is_free(self.context.now)));
+        self.actions.extend(next.for_the_canary.take().filter(|_| disruption.probation_lane.is_free(self.context.now)));
         plan.decided.extend(next.is_decided.then(|| disruption.instance.clone()));
         plan.waits.extend(next.wait.clone().map(|wait| (disruption.instance.clone(), wait)));
         let is_drained = disruption.marks.is_cordoned && disruption.eviction.has_just_finished(self.context.now);
@@ -291,7 +292,7 @@ impl Planner<'_> {
         let terminate =
             |reason, within| (shared.is_eks_busy == Some(false)).then_some(Action::Terminate { reason, within });
         match demand.fate {
-            _ if demand.reason == Some(due::Reason::Cheaper) => {
+            _ if demand.reason == Some(drain_record::Reason::Cheaper) => {
                 terminate(Reason::Moved, SignedDuration::MAX).filter(|_| next.is_replaced)
             }
             _ if is_replaced && !demand.strikes_within(NO_RESIZE_WITHIN, self.context.now) => {
@@ -317,7 +318,7 @@ impl Planner<'_> {
             // With no replacement our pod may have nowhere to go, and then nobody would end what we began.
             spares_own_pod: demand.fate != Fate::Taken && !is_removed,
             awaits_volumes: self.disruption.eviction.awaits_volumes(now),
-            restarts_single_replicas: demand.reason.is_some_and(|reason| reason != due::Reason::Broken)
+            restarts_single_replicas: demand.reason.is_some_and(|reason| reason != drain_record::Reason::Broken)
                 && self.context.roll.policy.as_ref().is_some_and(Policy::restarts_single_replicas),
             only_pods: None,
             restarted: self.disruption.eviction.restarted.clone(),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{action::Lane, record::Marks, step::Step};
-use crate::rolling::canary::Owner;
+use super::action::Lane;
+use crate::model::{drain_record::Marks, drain_step::Step, owner::Owner};
 
 /// A pod that is still there this long after its grace period has lost its kubelet, or has a finalizer.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(1);

@@ -11,12 +11,14 @@ use super::{
     action::Action,
     context::Context,
     later,
-    record::{Record, Replacement, ReplacementFailure},
     state::{Disruption, Request},
 };
 use crate::{
     group::member::{Member, Phase},
-    model::group::InstanceId,
+    model::{
+        drain_record::{Record, Replacement, ReplacementFailure},
+        group::InstanceId,
+    },
     view::GroupView,
 };
 

@@ -11,7 +11,6 @@ use super::{
     plan::Wait,
     pods::Left,
     reasons::{Demand, Replacer, Urgency},
-    record::{Cause, Record, Replacement, ReplacementFailure, RollRecord, Stage},
     replacement::{self, Progress, Replacing},
     roll::{self, Rolling},
     state::{Disruption, Request},
@@ -21,7 +20,10 @@ use crate::{
         limits::{Bound, LimitReason},
         member::{Member, Phase},
     },
-    model::group::InstanceId,
+    model::{
+        drain_record::{Cause, Record, Replacement, ReplacementFailure, RollRecord, Stage},
+        group::InstanceId,
+    },
     rolling::due::{Cue, Obstacle},
     view::GroupView,
 };
@@ -68,7 +70,7 @@ pub struct Next {
     /// The next exam, or the verdict.
     pub for_the_canary: Option<Action>,
     /// The node must be able to take its pods back, so it keeps its daemon sets and its load balancers.
-    pub is_on_trial: bool,
+    pub is_on_probation: bool,
     /// In a move: the only pods that may be evicted, daemon sets aside.
     pub only_pods: Option<Vec<Arc<str>>>,
 }
@@ -122,7 +124,7 @@ fn updated(context: &Context<'_>, disruption: &Disruption, demand: Demand) -> Re
     }
     // Replicas that started with different discovery rules must not overwrite each other's.
     if !context.view.gone && (context.took_over.is_some() || record.install.is_none()) {
-        record.install = Some(context.install.into());
+        record.install = Some(context.install.current().into());
     }
     // Each repeat of a notice, and each replica, gives a time that is a little different.
     if record.cause != demand.cause || !demand.cause.is_same_time(record.deadline, demand.deadline) {
@@ -153,7 +155,7 @@ fn follow_the_drain(next: &mut Next, disruption: &Disruption, demand: Demand, no
     } else if let Some(left) = left {
         record.move_to(if left == Left::Nothing { Stage::Drained } else { Stage::Draining }, now);
     }
-    let has_workloads = next.is_on_trial || left.is_none_or(|left| left == Left::Workloads);
+    let has_workloads = next.is_on_probation || left.is_none_or(|left| left == Left::Workloads);
     record.in_load_balancers &= has_workloads && !demand.strikes_within(TIME_TO_DEREGISTER, now);
 }
 
@@ -260,7 +262,7 @@ impl Stages<'_> {
             Progress::TakesPods if hold.is_none() => {
                 (record.failure, next.may_evict) = (None, true);
                 cordon(record, now);
-                next.is_on_trial.then_some(Wait::Roll(Obstacle::OnTrial))
+                next.is_on_probation.then_some(Wait::Roll(Obstacle::OnProbation))
             }
             Progress::TakesPods | Progress::Coming => {
                 record.move_to(Stage::Replacing, now);
@@ -302,7 +304,7 @@ impl Stages<'_> {
             let is_current = context.now < cue.until;
             next.only_pods = Some(if is_current { cue.pods.clone() } else { Vec::new() });
             next.is_replaced = cue.is_settled && is_current;
-            (next.may_evict, next.is_on_trial) = (true, !next.is_replaced);
+            (next.may_evict, next.is_on_probation) = (true, !next.is_replaced);
             cordon(record, context.now);
         } else {
             record.move_to(Stage::Replacing, context.now);
@@ -378,7 +380,7 @@ pub fn lack_of_room(part: &GroupView) -> Option<Wait> {
         return Some(Wait::Shortage(shortage.failure.message.to_string()));
     }
     let is_only_a_count = |reason: &LimitReason| {
-        matches!(reason, LimitReason::Zone | LimitReason::Draining | LimitReason::Trial | LimitReason::Shielded)
+        matches!(reason, LimitReason::Zone | LimitReason::Draining | LimitReason::Saving | LimitReason::Shielded)
     };
     let reasons = part.limits.reasons.iter().filter(|(bound, reason)| *bound == Bound::Max && !is_only_a_count(reason));
     let wait = reasons.map(|(_, reason)| Wait::Limit(*reason)).next_back().unwrap_or(Wait::Maximum);

@@ -11,21 +11,20 @@ use super::{
     later,
     notice::{Heard, Kind, Notice},
     pods::{Eviction, LastLook, Left, Workload},
-    reasons,
-    reasons::Demand,
-    record::{Cause, Marks, Record, Replacement, Stage},
-    step::Step,
+    reasons::{self, Demand},
 };
 use crate::{
     group::member::Member,
     model::{
+        cloud_error::{CloudError, ErrorKind},
+        drain_record::{Cause, Marks, Record, Replacement, Stage},
+        drain_step::Step,
         group::{InstanceId, Lifecycle},
         node::{Drainer, NodeState},
         refusal::Refusal,
         write::{Reason, ScaleError},
     },
-    ports::cloud::{CloudError, ErrorKind},
-    rolling::canary::Trial,
+    rolling::canary::Probation,
 };
 
 /// Longer than a queue keeps a message that would bring a cancelled event back, and than a recommendation lasts.
@@ -65,14 +64,14 @@ pub struct Disruption {
     pub has_no_node: bool,
     pub request: Request,
     pub eviction: Eviction,
-    pub trial: Trial,
+    pub probation: Probation,
     pub hooks: Hooks,
     pub has_ended: bool,
     /// For calls about the Node, for looks at its pods, for writes to its group, and for its canary.
     pub node_lane: Lane,
     pub inspection_lane: Lane,
     pub size_lane: Lane,
-    pub trial_lane: Lane,
+    pub probation_lane: Lane,
 }
 
 /// Our request for the replacement that the record says was asked for.
@@ -156,7 +155,7 @@ impl Disruption {
     fn is_taken_over(&self, context: &Context<'_>) -> bool {
         let watched = self.node.as_ref().and_then(|node| node.marks.record.as_deref());
         let mut installs = watched.into_iter().chain(self.record()).filter_map(|record| record.install.as_deref());
-        context.view.gone && installs.any(|install| install != context.install)
+        context.view.gone && installs.any(|install| !context.install.has(install))
     }
 
     /// `at` is the notice's time on our clock.
@@ -254,7 +253,7 @@ impl Disruption {
             self.request = Request::None;
         }
         if asked != was_asked || self.record().is_none_or(|record| record.canary().is_none()) {
-            self.trial = Trial::default();
+            self.probation = Probation::default();
         }
     }
 
@@ -278,7 +277,7 @@ impl Disruption {
             }
             Action::Replace { .. } => (self.request, self.size_lane.is_busy) = (Request::Sent(now), true),
             Action::GiveBack { .. } | Action::Terminate { .. } | Action::LeaveSpare => self.size_lane.is_busy = true,
-            Action::Examine { .. } | Action::Judge(_) => self.trial_lane.is_busy = true,
+            Action::Examine { .. } | Action::Judge(_) => self.probation_lane.is_busy = true,
             Action::Heartbeat(name) => self.hooks.begin_heartbeat(name),
             Action::CompleteHook(name, completion) => self.hooks.begin_completion(name, *completion),
         }
@@ -333,13 +332,13 @@ impl Disruption {
             }
             Outcome::Examined(exam) => {
                 let more = exam.as_ref().map_or(0, |exam| (exam.baseline.len() / OWNERS_READ_A_SECOND).min(20) as u8);
-                self.trial_lane = Lane::resting(EXAMINE_EVERY_SECONDS + i64::from(more), now);
+                self.probation_lane = Lane::resting(EXAMINE_EVERY_SECONDS + i64::from(more), now);
                 if let Some(exam) = exam {
-                    self.trial.take(exam, self.eviction.left().is_some_and(|left| left != Left::Workloads), now);
+                    self.probation.take(exam, self.eviction.left().is_some_and(|left| left != Left::Workloads), now);
                 }
             }
             Outcome::Judged(verdict) => {
-                self.trial_lane = Lane::resting(EXAMINE_EVERY_SECONDS, now);
+                self.probation_lane = Lane::resting(EXAMINE_EVERY_SECONDS, now);
                 let step = verdict
                     .map(|verdict| verdict.halt.map_or(Step::CanaryPassed, |halt| Step::CanaryFailed(halt.cause)));
                 return Vec::from_iter(step);

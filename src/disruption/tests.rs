@@ -8,21 +8,23 @@ use tokio::time::Instant;
 use super::{
     action::{Action, Outcome},
     context::{Context, Elsewhere, Policy, Setup},
+    install::Install,
     notice::{Heard, Kind, Notice},
     plan::{Disruptions, Wait, plan},
     pods::{Left, Pass, Workload},
     reasons::{self, Urgency},
-    record::{Cause, Marks, Record, Replacement, Stage},
     state::{Disruption, Request},
 };
 use crate::{
     group::{
+        examples::state,
         limits::{self, Circumstances, LimitReason},
         member::Membership,
         offer::Offer,
     },
     model::{
-        examples::{group, id, state},
+        drain_record::{Cause, Marks, Record, Replacement, Stage},
+        examples::{group, id},
         group::Group,
         node::{NodeState, Readiness},
         write::Reason,
@@ -116,13 +118,14 @@ impl Scene {
     }
 
     fn context<'a>(&self, view: &'a Arc<GroupView>, policy: &'a Policy) -> Context<'a> {
+        static INSTALL: LazyLock<Install> = LazyLock::new(|| Install::new("ours".into()));
         static NO_ROLL: LazyLock<(Roll, Elsewhere)> = LazyLock::new(Default::default);
         Context {
             now: NOW,
             instant: Instant::now(),
             view,
             policy,
-            install: "ours",
+            install: &INSTALL,
             drains: true,
             roll: &NO_ROLL.0,
             elsewhere: &NO_ROLL.1,

@@ -48,7 +48,7 @@ pub enum LimitReason {
     #[error("a node's replacement is in the group already")]
     Replacing,
     #[error("a cheaper node is being tried for")]
-    Trial,
+    Saving,
     #[error("AWS is out of all that it can launch")]
     Shortage,
     #[error("the zone is under a zonal shift")]
@@ -105,9 +105,9 @@ pub fn offered(state: &GroupState, offer: &Offer, circumstances: Circumstances) 
         limits.reasons.extend([Bound::Min, Bound::Target, Bound::Max].map(|bound| (bound, LimitReason::Zone)));
     }
     // A zone's share leaves them out already.
-    let trials = if offer.zone.is_some() { 0 } else { offer.trials.len() as u32 };
-    limits.lower_target(trials, LimitReason::Trial);
-    limits.cap_max(limits.max.saturating_sub(trials), LimitReason::Trial);
+    let move_launches = if offer.zone.is_some() { 0 } else { offer.move_launches.len() as u32 };
+    limits.lower_target(move_launches, LimitReason::Saving);
+    limits.cap_max(limits.max.saturating_sub(move_launches), LimitReason::Saving);
     // A surplus node gives no room to scale down.
     limits.min += offer.surplus.saturating_sub(offer.held);
     limits.target += offer.surplus;
@@ -199,7 +199,7 @@ impl LimitReason {
             Self::Draining => "draining",
             Self::Unclaimed => "unclaimed",
             Self::Replacing => "replacing",
-            Self::Trial => "trial",
+            Self::Saving => "saving",
             Self::Shortage => "shortage",
             Self::ZonalShift => "zonal_shift",
             Self::PartialTemplate => "partial_template",

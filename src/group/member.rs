@@ -9,13 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
 use super::{plan::units, state::GroupState};
-use crate::{
-    disruption::record::{Record, Replacement, Stage},
-    model::{
-        group::{Group, Instance, InstanceId, Lifecycle},
-        node::{Condition, Drainer, NodeState, Nodes, Readiness},
-    },
-    rolling::due::Reason,
+use crate::model::{
+    drain_record::{Reason, Record, Replacement, Stage},
+    group::{Group, Instance, InstanceId, Lifecycle},
+    node::{Condition, Drainer, NodeState, Nodes, Readiness},
 };
 
 /// A Node that has never been Ready has had its condition since about when it registered.
@@ -271,7 +268,10 @@ impl Membership {
 #[cfg(test)]
 mod tests {
     use super::{Phase::*, *};
-    use crate::model::examples::{group, id, state};
+    use crate::{
+        group::examples::state,
+        model::examples::{group, id},
+    };
 
     /// The one member's phase after each of these Nodes, seen by a watch that is in sync.
     fn phases(lifecycle: Lifecycle, nodes: &[Option<NodeState>]) -> Vec<Phase> {

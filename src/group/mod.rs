@@ -8,3 +8,6 @@ pub mod plan;
 pub mod shortage;
 pub mod sizing;
 pub mod state;
+
+#[cfg(test)]
+pub mod examples;

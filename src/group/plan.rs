@@ -81,9 +81,12 @@ pub fn units(count: u64) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{
-        examples::{group, state, weighted},
-        group::Group,
+    use crate::{
+        group::examples::state,
+        model::{
+            examples::{group, weighted},
+            group::Group,
+        },
     };
 
     #[test]

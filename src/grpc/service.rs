@@ -10,8 +10,7 @@ use super::{brake::Brake, convert, deadline::timeout_of, options, pauses::Pauses
 use crate::{
     controllers::scaler::{Call, NamedNode, Scaler},
     inventory::{Autoscaler, Detection, Findings, Freshness, Groups, Inventory, LiveSettings, Prices, Unavailable},
-    model::{refusal::Refusal, write::ScaleError},
-    ports::cloud::ErrorKind,
+    model::{cloud_error::ErrorKind, refusal::Refusal, write::ScaleError},
     telemetry::metrics::Metrics,
     template::labels,
     view::GroupView,

@@ -17,8 +17,8 @@ use tokio::{
 use super::Groups;
 use crate::{
     journal::Journal,
-    model::{activity::Activity, group::GroupName},
-    ports::cloud::{AutoScaling, CloudError},
+    model::{activity::Activity, cloud_error::CloudError, group::GroupName},
+    ports::cloud::AutoScaling,
 };
 
 const KEPT_FOR: Duration = Duration::from_hours(25);

@@ -17,15 +17,14 @@ use super::{
 };
 use crate::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         group::{Group, LaunchSource, Override},
         hardware::{Image, InstanceType, LaunchSpec, Nodegroup, Requirements, Zone, is_image_alias},
+        operation::Operation,
         split::ZonalShift,
         static_types,
     },
-    ports::{
-        cloud::{CloudError, CloudResult, Describe, ErrorKind},
-        operation::Operation,
-    },
+    ports::cloud::{CloudResult, Describe},
     template::declared,
     user_data::{Limit, Reading, UserData},
     view::GroupView,

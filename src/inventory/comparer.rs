@@ -16,13 +16,12 @@ use super::{
 use crate::{
     capabilities::{Capabilities, iam},
     model::{
+        cloud_error::ErrorKind,
         group::{Group, InstanceId, LaunchSource, Override},
         hardware::{LaunchSpec, Placement, is_image_alias},
-    },
-    ports::{
-        cloud::{Describe, ErrorKind},
         operation::Operation,
     },
+    ports::cloud::Describe,
     rolling::drift::{self, Drift, Launched, Target, Wanted},
     view::GroupView,
 };

@@ -9,12 +9,10 @@ use super::{
 use crate::{
     group::{shortage::Supply, sizing::KnownTypes},
     model::{
+        cloud_error::{CloudError, ErrorKind},
         finding::{Code, Finding},
         group::{CapacityUnit, Group},
         hardware::{InstanceType, Market, Nodegroup},
-    },
-    ports::{
-        cloud::{CloudError, ErrorKind},
         operation::Operation,
     },
     template::{

@@ -12,11 +12,9 @@ use crate::{
     model::{
         discovery::Discovery,
         group::{Group, GroupName},
-    },
-    ports::{
-        cloud::{AutoScaling, CloudResult, MAX_LAG, Urgency},
         operation::Operation,
     },
+    ports::cloud::{AutoScaling, CloudResult, MAX_LAG, Urgency},
 };
 
 const FIRST_SYNC_RETRY: Duration = Duration::from_secs(5);

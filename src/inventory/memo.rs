@@ -8,7 +8,8 @@ use tokio::time::Instant;
 
 use crate::{
     capabilities::RETRY_DENIED_AFTER,
-    ports::cloud::{CloudError, CloudResult, ErrorKind},
+    model::cloud_error::{CloudError, ErrorKind},
+    ports::cloud::CloudResult,
 };
 
 /// Whatever a group still uses is looked at on every refresh.

@@ -18,13 +18,12 @@ use super::{
 use crate::{
     capabilities::{Capabilities, RETRY_DENIED_AFTER},
     model::{
+        cloud_error::{CloudError, ErrorKind},
         group::{Instance, InstanceId},
         hardware::{Market, Product, SpotPrices},
-    },
-    ports::{
-        cloud::{CloudError, CloudResult, Describe, ErrorKind},
         operation::Operation,
     },
+    ports::cloud::{CloudResult, Describe},
     view::GroupView,
 };
 

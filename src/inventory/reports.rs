@@ -6,8 +6,11 @@ use super::Findings;
 use crate::{
     capabilities::Capabilities,
     group::shortage::Shortage,
-    model::finding::{Code, Finding},
-    ports::{cloud::CloudError, operation::Operation},
+    model::{
+        cloud_error::CloudError,
+        finding::{Code, Finding},
+        operation::Operation,
+    },
     view::GroupView,
 };
 

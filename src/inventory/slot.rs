@@ -16,11 +16,11 @@ use crate::{
         shortage::Shortages,
     },
     model::{
+        cloud_error::ErrorKind,
         decision::Decision,
         group::{Group, GroupName, InstanceId, Lifecycle, Part},
         split,
     },
-    ports::cloud::ErrorKind,
     rolling::{drift::Drift, verdict::Halt},
     view::{Description, GroupView},
 };
@@ -154,7 +154,7 @@ impl Contents {
             own_size: state.sizing().size(),
             restriction: state.restriction,
             placeholders: offer.placeholders.clone(),
-            trials: offer.trials.clone(),
+            move_launches: offer.move_launches.clone(),
             description,
             drift,
             halt: self.halt.clone(),

@@ -16,11 +16,8 @@ use super::{
 };
 use crate::{
     capabilities::Capabilities,
-    model::{finding::Finding, group::InstanceId},
-    ports::{
-        cloud::{CloudError, Describe},
-        operation::Operation,
-    },
+    model::{cloud_error::CloudError, finding::Finding, group::InstanceId, operation::Operation},
+    ports::cloud::Describe,
     rolling::drift::Drift,
     template::{self, Template, learned::Learned},
     user_data::{Reading, UserData},

@@ -3,14 +3,12 @@
 use tracing::{debug, error, info, warn};
 
 use super::Entry;
-use crate::{
-    disruption::step::Progress,
-    model::{
-        decision::{Decision, Subject},
-        finding::{Finding, Severity},
-        group::InstanceId,
-        write::Write,
-    },
+use crate::model::{
+    decision::{Decision, Subject},
+    drain_step::Progress,
+    finding::{Finding, Severity},
+    group::InstanceId,
+    write::Write,
 };
 
 pub fn write(Entry { group, decision, .. }: &Entry) {

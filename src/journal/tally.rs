@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::Entry;
-use crate::{
-    disruption::step::{CAUSES, Step},
-    model::{
-        decision::Decision,
-        group::GroupName,
-        launch::FailureCode,
-        write::{Reason, Rpc},
-    },
+use crate::model::{
+    decision::Decision,
+    drain_step::{CAUSES, Step},
+    group::GroupName,
+    launch::FailureCode,
+    write::{Reason, Rpc},
 };
 
 const OUTCOMES: [&str; 9] =

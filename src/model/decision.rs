@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::{
+    cloud_error::CloudError,
+    drain_step::Progress,
     finding::Finding,
     group::{InstanceId, Part, ZoneName},
     launch::Failure,
     refusal::Refusal,
+    restriction::Restriction,
     write::{Rpc, Write},
 };
-use crate::{disruption::step::Progress, group::sizing::Restriction, ports::cloud::CloudError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {

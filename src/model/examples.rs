@@ -1,9 +1,6 @@
 //! Small groups for unit tests.
 
-use tokio::time::Instant;
-
 use super::group::{Group, Instance, InstanceId, MixedPolicy, Override, Tags};
-use crate::group::state::GroupState;
 
 pub fn id(number: usize) -> InstanceId {
     format!("i-{number:017x}").into()
@@ -33,8 +30,4 @@ pub fn weighted(desired: u32, running: &[u32], launchable: &[u32]) -> Group {
         instance.weight = Some(*weight);
     }
     group
-}
-
-pub fn state(group: Group) -> GroupState {
-    GroupState::new(group, None, 0, Instant::now())
 }

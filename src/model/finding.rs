@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::ports::cloud::{CloudError, ErrorKind};
+use super::cloud_error::{CloudError, ErrorKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::group::InstanceId;
-use crate::disruption::record::Marks;
+use super::{drain_record::Marks, group::InstanceId};
 
 /// After an outage of the control plane, every Node can be unknown for a moment.
 const DEAD_AFTER: SignedDuration = SignedDuration::from_mins(1);

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
+    cloud_error::CloudError,
     discovery::owner_named_by,
     group::{Group, LaunchSource},
 };
-use crate::ports::cloud::CloudError;
 
 pub const TAG: &str = "asg-provider/split-zones";
 /// AWS allows none in a group's name.

@@ -5,10 +5,10 @@ use std::{collections::HashSet, sync::Arc};
 use tokio::time::Instant;
 
 use super::{
+    cloud_error::CloudError,
     group::{InstanceId, Part, ZoneName},
     refusal::Refusal,
 };
-use crate::ports::cloud::CloudError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallId(pub u64);
@@ -53,7 +53,7 @@ pub enum Ask {
         part: Part,
     },
     /// Grows the group for a move. The autoscaler is told of each node only once it has launched.
-    Trial {
+    MoveLaunch {
         nodes: u32,
         part: Part,
     },

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::ports::{cloud::Urgency, operation::Service};
+use crate::{model::operation::Service, ports::cloud::Urgency};
 
 /// Calls a second. The highest is EC2's published figure; Auto Scaling has none.
 const HIGHEST_RATE: f64 = 20.0;

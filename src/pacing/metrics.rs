@@ -7,7 +7,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::ports::operation::{Operation, Service};
+use crate::model::operation::{Operation, Service};
 
 /// The built-in provider's, so that its dashboards keep working.
 const BUCKETS: [f64; 17] = [0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0];

@@ -9,9 +9,12 @@ use backon::{ExponentialBuilder, Retryable};
 use tokio::time::Instant;
 
 use self::{limiter::Limiter, metrics::CallMetrics};
-use crate::ports::{
-    cloud::{CloudError, CloudResult, ErrorKind, Urgency},
-    operation::{Operation, Service},
+use crate::{
+    model::{
+        cloud_error::{CloudError, ErrorKind},
+        operation::{Operation, Service},
+    },
+    ports::cloud::{CloudResult, Urgency},
 };
 
 pub struct Pacer {

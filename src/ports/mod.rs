@@ -1,6 +1,5 @@
-//! The traits that AWS is reached through, and what can go wrong with a call to it or to Kubernetes.
+//! The traits that AWS is reached through, and what can go wrong with a call to Kubernetes.
 
 pub mod api;
 pub mod cloud;
 pub mod interruptions;
-pub mod operation;

@@ -1,9 +1,8 @@
 //! Judges the first node of a new target by its workloads.
 
-use std::{fmt, sync::Arc};
-
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+
+use crate::model::owner::Baseline;
 
 /// Pods take a while to start, however short `settle` is.
 const LEAST_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
@@ -11,37 +10,6 @@ const LEAST_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
 const FORGIVEN_AFTER: SignedDuration = SignedDuration::from_mins(5);
 /// Across a longer gap between two exams, nothing is known to have held or to have been wrong.
 const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(30);
-
-/// What keeps a pod running. It is part of a Node's record.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Owner {
-    pub kind: OwnerKind,
-    /// `NAMESPACE/NAME`
-    pub name: Arc<str>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum OwnerKind {
-    Deployment,
-    ReplicaSet,
-    StatefulSet,
-    DaemonSet,
-    /// One whose count of ready pods we cannot read, such as a Job or an operator's resource.
-    Other,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct OwnerState {
-    pub replicas: u32,
-    pub ready: u32,
-    /// A Deployment whose rollout has a new pod ready before it ends an old one, if it has one replica.
-    pub surges: bool,
-    /// As its pod template has it.
-    pub restarted_at: Option<String>,
-}
-
-/// The owners of the old node's ready pods, each with its ready count before the first eviction.
-pub type Baseline = Vec<(Owner, u32)>;
 
 /// One look at the canary and at the workloads.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +28,7 @@ pub struct Exam {
 
 /// The exams so far. A new process begins again, which only takes longer.
 #[derive(Debug, Default)]
-pub struct Trial {
+pub struct Probation {
     last: Option<(Timestamp, Exam)>,
     /// With the old node's pods gone.
     well_for: SignedDuration,
@@ -78,7 +46,7 @@ pub enum Judgement {
     Failed(String),
 }
 
-impl Trial {
+impl Probation {
     pub fn last_exam(&self) -> Option<&Exam> {
         self.last.as_ref().map(|(_, exam)| exam)
     }
@@ -113,25 +81,19 @@ impl Trial {
     }
 }
 
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.kind, self.name)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// An exam every 10 s: `.` is well, `x` is not, and `-` is not, just after a pod has left the old node.
     fn after(exams: &str) -> Option<Judgement> {
-        let (mut trial, mut pods_left) = (Trial::default(), exams.matches('-').count());
+        let (mut probation, mut pods_left) = (Probation::default(), exams.matches('-').count());
         for (seconds, sign) in (0..).step_by(10).zip(exams.chars()) {
             pods_left -= usize::from(sign == '-');
             let exam = Exam { trouble: (sign != '.').then(String::new), pods_left, has_work: true, ..Exam::default() };
-            trial.take(exam, pods_left == 0, Timestamp::from_second(seconds).unwrap());
+            probation.take(exam, pods_left == 0, Timestamp::from_second(seconds).unwrap());
         }
-        trial.result(SignedDuration::from_secs(30))
+        probation.result(SignedDuration::from_secs(30))
     }
 
     #[test]
@@ -143,11 +105,11 @@ mod tests {
 
     #[test]
     fn brief_troubles_do_not_add_up_while_a_pod_is_held() {
-        let mut trial = Trial::default();
+        let mut probation = Probation::default();
         for seconds in (0..7_200).step_by(10) {
             let exam = Exam { trouble: (seconds % 600 < 30).then(String::new), pods_left: 1, ..Exam::default() };
-            trial.take(exam, false, Timestamp::from_second(seconds).unwrap());
-            assert_eq!(trial.result(SignedDuration::from_secs(30)), None);
+            probation.take(exam, false, Timestamp::from_second(seconds).unwrap());
+            assert_eq!(probation.result(SignedDuration::from_secs(30)), None);
         }
     }
 }

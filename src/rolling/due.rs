@@ -6,33 +6,19 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::{
     policy::Policy,
     verdict::{Halt, Verdicts},
 };
 use crate::{
-    disruption::record::Record,
     group::member::{Member, Members, Phase},
-    model::group::InstanceId,
+    model::{
+        drain_record::{Reason, Record},
+        group::InstanceId,
+    },
     view::GroupView,
 };
-
-/// The most urgent first. These are part of a Node's record.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Reason {
-    /// We launched it, and do not want it: a canary that has failed, or a node in the wrong zone.
-    Surplus,
-    Broken,
-    Requested,
-    #[default]
-    Outdated,
-    Old,
-    /// Its pods are moving to nodes that cost less.
-    Cheaper,
-}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Obstacle {
@@ -71,7 +57,7 @@ pub enum Obstacle {
     #[error("another node goes first, as the canary")]
     AnotherCanary,
     #[error("its replacement is the canary, and has yet to hold")]
-    OnTrial,
+    OnProbation,
     #[error("its replacement has yet to be compared with the target")]
     Uncompared,
     #[error("a node in another zone is being drained")]
@@ -135,25 +121,6 @@ pub struct Facts<'a> {
     /// If so, scale-in protection is no sign that someone wants an instance kept.
     pub protects_instances: bool,
     pub now: Timestamp,
-}
-
-impl Reason {
-    /// A label of metrics, and a value in JSON. These are a public interface.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Surplus => "surplus",
-            Self::Broken => "broken",
-            Self::Requested => "requested",
-            Self::Outdated => "outdated",
-            Self::Old => "old",
-            Self::Cheaper => "cheaper",
-        }
-    }
-
-    /// Many such nodes come due together, and any of them may go first.
-    pub fn is_routine(self) -> bool {
-        matches!(self, Self::Outdated | Self::Old)
-    }
 }
 
 impl Obstacle {

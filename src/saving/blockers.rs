@@ -3,8 +3,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    cluster::marks,
-    model::flags::Flags,
+    model::{flags::Flags, well_known::DRAIN_TAINT},
     scheduling::{
         cluster::{Cluster, Demand},
         host::Taint,
@@ -55,7 +54,7 @@ impl Blockers {
             system_pods: is_on("skip-nodes-with-system-pods"),
             local_storage: is_on("skip-nodes-with-local-storage"),
             custom_controllers: is_on("skip-nodes-with-custom-controller-pods"),
-            cordon: [CORDON_TAINT, marks::TAINT].map(Taint::no_schedule),
+            cordon: [CORDON_TAINT, DRAIN_TAINT].map(Taint::no_schedule),
             now,
         }
     }

@@ -24,8 +24,8 @@ use crate::{
         limits::LimitReason,
         member::{Member, Phase},
     },
-    model::hardware::Market,
-    rolling::due::{self, Reason},
+    model::{drain_record::Reason, hardware::Market},
+    rolling::due,
     scheduling::{
         cluster::{Cluster, HostId},
         pod::Pod,

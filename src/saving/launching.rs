@@ -132,8 +132,8 @@ impl Launches {
 impl Launch {
     fn follow(&mut self, whole: &Arc<GroupView>, part: &GroupView, asked: Instant, now: Instant) -> Result<(), Ending> {
         let failed = |why: &str| format!("a launch in {} failed: {why}", self.node_group);
-        let trials = || whole.parts().flat_map(|part| &part.trials);
-        match (trials().find_map(|trial| trial.failure.as_ref()), &self.refusal) {
+        let move_launches = || whole.parts().flat_map(|part| &part.move_launches);
+        match (move_launches().find_map(|launch| launch.failure.as_ref()), &self.refusal) {
             (Some(failure), _) if failure.code.is_shortage() => {
                 let (node_group, is_remembered) = (self.node_group.clone(), part.shortage.is_some());
                 return Err(Ending::Shortage { node_group, why: failed(&failure.message), is_remembered });
@@ -142,7 +142,7 @@ impl Launch {
             (None, Some(refusal)) => return Err(Ending::LaunchFailed(failed(refusal))),
             (None, None) => {}
         }
-        let is_complete = trials().next().is_none();
+        let is_complete = move_launches().next().is_none();
         if is_complete {
             // AWS does not say which instance is for which raise, so the newest are taken to be ours.
             let is_new = |member: &&Member| {
@@ -164,7 +164,7 @@ pub fn unwanted_launches<'f>(facts: &'f Facts, moves: &'f [Move]) -> impl Iterat
     facts.groups.iter().filter_map(|group| {
         let name = &group.view.group.name;
         let placeholders: HashSet<_> =
-            group.view.parts().flat_map(|part| &part.trials).map(|trial| trial.id.clone()).collect();
+            group.view.parts().flat_map(|part| &part.move_launches).map(|launch| launch.id.clone()).collect();
         let is_awaited = moves.iter().any(|each| each.launches.are_into(name) && !each.launches.have_come());
         (!placeholders.is_empty() && !is_awaited).then(|| Request::GiveBack {
             group: name.clone(),

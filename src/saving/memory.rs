@@ -14,8 +14,8 @@ use super::{
     unrest::Unrest,
 };
 use crate::{
-    disruption::step::Step,
     model::{
+        drain_step::Step,
         group::{GroupName, InstanceId, ZoneName},
         split,
     },

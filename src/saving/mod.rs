@@ -63,8 +63,10 @@ use self::{
 };
 pub use self::{launching::Request, supply::planned_hosts};
 use crate::{
-    disruption::step::{Progress, Step},
-    model::group::{GroupName, InstanceId},
+    model::{
+        drain_step::{Progress, Step},
+        group::{GroupName, InstanceId},
+    },
     rolling::due::Cue,
     scheduling::{cluster::Cluster, simulation::Simulation},
 };

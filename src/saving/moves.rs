@@ -16,16 +16,15 @@ use super::{
     together::Together,
 };
 use crate::{
-    disruption::{
-        joins_within,
-        step::{Progress, Step},
-    },
+    disruption::joins_within,
     group::member::Member,
     model::{
+        drain_record::Reason,
+        drain_step::{Progress, Step},
         group::{GroupName, InstanceId},
         node::Drainer,
     },
-    rolling::due::{Cue, Reason},
+    rolling::due::Cue,
     scheduling::simulation::Simulation,
 };
 
@@ -253,7 +252,7 @@ impl Move {
         let groups = self.sources_left().map(|source| &source.group).chain(self.launches.groups()).chain(of_new);
         let halt = groups.filter_map(|name| fleet.facts.group(name)).find_map(halt_of);
         let is_kept = self.sources_left().any(|source| fleet.node(&source.instance).is_some_and(|node| node.is_kept));
-        // Pods must not be left on a node that is on trial.
+        // Pods must not be left on a node that is on probation.
         let is_crowded_out = !(self.is_a_canary || self.is_a_reversal)
             && self.backlog_since.is_some_and(|since| fleet.facts.instant - since >= BACKLOG_MAY_LAST);
         let halt = halt.or(is_kept.then_some(Obstacle::Kept)).or(is_crowded_out.then_some(Obstacle::Backlog));

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::{facts::GroupFacts, obstacle::Obstacle};
 use crate::{
-    disruption::record::Record,
     group::member::{Member, Phase},
-    rolling::due::Reason,
+    model::drain_record::{Reason, Record},
 };
 
 /// The members of a group that are not on their way out.

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{draining::Parties, fleet::Fleet, moves::Ending};
 use crate::{
-    rolling::canary::{Owner, OwnerKind},
+    model::owner::{Owner, OwnerKind},
     scheduling::{
         cluster::{Cluster, HostId},
         pod::Pod,
@@ -100,8 +100,8 @@ impl Successors {
 
     /// One whose predecessor was ready, and that is not ready on a canary.
     pub fn unready<'a>(&self, cluster: &Cluster<'a>, parties: &Parties<'_, '_>) -> Option<&'a Pod> {
-        let on_trial = parties.new.iter().filter(|_| parties.is_a_canary);
-        let mut pods = on_trial.flat_map(|node| cluster.place(node.host).workloads());
+        let on_probation = parties.new.iter().filter(|_| parties.is_a_canary);
+        let mut pods = on_probation.flat_map(|node| cluster.place(node.host).workloads());
         pods.find(|pod| !pod.is_ready && is_of(pod, &self.healthy_owners))
     }
 

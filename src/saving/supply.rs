@@ -13,7 +13,6 @@ use super::{
     room::Claims,
 };
 use crate::{
-    cluster::is_passing_taint,
     disruption::{lack_of_room, plan},
     model::{hardware::Market, well_known::HOSTNAME},
     scheduling::{
@@ -24,7 +23,7 @@ use crate::{
         resources::Resources,
         simulation::Simulation,
     },
-    template::build,
+    template::{build, taint},
     view::GroupView,
 };
 
@@ -63,7 +62,7 @@ pub fn planned_hosts(part: &GroupView, startup_taints: &[String], copies: usize)
         .taints
         .iter()
         .map(|taint| &taint.value)
-        .filter(|taint| taint.effect != "PreferNoSchedule" && !is_passing_taint(&taint.key, startup_taints));
+        .filter(|taint| taint.effect != "PreferNoSchedule" && !taint::is_passing(&taint.key, startup_taints));
     let taints: Vec<Taint> = lasting
         .map(|taint| Taint { key: taint.key.clone(), value: taint.value.clone(), effect: taint.effect.to_owned() })
         .collect();
@@ -181,8 +180,9 @@ impl Supply<'_> {
         let is_reclaimed = self.price.is_spot
             && zones.any(|(_, zone)| types.iter().all(|each| memory.is_reclaimed(&each.name, &zone)));
         let mut incoming = self.group.view.members.iter().filter(|member| member.phase().is_incoming());
-        let is_coming = self.group.view.parts().any(|each| !each.placeholders.is_empty() || !each.trials.is_empty())
-            || incoming.any(|member| !expected.contains(&**member.id()));
+        let is_coming =
+            self.group.view.parts().any(|each| !each.placeholders.is_empty() || !each.move_launches.is_empty())
+                || incoming.any(|member| !expected.contains(&**member.id()));
         let waiting_pod =
             || self.pod_that_waits(facts, cluster, claims).map(|pod| Obstacle::PodWaits(pod.name.clone()));
         self.wait = Wait::worst([

@@ -18,7 +18,7 @@ use super::{
     resources::Resources,
     selections::address,
 };
-use crate::rolling::canary::Owner;
+use crate::model::owner::Owner;
 
 /// An index into the cluster's places.
 pub type HostId = usize;

@@ -9,7 +9,7 @@ use super::{
     node_rules::NodeRules,
     resources::Resources,
 };
-use crate::rolling::canary::Owner;
+use crate::model::owner::Owner;
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {

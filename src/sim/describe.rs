@@ -7,17 +7,16 @@ use async_trait::async_trait;
 use super::{Sim, fixture::Fixture};
 use crate::{
     model::{
+        cloud_error::ErrorKind,
         group::{InstanceId, LaunchSource},
         hardware::{
             Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Placement, Product, Requirements, SpotPrices,
             Zone,
         },
+        operation::Operation,
         split::ZonalShift,
     },
-    ports::{
-        cloud::{CloudResult, Describe, ErrorKind},
-        operation::Operation,
-    },
+    ports::cloud::{CloudResult, Describe},
 };
 
 impl Sim {

@@ -10,7 +10,7 @@ use super::{
     conditions::{Bucket, up_to},
     pause,
 };
-use crate::ports::{cloud::ErrorKind, operation::Operation};
+use crate::model::{cloud_error::ErrorKind, operation::Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {

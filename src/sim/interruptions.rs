@@ -8,11 +8,10 @@ use tokio::time::{Instant, sleep};
 use super::{Sim, group::SimGroup};
 use crate::{
     disruption::notice::{Kind, Notice},
-    model::group::InstanceId,
+    model::{cloud_error::ErrorKind, group::InstanceId, operation::Operation},
     ports::{
-        cloud::{CloudResult, ErrorKind},
+        cloud::CloudResult,
         interruptions::{Dated, Departures, Forecasts, Hook, HookAction, Message},
-        operation::Operation,
     },
 };
 

@@ -32,14 +32,13 @@ use self::{fixture::Fixture, interruptions::Queue, world::World};
 use crate::{
     model::{
         activity::Activity,
+        cloud_error::{CloudError, ErrorKind},
         discovery::TagRule,
         group::{Group, GroupName, InstanceId},
         launch::{Launches, ZoneLaunch, ZoneLaunched},
-    },
-    ports::{
-        cloud::{AutoScaling, CloudError, CloudResult, ErrorKind, Receipt, Urgency, Writes},
         operation::Operation,
     },
+    ports::cloud::{AutoScaling, CloudResult, Receipt, Urgency, Writes},
 };
 
 pub const DESCRIBE_GROUPS: &str = Operation::DescribeGroups.action();

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::fixture::{Fixture, LaunchEntry, MatchEntry, PriceEntry, VERSION};
 use crate::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         group::{InstanceId, LaunchSource},
         hardware::{
             Arch, Image, InstanceType, LaunchSpec, Market, Nodegroup, Placement, Product, Requirements, SpotPrices,
@@ -16,7 +17,7 @@ use crate::{
         },
         split::ZonalShift,
     },
-    ports::cloud::{CloudError, CloudResult, Describe, ErrorKind},
+    ports::cloud::{CloudResult, Describe},
 };
 
 pub struct Recorder {

@@ -15,13 +15,11 @@ use super::{
     fixture::Fixture,
     group::{Fact, SimGroup, Tick},
 };
-use crate::{
-    model::{
-        activity::Activity,
-        group::{Group, GroupName, Instance, InstanceId, Lifecycle},
-        launch::{Launches, ZoneLaunch, ZoneLaunched},
-    },
-    ports::cloud::ErrorKind,
+use crate::model::{
+    activity::Activity,
+    cloud_error::ErrorKind,
+    group::{Group, GroupName, Instance, InstanceId, Lifecycle},
+    launch::{Launches, ZoneLaunch, ZoneLaunched},
 };
 
 /// A group that nobody has looked at for longer than this many steps takes only the last of them.

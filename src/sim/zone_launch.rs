@@ -4,12 +4,10 @@ use super::{
     conditions::Raise,
     group::{Attempt, Fact, SimGroup, Tick},
 };
-use crate::{
-    model::{
-        group::Instance,
-        launch::{Failure, ZoneLaunch, ZoneLaunched},
-    },
-    ports::cloud::ErrorKind,
+use crate::model::{
+    cloud_error::ErrorKind,
+    group::Instance,
+    launch::{Failure, ZoneLaunch, ZoneLaunched},
 };
 
 const MOST_INSTANCES: usize = 100;

@@ -15,8 +15,7 @@ use super::{
     taint::Taint,
 };
 use crate::{
-    group::sizing::Restriction,
-    model::discovery::TagRule,
+    model::{discovery::TagRule, restriction::Restriction},
     rolling::policy::{Freeze, Policy},
 };
 

@@ -76,6 +76,11 @@ impl Kind {
         }
     }
 
+    /// As it is stored once its group launches the instance type in another way.
+    pub fn retired(&self) -> Self {
+        Self { group: self.group.clone(), instance_type: self.instance_type.clone(), ..Self::default() }
+    }
+
     fn is_retired(&self) -> bool {
         self.launch.is_empty()
     }
@@ -116,8 +121,10 @@ impl Learned {
         Self(self.0.iter().filter(|entry| is_meant(&entry.kind)).cloned().collect())
     }
 
-    pub fn has_retired(&self, group: &str) -> bool {
-        self.0.iter().any(|entry| entry.kind.is_retired() && entry.kind.group == group)
+    /// Of that group and instance type.
+    pub fn has_retired(&self, kind: &Kind) -> bool {
+        let retired = kind.retired();
+        self.0.iter().any(|entry| entry.kind == retired)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -128,13 +135,13 @@ impl Learned {
         self.0.retain_mut(keep);
     }
 
-    /// For machines that their groups no longer launch. Their traits stay until a Node of the group's next has settled.
+    /// For machines that their groups no longer launch. Their traits stay until a newer Node of their type has settled.
     pub fn retire(&mut self, is_outdated: impl Fn(&Kind) -> bool) {
         let mut outdated: Vec<Entry> =
             self.0.extract_if(.., |entry| !entry.kind.is_retired() && is_outdated(&entry.kind)).collect();
         outdated.retain(|entry| entry.traits.outlast_a_version());
         for Entry { kind, traits, claimed, .. } in outdated {
-            let kind = Kind { group: kind.group, instance_type: kind.instance_type, ..Kind::default() };
+            let kind = kind.retired();
             let mut traits = traits.for_the_next_version();
             if let Some(earlier) = self.traits_mut(&kind) {
                 traits.fill_in_from(earlier);
@@ -142,8 +149,8 @@ impl Learned {
             self.add(Entry { kind, traits, claimed, ..Entry::default() });
         }
         let settled = self.0.iter().filter(|entry| entry.traits.supersedes);
-        let seen: BTreeSet<String> = settled.map(|entry| entry.kind.group.clone()).collect();
-        self.0.retain(|entry| !(entry.kind.is_retired() && seen.contains(&entry.kind.group)));
+        let superseded: BTreeSet<Kind> = settled.map(|entry| entry.kind.retired()).collect();
+        self.0.retain(|Entry { kind, .. }| !(kind.is_retired() && (superseded.contains(kind) || is_outdated(kind))));
     }
 
     /// Of those of the group's `machines` that have been seen, and of what it launched before on their types.
@@ -254,5 +261,26 @@ impl Entry {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_settled_node_ends_only_the_retired_traits_of_its_own_instance_type() {
+        let kind = |name: &str| Kind { instance_type: name.into(), launch: "lt-1:1".into(), ..Kind::default() };
+        let (settled, changed, mut learned) = (kind("m5.large"), kind("m6g.large"), Learned::default());
+        for kind in [&settled, &changed] {
+            let mut traits = Traits::default();
+            (traits.supersedes, traits.labels) = (true, [("a".into(), "1".into())].into());
+            learned.add(Entry { kind: kind.clone(), traits, ..Entry::default() });
+        }
+        learned.retire(|kind| *kind == changed);
+        assert_eq!([&settled, &changed].map(|kind| learned.has_retired(kind)), [false, true]);
+
+        learned.retire(|kind| kind.instance_type == changed.instance_type);
+        assert!(!learned.has_retired(&changed), "its type is no longer launched");
     }
 }

@@ -8,7 +8,9 @@ use serde::{
 };
 
 use super::syntax;
-use crate::model::well_known::{CLOUD_PROVIDER_TAINT, CLUSTER_API_TAINT};
+use crate::model::well_known::{
+    AUTOSCALERS_DRAIN_TAINT, CLOUD_PROVIDER_TAINT, CLUSTER_API_TAINT, DRAIN_TAINT, EKS_UPDATE_TAINT,
+};
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
@@ -16,10 +18,33 @@ const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 const AGENT_SUFFIX: &str = "/agent-not-ready";
 const AGENT_KEYS: [&str; 4] =
     ["cni.istio.io/not-ready", CLOUD_PROVIDER_TAINT, CLUSTER_API_TAINT, "node.kubernetes.io/not-ready"];
+const STARTUP_TAINT_PREFIXES: [&str; 2] =
+    ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
+const PASSING_TAINT_PREFIXES: [&str; 8] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "aws-node-termination-handler/",
+    EKS_UPDATE_TAINT,
+    "NodeWithImpairedVolumes",
+    AUTOSCALERS_DRAIN_TAINT,
+    DRAIN_TAINT,
+];
 
 /// Whether a well-known agent on the node takes this taint off, once it has started.
 pub fn is_of_a_starting_agent(key: &str) -> bool {
     AGENT_KEYS.contains(&key) || key.ends_with(AGENT_SUFFIX) || key.starts_with("readiness.k8s.io/")
+}
+
+pub fn is_for_start_up(key: &String, startup_taints: &[String]) -> bool {
+    startup_taints.contains(key)
+        || is_of_a_starting_agent(key)
+        || STARTUP_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+}
+
+/// Whether a taint says what is happening to a Node, and not what it is for.
+pub fn is_passing(key: &String, startup_taints: &[String]) -> bool {
+    is_for_start_up(key, startup_taints) || PASSING_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -35,7 +35,7 @@ pub struct Traits {
     /// No member offers `nvidia.com/gpu`, as with DRA.
     #[serde(skip_serializing_if = "is_default")]
     pub offers_no_gpu: bool,
-    /// A member has settled or been scaled down while the group had retired traits, which no longer count since.
+    /// A member has settled or been scaled down while its instance type had retired traits, which no longer count since.
     #[serde(skip_serializing_if = "is_default")]
     pub supersedes: bool,
     /// Labels that were seen with two values, or were taken off a Node. They are never learned again.

@@ -9,7 +9,8 @@ import subprocess
 import pytest
 
 from harness import objects
-from harness.process import Process, eventually, free_port, isolated_env
+from harness.kube import NAMESPACE
+from harness.process import REPO, Process, eventually, free_port, isolated_env
 from harness.provider import command_line, member_id, members, simulated
 from harness.tunnel import tunnel
 
@@ -83,6 +84,17 @@ def test_explain_finds_a_node_by_its_name_with_or_without_a_server(kube, serve, 
             ("unknown", None),
         ]
         assert answers[1]["reason"] == "it is a Fargate node"
+
+
+def test_retry_forgets_only_the_failed_moves_from_or_to_its_group(kube):
+    path, stored = f"namespaces/{NAMESPACE}/configmaps", (REPO / "fixtures/moves-v1.json").read_text()
+    kube.request("POST", path, {"metadata": {"name": "asg-provider-rolls"}, "data": {"moves.json": stored}})
+    retry = "retry", "web-spot", f"--kubeconfig={kube.admin_config}", f"--namespace={NAMESPACE}"
+    assert command_line(*retry) == "forgot a failed move of web-spot: its drain took too long\n"
+    left = json.loads(kube.request("GET", f"{path}/asg-provider-rolls")["data"]["moves.json"])
+    assert left["backOffs"] == json.loads(stored)["backOffs"][2:]
+    with pytest.raises(subprocess.CalledProcessError):
+        command_line(*retry)
 
 
 def test_an_agents_own_gate_is_left_on_and_a_flag_names_the_taint_to_remove(kube, serve, tmp_path):

@@ -2,7 +2,7 @@
 
 use asg_provider::testkit::{
     inventory::Settings,
-    ports::cloud::ErrorKind,
+    model::cloud_error::ErrorKind,
     sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, Sim, faults::Fault},
 };
 use tokio::time::sleep;

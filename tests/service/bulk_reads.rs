@@ -1,8 +1,11 @@
 //! A large fleet's launch specs are read in bulk, through the real SDK.
 
 use asg_provider::testkit::{
-    model::group::{Group, LaunchSource},
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{
+        cloud_error::ErrorKind,
+        group::{Group, LaunchSource},
+        operation::Operation,
+    },
     sim::{faults::Fault, fixture::Fixture},
 };
 use serde_json::Value;

@@ -3,10 +3,10 @@
 use asg_provider::testkit::{
     inventory::Settings,
     model::{
+        cloud_error::ErrorKind,
         group::{Group, Instance, Lifecycle},
         launch::LaunchCause,
     },
-    ports::cloud::ErrorKind,
     sim::{DESCRIBE_GROUPS, SET_DESIRED, faults::Fault},
 };
 use tonic::Code;

@@ -6,7 +6,8 @@ use asg_provider::testkit::{
     app::Aws,
     cleanup::{Cleanup, Plan},
     inventory::{Inventory, Settings},
-    ports::cloud::{Cloud, ErrorKind},
+    model::cloud_error::ErrorKind,
+    ports::cloud::Cloud,
     sim::{PROTECT, faults::Fault},
     template::balancing::Rules,
 };

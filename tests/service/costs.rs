@@ -1,8 +1,7 @@
 //! A group costs what its instances cost.
 
 use asg_provider::testkit::{
-    model::{group::Group, hardware::Product},
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{cloud_error::ErrorKind, group::Group, hardware::Product, operation::Operation},
     sim::{
         Sim,
         faults::Fault,

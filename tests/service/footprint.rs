@@ -2,8 +2,7 @@
 
 use asg_provider::testkit::{
     cluster::stored::Stored,
-    model::{footprint::Footprint, group::Group},
-    ports::cloud::ErrorKind,
+    model::{cloud_error::ErrorKind, footprint::Footprint, group::Group},
     sim::{PROTECT, faults::Fault, kubernetes::Call},
 };
 

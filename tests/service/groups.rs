@@ -3,11 +3,11 @@
 use asg_provider::testkit::{
     inventory::Settings,
     model::{
+        cloud_error::ErrorKind,
         discovery::Discovery,
         group::{CapacityUnit, Group, MixedPolicy, Override},
         hardware::{Arch, InstanceType, Nodegroup, Range, Requirements},
     },
-    ports::cloud::ErrorKind,
     sim::{Sim, faults::Fault, fixture::MatchEntry},
 };
 use tonic::Code;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use asg_provider::testkit::{
     inventory::Settings,
     model::{
+        cloud_error::ErrorKind,
         group::{Group, Lifecycle},
         launch::{Launch, Outcome},
     },
-    ports::cloud::ErrorKind,
     sim::{
         DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
         conditions::{Bucket, Conditions},

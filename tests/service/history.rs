@@ -3,8 +3,10 @@
 use asg_provider::testkit::{
     console::history::{Filter, History},
     inventory::Settings,
-    model::node::{Drainer, NodeState},
-    ports::cloud::ErrorKind,
+    model::{
+        cloud_error::ErrorKind,
+        node::{Drainer, NodeState},
+    },
     sim::{DESCRIBE_ACTIVITIES, faults::Fault},
 };
 

@@ -6,6 +6,7 @@ use asg_provider::testkit::{
     disruption::notice::Notice,
     model::{
         activity::Activity,
+        cloud_error::ErrorKind,
         discovery::TagRule,
         group::{Group, GroupName, InstanceId, LaunchSource},
         hardware::{
@@ -13,13 +14,13 @@ use asg_provider::testkit::{
             Zone,
         },
         launch::{Launches, ZoneLaunch, ZoneLaunched},
+        operation::Operation,
         split::ZonalShift,
     },
     pacing::{Pacer, metrics::CallMetrics},
     ports::{
-        cloud::{AutoScaling, CloudResult, Describe, ErrorKind, Receipt, Urgency, Writes},
+        cloud::{AutoScaling, CloudResult, Describe, Receipt, Urgency, Writes},
         interruptions::{Dated, Departures, Forecasts, Hook, HookAction, Message},
-        operation::Operation,
     },
     sim::Sim,
 };

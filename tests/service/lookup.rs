@@ -2,8 +2,7 @@
 
 use asg_provider::testkit::{
     grpc::wire,
-    model::group::Lifecycle,
-    ports::cloud::ErrorKind,
+    model::{cloud_error::ErrorKind, group::Lifecycle},
     sim::{DESCRIBE_GROUPS, Sim, faults::Fault},
 };
 use tonic::Code;

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     inventory::Settings,
-    model::{group::Group, launch::LaunchCause},
-    ports::cloud::ErrorKind,
+    model::{cloud_error::ErrorKind, group::Group, launch::LaunchCause},
     sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, Sim, conditions::Conditions, faults::Fault},
 };
 use tokio::time::{Instant, sleep};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     grpc::wire,
-    ports::cloud::ErrorKind,
+    model::cloud_error::ErrorKind,
     sim::{DESCRIBE_GROUPS, SET_DESIRED, faults::Fault},
 };
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};

@@ -2,7 +2,7 @@
 
 use asg_provider::testkit::{
     grpc::wire::{self, cloud_provider_server::CloudProvider, kubernetes},
-    model::hardware::Product,
+    model::{cloud_error::ErrorKind, hardware::Product},
     sim::{Sim, faults::Fault, fixture::PriceEntry},
     template::config::Config,
 };
@@ -63,7 +63,7 @@ async fn a_group_is_priced_by_its_purchase_mix_under_any_name_of_its_node() {
 
 #[tokio::test(start_paused = true)]
 async fn prices_that_hang_or_are_denied_delay_nothing_and_log_nothing() {
-    for fault in [Fault::Stall(seconds(3_600)), Fault::Fail(asg_provider::testkit::ports::cloud::ErrorKind::Denied)] {
+    for fault in [Fault::Stall(seconds(3_600)), Fault::Fail(ErrorKind::Denied)] {
         let sim = Sim::new(fixture([group("web", 0, 0)]), None);
         sim.faults().always("pricing:GetProducts", fault);
         let service = Harness::unsynced(&sim).synced().await;

@@ -4,10 +4,10 @@ use asg_provider::testkit::{
     grpc::wire::instance_status::InstanceState::{InstanceCreating, InstanceDeleting, InstanceRunning},
     inventory::Settings,
     model::{
+        cloud_error::ErrorKind,
         group::{Group, Lifecycle},
         node::NodeState,
     },
-    ports::cloud::ErrorKind,
     sim::{DESCRIBE_GROUPS, PROTECT, SET_DESIRED, TERMINATE, faults::Fault, world::Record},
 };
 use tokio::time::{Instant, timeout};

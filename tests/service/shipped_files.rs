@@ -9,7 +9,7 @@ use std::{
 use asg_provider::testkit::{
     capabilities::{Feature, Need, iam, rbac},
     cli::Cli,
-    ports::operation::Operation,
+    model::operation::Operation,
     telemetry::metrics::Metrics,
     template::options,
 };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    ports::cloud::ErrorKind,
+    model::cloud_error::ErrorKind,
     sim::{DESCRIBE_GROUPS, SET_DESIRED, TERMINATE, conditions::Conditions, faults::Fault, world::Record},
 };
 use futures::future::join_all;

@@ -3,12 +3,12 @@
 use asg_provider::testkit::{
     inventory::Settings,
     model::{
+        cloud_error::ErrorKind,
         group::{Group, LaunchSource},
         hardware::{Product, Zone},
         node::{Drainer, NodeState},
         split::ZonalShift,
     },
-    ports::cloud::ErrorKind,
     sim::{
         LAUNCH,
         faults::Fault,

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     grpc::wire,
-    model::{group::Group, split::ZonalShift},
-    ports::cloud::ErrorKind,
+    model::{cloud_error::ErrorKind, group::Group, split::ZonalShift},
     sim::{LAUNCH, faults::Fault, fixture::Fixture},
 };
 

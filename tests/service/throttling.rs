@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     inventory::Settings,
-    ports::cloud::ErrorKind,
+    model::cloud_error::ErrorKind,
     sim::{
         DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, SET_DESIRED, Sim,
         conditions::{Bucket, Conditions},

@@ -5,11 +5,11 @@ use std::time::Duration;
 use asg_provider::testkit::{
     grpc::wire::{self, cloud_provider_client::CloudProviderClient},
     model::{
+        cloud_error::ErrorKind,
         group::{Group, LaunchSource, Lifecycle, MixedPolicy, Override},
         hardware::{Arch, Nodegroup, Product, Range, Requirements},
         static_types,
     },
-    ports::cloud::ErrorKind,
     sim::{
         DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
         faults::Fault,

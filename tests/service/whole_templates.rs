@@ -1,8 +1,11 @@
 //! A read that fails for a moment never makes half a template.
 
 use asg_provider::testkit::{
-    model::group::{Group, LaunchSource, Lifecycle},
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{
+        cloud_error::ErrorKind,
+        group::{Group, LaunchSource, Lifecycle},
+        operation::Operation,
+    },
     sim::{Sim, faults::Fault, fixture::Fixture},
     template::learned::Entry,
 };

@@ -5,10 +5,10 @@ use std::time::Duration;
 use asg_provider::testkit::{
     inventory::Settings,
     model::{
+        cloud_error::ErrorKind,
         group::{Group, Instance},
         launch::LaunchCause,
     },
-    ports::cloud::ErrorKind,
     sim::{
         DESCRIBE_GROUPS, LAUNCH, PROTECT, SET_DESIRED,
         conditions::{Conditions, Raise},

@@ -79,7 +79,7 @@ impl Workloads {
     pub async fn run(&self, api: &dyn Kubernetes, inventory: &Inventory) {
         let follow = async {
             loop {
-                self.follow_until(api, |standing| matches!(standing.failure(), Some(KubeError::Forbidden(_)))).await;
+                self.follow_until(api, Standing::is_denied).await;
                 *self.tables.lock() = Tables::default();
                 self.standing.send_modify(|standing| standing.listed.clear());
                 sleep(RETRY_DENIED_AFTER).await;
@@ -97,7 +97,7 @@ impl Workloads {
     }
 
     pub fn is_denied(&self) -> bool {
-        matches!(self.standing.borrow().failure(), Some(KubeError::Forbidden(_)))
+        self.standing.borrow().is_denied()
     }
 
     /// An error says why there is no whole and current one.
@@ -211,6 +211,10 @@ impl Tables {
 impl Standing {
     fn is_in_sync(&self) -> bool {
         self.listed.len() == Kind::ALL.len() && self.failures.is_empty()
+    }
+
+    fn is_denied(&self) -> bool {
+        matches!(self.failure(), Some(KubeError::Forbidden(_)))
     }
 
     /// A denial first.

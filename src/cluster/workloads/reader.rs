@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::{interner::Interner, owner, pod},
-    rolling::canary::{Owner, OwnerKind},
+    model::owner::{Owner, OwnerKind},
     scheduling::{
         host::{Attachments, attachments_of},
         labels::{Labels, Operator, Requirement},

@@ -6,28 +6,30 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{Settings, eviction, exam, health::Health, leftovers, shared_reads::SharedReads, verdicts};
+use super::{Settings, eviction, exam, health::Health, identity::Identity, shared_reads::SharedReads, verdicts};
 use crate::{
     capabilities::rbac,
     cluster::{CONFLICTS_PER_TRY, Kubernetes, Node, Read, Store, marks, pod, workloads::Workloads},
     controllers::scaler::Scaler,
     disruption::{
         action::{Action, Outcome},
+        install::Install,
         pods::{Pod, Workload},
-        record::{Marks, Record},
     },
     inventory::Inventory,
     model::{
+        cloud_error::CloudError,
+        drain_record::{Marks, Record},
         group::{GroupName, InstanceId},
         node::{NodeState, Readiness},
+        operation::Operation,
         refusal::Refusal,
         write::{Ask, Reason, ScaleError},
     },
     ports::{
         api::{KubeError, KubeResult},
-        cloud::{Cloud, CloudError, CloudResult},
+        cloud::{Cloud, CloudResult},
         interruptions::{Departures, HookAction},
-        operation::Operation,
     },
     telemetry::metrics::Metrics,
 };
@@ -35,8 +37,7 @@ use crate::{
 /// All that a disruption acts through.
 pub struct Clients {
     pub(super) settings: Settings,
-    /// Tells our marks from those of another install in the cluster.
-    pub(super) install: String,
+    identity: Identity,
     pub(super) inventory: Inventory,
     pub(super) metrics: Arc<Metrics>,
     pub(super) cloud: Cloud,
@@ -78,9 +79,10 @@ impl Clients {
         settings: Settings,
     ) -> Self {
         let AwsAccess { cloud, departures, scaler } = aws;
+        let place = [kubernetes.namespace(), &settings.lease, cloud.describe.region()];
         Self {
             health: Health::new(Arc::clone(&inventory.capabilities)),
-            install: leftovers::fingerprint_of(&inventory, &cloud, &*kubernetes, &settings),
+            identity: Identity::new(place, inventory.settings.now()),
             settings,
             inventory,
             metrics,
@@ -93,6 +95,10 @@ impl Clients {
             reads: SharedReads::default(),
             storing: tokio::sync::Mutex::default(),
         }
+    }
+
+    pub(super) fn install(&self) -> Arc<Install> {
+        self.identity.under(self.inventory.settings.now())
     }
 
     pub(super) fn now(&self) -> Timestamp {

@@ -35,22 +35,20 @@ use crate::{
         notice::{Heard, Kind, Notice},
         plan::{self, Disruptions, Plan},
         reasons::Demand,
-        record::{Cause, Record, Stage},
         roll,
         state::Disruption,
-        step::{Progress, Step},
     },
     group::member::{Member, Members},
     model::{
+        cloud_error::{CloudError, ErrorKind},
         decision::Decision,
+        drain_record::{Cause, Record, Stage},
+        drain_step::{Progress, Step},
         group::{Group, GroupName, InstanceId},
         hardware::Nodegroup,
-    },
-    ports::{
-        cloud::{CloudError, CloudResult, ErrorKind},
-        interruptions::Hook,
         operation::Operation,
     },
+    ports::{cloud::CloudResult, interruptions::Hook},
     template::declared,
     view::GroupView,
 };
@@ -252,7 +250,7 @@ impl Controller {
             instant,
             view: &view,
             policy: &clients.settings.policy,
-            install: &clients.install,
+            install: &clients.install(),
             drains_on_rebalance: settings.templates.config.drains_on_rebalance(name),
             protects_instances: settings.protect_instances,
             took_over: role.held_since().map(|since| settings.clock.time_of(since)),
@@ -306,7 +304,7 @@ impl Controller {
             records.filter(|(id, record)| record.is_under_way() && is_live(id)).map(|(_, record)| record).collect();
         Elsewhere {
             room: most.map(|most| most.get().saturating_sub(under_way.len())),
-            images_on_trial: under_way.iter().filter_map(|record| record.canary()?.images.clone()).collect(),
+            images_on_probation: under_way.iter().filter_map(|record| record.canary()?.images.clone()).collect(),
         }
     }
 

@@ -8,9 +8,8 @@ use crate::{
     capabilities::rbac,
     cluster::{Read, marks},
     disruption::pods::{self, Left, Pass, Pod, Rules},
-    model::node::NodeState,
+    model::{node::NodeState, owner::OwnerKind},
     ports::api::{KubeError, KubeResult},
-    rolling::canary::OwnerKind,
 };
 
 const CALLS_AT_ONCE: usize = 8;

@@ -9,11 +9,9 @@ use crate::{
     capabilities::rbac,
     cluster::Read,
     disruption::pods::Pod,
+    model::owner::{Baseline, Owner, OwnerKind, OwnerState},
     ports::api::{KubeError, KubeResult},
-    rolling::{
-        canary::{Baseline, Exam, Owner, OwnerKind, OwnerState},
-        stranded,
-    },
+    rolling::{canary::Exam, stranded},
 };
 
 const CALLS_AT_ONCE: usize = 8;

@@ -6,10 +6,13 @@ use parking_lot::Mutex;
 
 use crate::{
     capabilities::{Capabilities, Need, RETRY_DENIED_AFTER},
+    model::{
+        cloud_error::{CloudError, ErrorKind},
+        operation::Operation,
+    },
     ports::{
         api::{KubeError, KubeResult},
-        cloud::{CloudError, CloudResult, ErrorKind},
-        operation::Operation,
+        cloud::CloudResult,
     },
 };
 

@@ -2,38 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Clients, Settings, lease::Sightings, steering};
+use super::{Clients, lease::Sightings, steering};
 use crate::{
     capabilities::rbac,
-    cluster::Kubernetes,
-    disruption::{
-        record::Cause,
-        step::{Progress, Step},
-    },
     group::member::Phase,
-    inventory::Inventory,
     model::{
         decision::Decision,
-        fingerprint,
+        drain_record::Cause,
+        drain_step::{Progress, Step},
         group::{GroupName, InstanceId},
         node::NodeState,
     },
-    ports::cloud::Cloud,
     view::GroupView,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
-
-/// It lasts for as long as the discovery rules do. Two installs may share a Lease by mistake, but not those too.
-pub fn fingerprint_of(inventory: &Inventory, cloud: &Cloud, api: &dyn Kubernetes, settings: &Settings) -> String {
-    let discovery = &inventory.settings.now().discovery;
-    let (tags, names): (Vec<_>, Vec<_>) =
-        (discovery.rules.iter().map(|rule| &rule.0).collect(), discovery.named.keys().collect());
-    fingerprint(&json!([api.namespace(), settings.lease, cloud.describe.region(), tags, names]).to_string())
-}
 
 /// A Node with a record that is ours to see through.
 pub struct Marked {
@@ -46,14 +31,14 @@ pub struct Marked {
 
 /// Those of our groups, also if they have left the group's list, and those that we marked in a group that was ours.
 pub fn marked(clients: &Clients) -> Vec<Marked> {
-    let groups = &clients.inventory.groups;
+    let (groups, install) = (&clients.inventory.groups, clients.install());
     let with_its_group = |(instance, node): (InstanceId, Arc<NodeState>)| {
         let record = node.marks.record.as_ref()?;
         let by_its_record = || Some(groups.slot(record.group.as_ref()?)?.view());
         let view = groups.group_of_instance(&instance).or_else(by_its_record).filter(|view| !view.gone);
         let group = match &view {
             Some(view) => view.group.name.clone(),
-            None => record.group.clone().filter(|_| record.install.as_deref() == Some(&clients.install))?,
+            None => record.group.clone().filter(|_| record.install.as_deref().is_some_and(|by| install.has(by)))?,
         };
         Some(Marked { group, view, instance, node })
     };

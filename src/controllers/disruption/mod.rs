@@ -13,6 +13,7 @@ mod eviction;
 mod exam;
 mod failed_moves;
 mod health;
+mod identity;
 mod lease;
 mod leftovers;
 mod receipts;

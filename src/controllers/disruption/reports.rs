@@ -3,8 +3,11 @@
 use crate::{
     disruption::plan::{Disruptions, Plan, Wait},
     inventory::Standing,
-    model::finding::{Code, Finding},
-    rolling::due::{Obstacle, Reason},
+    model::{
+        drain_record::Reason,
+        finding::{Code, Finding},
+    },
+    rolling::due::Obstacle,
 };
 
 /// One for a group, however many of its nodes wait.
@@ -34,11 +37,11 @@ pub fn standing(plan: &Plan) -> Option<Standing> {
 }
 
 fn is_part_of_a_roll(wait: &Wait) -> bool {
-    use Obstacle::{AnotherCanary, AnotherZone, Budget, FleetBudget, OnTrial, Uncompared, WrongZone};
+    use Obstacle::{AnotherCanary, AnotherZone, Budget, FleetBudget, OnProbation, Uncompared, WrongZone};
     matches!(
         wait,
         Wait::AnotherNode
             | Wait::Replacement
-            | Wait::Roll(AnotherCanary | AnotherZone | Budget | FleetBudget | OnTrial | Uncompared | WrongZone)
+            | Wait::Roll(AnotherCanary | AnotherZone | Budget | FleetBudget | OnProbation | Uncompared | WrongZone)
     )
 }

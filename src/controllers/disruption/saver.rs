@@ -13,10 +13,11 @@ use super::{Clients, clients::Subject, failed_moves::FailedMoves, lease::Role};
 use crate::{
     capabilities::rbac,
     cluster::priorities,
-    disruption::{record::Cause, step::Progress},
     journal::Reader,
     model::{
         decision::Decision,
+        drain_record::Cause,
+        drain_step::Progress,
         group::{GroupName, InstanceId},
         write::Ask,
     },
@@ -183,7 +184,7 @@ async fn carry_out(clients: &Clients, request: &Request, took_over: Instant) -> 
     };
     match request {
         Request::Launch { group, node_group, zone, nodes } => {
-            let ask = Ask::Trial { nodes: *nodes, part: zone.clone() };
+            let ask = Ask::MoveLaunch { nodes: *nodes, part: zone.clone() };
             clients
                 .ask(&subject(group), ask, SignedDuration::MAX)
                 .await

@@ -12,11 +12,13 @@ use tracing::debug;
 use super::{Clients, health::pause_after};
 use crate::{
     disruption::{message, notice::Notice},
-    model::group::{GroupName, InstanceId},
+    model::{
+        group::{GroupName, InstanceId},
+        operation::Operation,
+    },
     ports::{
         cloud::CloudResult,
         interruptions::{Dated, Message},
-        operation::Operation,
     },
     view::GroupView,
 };

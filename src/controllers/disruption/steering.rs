@@ -43,9 +43,9 @@ pub fn changes(clients: &Clients) -> Vec<Change> {
 
 /// Nodes that we have tainted, and whose instance or group is no longer ours.
 fn left_behind(clients: &Clients) -> Vec<Change> {
-    let groups = &clients.inventory.groups;
+    let (groups, install) = (&clients.inventory.groups, clients.install());
     let is_left = |(instance, node): &(InstanceId, Arc<NodeState>)| {
-        node.avoided_by.as_deref() == Some(&clients.install)
+        node.avoided_by.as_deref().is_some_and(|by| install.has(by))
             && groups.group_of_instance(instance).is_none_or(|view| view.gone)
     };
     clients.nodes.marked().into_iter().filter(is_left).map(|(_, node)| (node, false)).collect()
@@ -58,10 +58,11 @@ fn changes_in(clients: &Clients, view: &GroupView) -> Vec<Change> {
         return Vec::new();
     };
     let by_the_roll = if is_under_way { rolls.of(view).nodes_to_avoid(&view.members) } else { HashSet::new() };
-    let moves = clients.inventory.savings.guidance();
+    let (moves, install) = (clients.inventory.savings.guidance(), clients.install());
     let change = |member: &Member| {
         let is_avoided = by_the_roll.contains(member.id()) || moves.avoided.contains(member.id());
-        member.node.clone().filter(|node| node.is_avoided() != is_avoided).map(|node| (node, is_avoided))
+        let wanted = is_avoided.then_some(install.current());
+        member.node.clone().filter(|node| node.avoided_by.as_deref() != wanted).map(|node| (node, is_avoided))
     };
     view.members.iter().filter(|member| member.phase() != Phase::Terminating).filter_map(change).collect()
 }
@@ -75,7 +76,8 @@ pub async fn apply(clients: &Clients, changes: Vec<Change>) -> bool {
 
 async fn patch(clients: &Clients, known: &NodeState, is_avoided: bool) -> KubeResult<()> {
     let node = clients.read_node(known).await?;
-    let wanted = is_avoided.then_some(clients.install.as_str());
+    let install = clients.install();
+    let wanted = is_avoided.then_some(install.current());
     if marks::avoided_by(&node) == wanted {
         return Ok(());
     }

@@ -16,10 +16,11 @@ use crate::{
     group::machine::messages::{Effect, Event, Purpose},
     inventory::{Autoscaler, Effects, Groups, Inventory, LiveSettings, Slot},
     model::{
+        cloud_error::ErrorKind,
         group::{Group, GroupName},
         write::{Action, Ask, Request, Rpc},
     },
-    ports::cloud::{AutoScaling, ErrorKind, Urgency, Writes},
+    ports::cloud::{AutoScaling, Urgency, Writes},
 };
 
 /// However many groups are watched. Beyond this, each one's interval stretches.

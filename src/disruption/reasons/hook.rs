@@ -3,10 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{Context, Demand, Disruption, Fate, Replacer, Urgency};
-use crate::{
-    disruption::{later, record::Cause},
-    group::member::Member,
-};
+use crate::{disruption::later, group::member::Member, model::drain_record::Cause};
 
 /// For this long after its hooks are over, or after we first looked, reads may still show the instance in service.
 const READS_CATCH_UP: SignedDuration = SignedDuration::from_mins(2);

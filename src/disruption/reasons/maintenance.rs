@@ -4,8 +4,8 @@ use jiff::SignedDuration;
 
 use super::{Context, Demand, Disruption, Fate, Replacer, Urgency};
 use crate::{
-    disruption::{notice::MAINTENANCE_LASTS, record::Cause},
-    model::node::Condition,
+    disruption::notice::MAINTENANCE_LASTS,
+    model::{drain_record::Cause, node::Condition},
 };
 
 /// This long before a retirement, its drain is forced.

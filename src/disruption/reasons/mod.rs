@@ -8,8 +8,8 @@ mod reclaim;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{context::Context, record::Cause, state::Disruption};
-use crate::rolling::due::Reason;
+use super::{context::Context, state::Disruption};
+use crate::model::drain_record::{Cause, Reason};
 
 type Source = fn(&Context<'_>, &Disruption) -> Option<Demand>;
 

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use super::{Context, Demand, Disruption, Fate, Replacer, Urgency};
 use crate::{
-    disruption::record::{Cause, Record, Replacement, Stage},
     group::member::{Member, Phase},
+    model::drain_record::{Cause, Record, Replacement, Stage},
     rolling::due::{Due, Obstacle},
 };
 

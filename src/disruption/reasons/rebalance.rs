@@ -1,7 +1,7 @@
 //! AWS recommends moving off a spot instance, and the config file asks us to.
 
 use super::{Context, Demand, Disruption, Fate, Replacer, Urgency};
-use crate::disruption::record::Cause;
+use crate::model::drain_record::Cause;
 
 pub fn demand(context: &Context<'_>, disruption: &Disruption) -> Option<Demand> {
     let deadline = disruption.deadline_of(Cause::Rebalance).filter(|deadline| context.now <= *deadline)?;

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{Context, Demand, Disruption, Fate, Replacer, Urgency};
-use crate::disruption::record::Cause;
+use crate::model::drain_record::Cause;
 
 /// An instance that is in service this long after its deadline has been spared.
 const SPARED_AFTER: SignedDuration = SignedDuration::from_mins(10);

@@ -7,15 +7,15 @@ use crate::{
     disruption::{
         action::Action,
         pods::Left,
-        record::{Canary, Record},
         replacement::{Progress, joins_within},
         stages::Next,
     },
     group::member::Member,
+    model::drain_record::{Canary, Reason, Record},
     rolling::{
         canary::Judgement,
         drift::Difference,
-        due::{Obstacle, Reason},
+        due::Obstacle,
         verdict::{Halt, Verdict},
     },
 };
@@ -33,8 +33,8 @@ impl Rolling<'_> {
             let target = drift.target.as_ref().filter(|_| may_differ).map(|target| target.fingerprint.clone());
             if roll.target != target && is_of_the_target && self.due.obstacle != Some(Obstacle::Settling) {
                 (roll.target, roll.canary) = (target, None);
-                // The trial so far was of another target, and ends with a record that has no canary.
-                if self.replacing.disruption.trial.last_exam().is_some() {
+                // The probation so far was of another target, and ends with a record that has no canary.
+                if self.replacing.disruption.probation.last_exam().is_some() {
                     return;
                 }
             }
@@ -53,7 +53,7 @@ impl Rolling<'_> {
     }
 
     fn has_another_canary(self, shared: &Shared) -> bool {
-        let elsewhere = &self.replacing.context.elsewhere.images_on_trial;
+        let elsewhere = &self.replacing.context.elsewhere.images_on_probation;
         self.others(shared).any(|(_, other)| other.canary().is_some())
             || self.new_images().is_some_and(|images| elsewhere.contains(&images))
     }
@@ -123,21 +123,21 @@ impl Rolling<'_> {
     }
 
     pub(super) fn judge_the_canary(self, next: &mut Next) -> Option<Obstacle> {
-        let (context, trial) = (self.replacing.context, &self.replacing.disruption.trial);
+        let (context, probation) = (self.replacing.context, &self.replacing.disruption.probation);
         if !self.due.needs_a_canary {
             return None;
         }
         let Some(baseline) = next.record.canary().map(|canary| canary.baseline.clone()) else {
             return Some(Obstacle::AnotherCanary);
         };
-        match trial.result(self.policy.settle()) {
+        match probation.result(self.policy.settle()) {
             Some(Judgement::Untried) => return None,
             // AWS chooses which of them the next node gets, so that is a canary too.
             Some(Judgement::Passed) if context.view.drift.has_several_images() => return None,
             Some(Judgement::Failed(trouble)) => {
                 let halt = self
                     .halt(&next.record, format!("with the canary {}, {trouble}", next.record.replaced_by.join(", ")));
-                let is_its_own = trial.last_exam().is_some_and(|exam| exam.strands_a_pod);
+                let is_its_own = probation.last_exam().is_some_and(|exam| exam.strands_a_pod);
                 return Some(if is_its_own {
                     self.give_a_halt_of_its_own(next, halt)
                 } else {
@@ -151,14 +151,14 @@ impl Rolling<'_> {
                 next.for_the_canary = Some(Action::Examine { canaries, baseline: baseline.clone() });
             }
         }
-        next.is_on_trial = true;
+        next.is_on_probation = true;
         let has_all_pods = self.replacing.disruption.eviction.left().map(|left| left != Left::Workloads);
         let canary = next.record.roll.as_mut()?.canary.as_mut()?;
         canary.has_all_pods = has_all_pods.unwrap_or(canary.has_all_pods);
         if baseline.is_none() {
             // No pod is evicted before the canary's daemon sets are ready.
-            let Some(exam) = trial.last_exam().filter(|exam| exam.trouble.is_none()) else {
-                return Some(Obstacle::OnTrial);
+            let Some(exam) = probation.last_exam().filter(|exam| exam.trouble.is_none()) else {
+                return Some(Obstacle::OnProbation);
             };
             canary.baseline = Some(exam.baseline.clone());
         }

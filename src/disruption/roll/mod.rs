@@ -11,15 +11,17 @@ use self::zones::Handover;
 use super::{
     context::{Context, Refresh, Setup},
     plan::Disruptions,
-    record::{Record, Replacement, Stage},
     replacement::{Progress, Replacing},
     stages::Next,
 };
 use crate::{
     group::member::Member,
-    model::group::InstanceId,
+    model::{
+        drain_record::{Reason, Record, Replacement, Stage},
+        group::InstanceId,
+    },
     rolling::{
-        due::{Cue, Due, Obstacle, Reason},
+        due::{Cue, Due, Obstacle},
         policy::Policy,
     },
 };

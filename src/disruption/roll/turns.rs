@@ -7,12 +7,14 @@ use crate::{
     disruption::{
         context::{Context, Refresh},
         plan::{Disruptions, Wait},
-        record::Record,
         state::Disruption,
     },
     group::member::Member,
-    model::group::InstanceId,
-    rolling::due::{Obstacle, Reason},
+    model::{
+        drain_record::{Reason, Record},
+        group::InstanceId,
+    },
+    rolling::due::Obstacle,
 };
 
 /// The members to look at: in each zone, the most urgent, up to the first that is not known to be blocked.

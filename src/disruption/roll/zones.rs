@@ -9,12 +9,14 @@ use crate::{
     disruption::{
         context::Context,
         plan::Disruptions,
-        record::{Record, RollRecord},
         replacement::{Progress, joins_within, note_failure},
         stages::lack_of_room,
     },
     group::member::Member,
-    model::group::{InstanceId, ZoneName},
+    model::{
+        drain_record::{Record, RollRecord},
+        group::{InstanceId, ZoneName},
+    },
 };
 
 /// Enough for a zone that is larger than each other by one.

@@ -38,7 +38,7 @@ impl Increase {
     }
 
     /// Nor does this.
-    pub fn trial(nodes: u32, part: Part) -> Self {
+    pub fn for_a_move(nodes: u32, part: Part) -> Self {
         Self { nodes, part, has_claimed: true, replaces: None, reason: Reason::Cheaper }
     }
 
@@ -83,7 +83,7 @@ impl Increase {
         let (reason, rpc) =
             (self.reason, if self.reason == Reason::MoreNodes { Rpc::IncreaseSize } else { Rpc::Drain });
         if reason == Reason::Cheaper {
-            offers.trials.expect(state);
+            offers.move_launches.expect(state);
         }
         if let Some(zone) = &self.part {
             let (from, to) = plan::launch(state, to_buy.min(MOST_NODES), step.now)?;

@@ -12,11 +12,12 @@ use super::{
 use crate::{
     group::state::{GroupState, ledger::Stage},
     model::{
+        cloud_error::{CloudError, ErrorKind},
         decision::{Decision, DropReason, Subject},
         group::{InstanceId, Lifecycle},
         write::{Ask, CallId, Reason, Request, Rpc, ScaleError, WriteId},
     },
-    ports::cloud::{CloudError, ErrorKind, MAX_LAG},
+    ports::cloud::MAX_LAG,
 };
 
 /// A read that was answered longer ago than this is made again.
@@ -128,7 +129,7 @@ impl Job {
         let (task, instances) = match ask {
             Ask::Increase { nodes, part } => (Task::Increase(Increase::new(nodes, part)), 0),
             Ask::Replace { instance, part } => (Task::Increase(Increase::replacing(instance, part)), 0),
-            Ask::Trial { nodes, part } => (Task::Increase(Increase::trial(nodes, part)), 0),
+            Ask::MoveLaunch { nodes, part } => (Task::Increase(Increase::for_a_move(nodes, part)), 0),
             Ask::Decrease(nodes) => (Task::Decrease(nodes), 0),
             Ask::EndWriteOff => (Task::EndWriteOff, 0),
             Ask::Lower(nodes) => (Task::Lower(nodes), 0),

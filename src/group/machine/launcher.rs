@@ -11,12 +11,13 @@ use super::{
 use crate::{
     group::state::GroupState,
     model::{
+        cloud_error::{CloudError, ErrorKind},
         decision::Decision,
         group::ZoneName,
         launch::{Failure, FailureCode, Setback, ZoneLaunch, ZoneLaunched},
         write::{CallId, Write},
     },
-    ports::cloud::{CloudError, CloudResult, ErrorKind},
+    ports::cloud::CloudResult,
 };
 
 /// AWS's limit for one call.

@@ -17,14 +17,13 @@ use super::{
 };
 use crate::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         group::ZoneName,
         launch::{Failure, FailureCode, ZoneLaunched},
+        operation::Operation,
         write::Rpc,
     },
-    ports::{
-        cloud::{CloudError, CloudResult, ErrorKind},
-        operation::Operation,
-    },
+    ports::cloud::CloudResult,
 };
 
 impl Machine {

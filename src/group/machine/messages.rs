@@ -3,18 +3,17 @@
 use tokio::time::Instant;
 
 use crate::{
-    group::{
-        sizing::{KnownTypes, Restriction},
-        state::ledger::Answer,
-    },
+    group::{sizing::KnownTypes, state::ledger::Answer},
     model::{
+        cloud_error::ErrorKind,
         decision::Decision,
         group::{Group, InstanceId},
         launch::{Launches, Setback, ZoneLaunch, ZoneLaunched},
         node::Nodes,
+        restriction::Restriction,
         write::{CallId, Request, ScaleError, Write, WriteId},
     },
-    ports::cloud::{CloudResult, ErrorKind, Receipt},
+    ports::cloud::{CloudResult, Receipt},
 };
 
 /// A read gives `None` if AWS does not have the group, or it is no longer ours. `began` is when it was asked for.

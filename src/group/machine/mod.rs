@@ -76,13 +76,14 @@ use super::{
 };
 use crate::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         decision::Decision,
         discovery::Bounds,
         group::Group,
         launch::Launches,
         write::{Ask, Reason, Request},
     },
-    ports::cloud::{CloudError, CloudResult, ErrorKind, Receipt},
+    ports::cloud::{CloudResult, Receipt},
 };
 
 #[derive(Clone, Copy, Debug)]

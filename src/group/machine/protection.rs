@@ -9,8 +9,10 @@ use super::messages::{Effect, Purpose, Step};
 use crate::{
     capabilities::RETRY_DENIED_AFTER,
     group::state::GroupState,
-    model::group::{InstanceId, Lifecycle},
-    ports::cloud::{CloudError, ErrorKind},
+    model::{
+        cloud_error::{CloudError, ErrorKind},
+        group::{InstanceId, Lifecycle},
+    },
 };
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(15);

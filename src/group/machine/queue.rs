@@ -15,11 +15,11 @@ use crate::{
         state::{GroupState, ledger::Settled},
     },
     model::{
+        cloud_error::{CloudError, ErrorKind},
         decision::Decision,
         refusal::Refusal,
         write::{CallId, Request, Rpc, WriteId},
     },
-    ports::cloud::{CloudError, ErrorKind},
 };
 
 #[derive(Debug, Default)]

@@ -8,7 +8,7 @@ use super::{
     messages::{Effect, Purpose, Step},
     watch::{GUARD_EVERY, Schedule},
 };
-use crate::ports::cloud::{CloudError, ErrorKind};
+use crate::model::cloud_error::{CloudError, ErrorKind};
 
 const PAUSE_AFTER_DENIAL: Duration = Duration::from_mins(5);
 /// While a read fails, it is made this many times less often, unless it is a guard's closest.

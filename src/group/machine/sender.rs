@@ -13,12 +13,13 @@ use super::{
 use crate::{
     group::state::{GroupState, ledger::LOST_WRITE_LANDS_WITHIN, write_off::Taking},
     model::{
+        cloud_error::ErrorKind,
         decision::Decision,
         group::InstanceId,
         launch::ZoneLaunched,
         write::{Action, CallId, Write, WriteId},
     },
-    ports::cloud::{CloudResult, ErrorKind, Receipt},
+    ports::cloud::{CloudResult, Receipt},
 };
 
 /// This many of a group's terminates may be out at once.

@@ -11,15 +11,14 @@ use super::{
 };
 use crate::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         examples::{group, id},
         group::{Group, Lifecycle, Part},
         launch::Launches,
+        operation::Operation,
         write::{Action, Ask, CallId, Reason, Request, Rpc, Write},
     },
-    ports::{
-        cloud::{CloudError, ErrorKind, Receipt},
-        operation::Operation,
-    },
+    ports::cloud::Receipt,
 };
 
 const SETTINGS: Settings = Settings {

@@ -8,16 +8,16 @@
 
 mod claims;
 mod floors;
+mod move_launches;
 mod shares;
 mod splitting;
-mod trials;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
 pub use self::splitting::Splitting;
-use self::{claims::Claims, floors::Floors, shares::Share, trials::Trials};
+use self::{claims::Claims, floors::Floors, move_launches::MoveLaunches, shares::Share};
 use super::{
     limits,
     member::Members,
@@ -42,7 +42,7 @@ pub struct Offer {
     pub shielded: u32,
     pub placeholders: Vec<Placeholder>,
     /// Those of a move's launch, which are kept from the autoscaler.
-    pub trials: Vec<Placeholder>,
+    pub move_launches: Vec<Placeholder>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,7 +57,7 @@ pub struct ZoneShare {
 #[derive(Debug)]
 pub struct Offers {
     pub splitting: Splitting,
-    pub trials: Trials,
+    pub move_launches: MoveLaunches,
     claims_launches: bool,
     claims: BTreeMap<Part, Claims>,
     floors: Floors,
@@ -72,7 +72,7 @@ impl Offers {
     pub fn new(splits_by_config: bool, claims_launches: bool, now: Instant) -> Self {
         Self {
             splitting: Splitting::new(splits_by_config),
-            trials: Trials::default(),
+            move_launches: MoveLaunches::default(),
             claims_launches,
             claims: BTreeMap::new(),
             floors: Floors::new(now),
@@ -143,7 +143,7 @@ impl Offers {
     /// To be called after each change of the state.
     pub fn follow(&mut self, state: &GroupState, members: &Members, now: Instant) {
         self.splitting.follow(state.group(), now);
-        self.trials.follow(state, now);
+        self.move_launches.follow(state, now);
         let has_new_ids = self.claims.keys().any(|part| part.is_some() != self.splitting.is_split());
         let shares = self.shares(state, members);
         self.follow_claims(&shares, state, now);
@@ -173,7 +173,7 @@ impl Offers {
             [(None, shares::whole(state, members))].into()
         };
         for share in all.values_mut() {
-            share.set_aside(|entry| self.trials.hides(entry));
+            share.set_aside(|entry| self.move_launches.hides(entry));
         }
         all
     }
@@ -206,7 +206,7 @@ impl Offers {
             replacing: share.instances().filter(|member| member.is_being_replaced()).count() as u32,
             shielded: share.instances().filter(|member| member.is_shielded()).count() as u32,
             placeholders: share.placeholders().cloned().collect(),
-            trials: share.trials.iter().copied().cloned().collect(),
+            move_launches: share.move_launches.iter().copied().cloned().collect(),
         }
     }
 }

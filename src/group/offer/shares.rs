@@ -21,7 +21,7 @@ pub struct Share<'a> {
     /// Our own launches in the zone that have failed, or have no answer yet. They are not in the desired capacity.
     pub own: Vec<&'a Placeholder>,
     /// Of either kind, and in neither list.
-    pub trials: Vec<&'a Placeholder>,
+    pub move_launches: Vec<&'a Placeholder>,
 }
 
 impl<'a> Share<'a> {
@@ -33,9 +33,9 @@ impl<'a> Share<'a> {
         self.shortfall.iter().chain(&self.own).copied()
     }
 
-    pub fn set_aside(&mut self, is_a_trial: impl Fn(&Placeholder) -> bool) {
+    pub fn set_aside(&mut self, is_for_a_move: impl Fn(&Placeholder) -> bool) {
         for list in [&mut self.shortfall, &mut self.own] {
-            self.trials.extend(list.extract_if(.., |entry| is_a_trial(entry)));
+            self.move_launches.extend(list.extract_if(.., |entry| is_for_a_move(entry)));
         }
     }
 

@@ -5,10 +5,10 @@ use tokio::time::Instant;
 use crate::{
     capabilities::RETRY_DENIED_AFTER,
     model::{
+        cloud_error::CloudError,
         group::Group,
         split::{self, Obstacle},
     },
-    ports::cloud::CloudError,
 };
 
 #[derive(Debug)]

@@ -29,7 +29,7 @@ use self::{
 };
 use super::{
     plan::units,
-    sizing::{self, KnownTypes, Restriction, Sizing},
+    sizing::{self, KnownTypes, Sizing},
 };
 use crate::{
     model::{
@@ -37,6 +37,7 @@ use crate::{
         discovery::Bounds,
         group::{Group, Instance, InstanceId, Lifecycle, ZoneName},
         launch::{Failure, LaunchCause, Launches, Setback},
+        restriction::Restriction,
         write::{Action, Write, WriteId},
     },
     ports::cloud::MAX_LAG,
@@ -338,9 +339,12 @@ impl GroupState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{
-        examples::{group, id, state},
-        launch::{Launch, Outcome},
+    use crate::{
+        group::examples::state,
+        model::{
+            examples::{group, id},
+            launch::{Launch, Outcome},
+        },
     };
 
     fn launches(instance: Option<&InstanceId>, outcome: Outcome) -> Launches {

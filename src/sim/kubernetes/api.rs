@@ -26,8 +26,8 @@ use crate::{
         Events, Kubernetes, Lease, Node, Read, Watched,
         workloads::objects::{Kind, Object},
     },
+    model::owner::{Owner, OwnerState},
     ports::api::{KubeError, KubeResult},
-    rolling::canary::{Owner, OwnerState},
     sim::pause,
 };
 

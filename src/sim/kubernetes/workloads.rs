@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{SimPod, State, merge};
 use crate::{
     cluster::{Node, owner::RESTARTED_AT},
-    rolling::canary::OwnerState,
+    model::owner::OwnerState,
     template::quantity::Quantity,
 };
 

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     cluster::marks,
-    model::group::Group,
-    ports::{cloud::ErrorKind, interruptions::Hook, operation::Operation},
+    model::{cloud_error::ErrorKind, group::Group, operation::Operation, well_known::DRAIN_TAINT},
+    ports::interruptions::Hook,
     sim::{
         DESCRIBE_GROUPS,
         faults::Fault,
@@ -195,7 +195,7 @@ async fn a_record_that_is_left_from_an_old_wait_deletes_no_pod() {
         });
         stage.edit_node(0, &annotation(marks::ANNOTATION, &record.to_string()));
         if is_cordoned {
-            let taint = json!({"key": marks::TAINT, "effect": "NoSchedule"});
+            let taint = json!({"key": DRAIN_TAINT, "effect": "NoSchedule"});
             stage.edit_node(0, &json!({"spec": {"unschedulable": true, "taints": [taint]}}));
         }
         let _replica = stage.start().await;

@@ -1,8 +1,10 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    disruption::record::Stage as At,
-    model::group::{Group, Instance, Lifecycle},
+    model::{
+        drain_record::Stage as At,
+        group::{Group, Instance, Lifecycle},
+    },
     sim::kubernetes::{Call, SimPod, ready_condition},
 };
 use serde_json::json;

@@ -1,8 +1,7 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    model::group::Group,
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{cloud_error::ErrorKind, group::Group, operation::Operation},
     sim::{
         DESCRIBE_GROUPS, SET_DESIRED, TERMINATE,
         conditions::Conditions,

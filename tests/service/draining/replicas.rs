@@ -2,9 +2,7 @@ use std::time::Duration;
 
 use asg_provider::testkit::{
     cluster::marks,
-    disruption::record,
-    model::discovery::Discovery,
-    ports::operation::Operation,
+    model::{discovery::Discovery, drain_record, operation::Operation, well_known::DRAIN_TAINT},
     sim::{
         SET_DESIRED,
         faults::Fault,
@@ -169,7 +167,7 @@ async fn a_node_that_someone_opened_after_its_drain_is_drained_again_before_it_i
     let first = stage.start().await;
     pass(80).await;
     first.kill().await;
-    assert_eq!(stage.record(0).unwrap().stage, record::Stage::Drained);
+    assert_eq!(stage.record(0).unwrap().stage, drain_record::Stage::Drained);
     stage.edit_node(0, &json!({"spec": {"unschedulable": false, "taints": []}}));
     stage.set_pods(0, [pod("landed")]);
     stage.sim.faults().clear();
@@ -339,7 +337,7 @@ async fn what_the_last_release_stored_on_a_node_is_finished_or_undone() {
         let (mut record, now) = (released.clone(), stage.cluster.clock.now());
         merge(&mut record, &json!({"stage": at, "replacement": replacement, "since": now, "deadline": now + TEN_DAYS}));
         let taints =
-            Vec::from_iter(at.starts_with("drain").then(|| json!({"key": marks::TAINT, "effect": "NoSchedule"})));
+            Vec::from_iter(at.starts_with("drain").then(|| json!({"key": DRAIN_TAINT, "effect": "NoSchedule"})));
         let spec = json!({"unschedulable": at == "postponed" || !taints.is_empty(), "taints": taints});
         stage
             .edit_node(0, &json!({"metadata": {"annotations": {marks::ANNOTATION: record.to_string()}}, "spec": spec}));

@@ -5,10 +5,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use asg_provider::testkit::{
     cluster::{self, Node, marks},
     controllers::disruption,
-    disruption::{context::DEFAULT_NAME, record::Record},
+    disruption::context::DEFAULT_NAME,
     inventory::Settings,
     model::{
         clock::Clock,
+        drain_record::Record,
         group::{Group, InstanceId},
     },
     ports::interruptions::Hook,

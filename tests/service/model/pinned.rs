@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    ports::cloud::ErrorKind,
+    model::cloud_error::ErrorKind,
     sim::{DESCRIBE_ACTIVITIES, DESCRIBE_GROUPS, PROTECT, SET_DESIRED, TERMINATE, faults::Fault},
 };
 

@@ -5,8 +5,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use asg_provider::testkit::{
     group::member::Belonging,
     inventory::Settings,
-    model::group::{Group, InstanceId, Lifecycle},
-    ports::cloud::{AutoScaling, ErrorKind, Urgency, Writes},
+    model::{
+        cloud_error::ErrorKind,
+        group::{Group, InstanceId, Lifecycle},
+    },
+    ports::cloud::{AutoScaling, Urgency, Writes},
     sim::{
         DESCRIBE_ACTIVITIES, Sim,
         conditions::{Bucket, Conditions, Raise},

@@ -1,7 +1,7 @@
 //! Real Nodes get the balancing set of their group's template.
 
 use asg_provider::testkit::{
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{cloud_error::ErrorKind, operation::Operation},
     sim::faults::Fault,
     template::balancing::{LABEL, Rules},
 };

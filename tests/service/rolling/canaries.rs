@@ -3,8 +3,11 @@
 use asg_provider::testkit::{
     capabilities::rbac::ROLLS_CONFIG_MAP,
     cluster::stored::Stored,
-    model::group::{Group, MixedPolicy, Override},
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{
+        cloud_error::ErrorKind,
+        group::{Group, MixedPolicy, Override},
+        operation::Operation,
+    },
     rolling::verdict::Verdicts,
     sim::{
         faults::Fault,

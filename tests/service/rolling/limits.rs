@@ -1,6 +1,6 @@
 //! What holds a roll back.
 
-use asg_provider::testkit::{model::discovery::Discovery, ports::operation::Operation};
+use asg_provider::testkit::model::{discovery::Discovery, operation::Operation};
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -120,12 +120,17 @@ async fn when_the_policy_goes_so_do_our_marks() {
 }
 
 /// One Node is cordoned, and the other two are avoided.
-async fn untagged_in_mid_roll() -> (Stage, Replica) {
+async fn in_mid_roll() -> (Stage, Replica) {
     let stage = Stage::with_a_policy(web(3), OUTDATED).await;
     let replica = stage.start().await;
     stage.publish("ami-2", None);
     stage.until(300, |stage| !stage.closed().is_empty()).await;
     assert!((0..3).all(|number| !stage.is_untouched(number)));
+    (stage, replica)
+}
+
+async fn untagged_in_mid_roll() -> (Stage, Replica) {
+    let (stage, replica) = in_mid_roll().await;
     stage.in_aws(|group, _| group.now.group.tags.clear());
     (stage, replica)
 }
@@ -148,6 +153,29 @@ async fn when_the_group_is_no_longer_ours_our_marks_go_also_after_a_restart() {
 
 fn by_the_tag(key: &str) -> Discovery {
     Discovery::from_flags(&[format!("asg:tag={key}").parse().unwrap()], &[])
+}
+
+#[tokio::test(start_paused = true)]
+async fn our_marks_are_still_ours_after_the_discovery_rules_are_reloaded() {
+    for adds_a_rule in [true, false] {
+        let (mut stage, mut replica) = in_mid_roll().await;
+        if !adds_a_rule {
+            stage.settings.discovery.rules.clear();
+        }
+        stage.settings.discovery.rules.extend(by_the_tag("other").rules);
+        replica.reconfigure(&mut stage, OUTDATED).await;
+        // A group that loses its rule is no longer ours already.
+        if adds_a_rule {
+            pass(3).await;
+            replica.kill().await;
+            stage.in_aws(|group, _| group.now.group.tags.clear());
+            pass(15).await;
+            replica = stage.launch();
+        }
+        stage.until(120, Stage::has_no_marks).await;
+        assert_eq!(stage.size(), (4, 4), "{adds_a_rule}");
+        drop(replica);
+    }
 }
 
 #[tokio::test(start_paused = true)]

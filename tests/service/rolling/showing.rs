@@ -7,8 +7,8 @@ use asg_provider::testkit::{
     model::{
         group::{Group, LaunchSource},
         hardware::{LaunchSpec, Placement},
+        operation::Operation,
     },
-    ports::operation::Operation,
 };
 
 use super::scene::{OUTDATED, web};

@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use asg_provider::testkit::{
     model::{
+        cloud_error::ErrorKind,
         group::{Group, InstanceId, Lifecycle},
+        operation::Operation,
         static_types,
     },
-    ports::{cloud::ErrorKind, operation::Operation},
     sim::{conditions::Conditions, faults::Fault, world::Record},
 };
 use proptest::{

@@ -2,8 +2,7 @@
 
 use asg_provider::testkit::{
     capabilities::rbac::PRIORITIES_CONFIG_MAP,
-    model::{group::Group, hardware::Nodegroup},
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{cloud_error::ErrorKind, group::Group, hardware::Nodegroup, operation::Operation},
     sim::{
         faults::Fault,
         kubernetes::{Happening, SimPod, SimWorkload},

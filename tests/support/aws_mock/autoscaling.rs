@@ -3,14 +3,15 @@
 use asg_provider::testkit::{
     model::{
         activity::Activity,
+        cloud_error::{CloudError, ErrorKind},
         discovery::TagRule,
         group::{Group, Instance, InstanceId, LaunchSource, Lifecycle, MixedPolicy, Override},
         launch::{Launch, Outcome, ZoneLaunch},
+        operation::Operation,
     },
     ports::{
-        cloud::{AutoScaling, CloudError, CloudResult, Describe, ErrorKind, Urgency::Load, Writes},
+        cloud::{AutoScaling, CloudResult, Describe, Urgency::Load, Writes},
         interruptions::Forecasts,
-        operation::Operation,
     },
     sim::{Sim, activities::cause_of},
 };

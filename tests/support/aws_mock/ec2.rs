@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use asg_provider::testkit::{
     model::{
+        cloud_error::{CloudError, ErrorKind},
         group::LaunchSource,
         hardware::{Arch, Device, Family, Image, InstanceType, LaunchSpec, Market, Product, Range, Requirements},
-    },
-    ports::{
-        cloud::{CloudError, CloudResult, Describe, ErrorKind},
         operation::Operation,
     },
+    ports::cloud::{CloudResult, Describe},
     sim::Sim,
 };
 

@@ -8,8 +8,8 @@ mod json;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use asg_provider::testkit::{
-    ports::{
-        cloud::{CloudError, ErrorKind},
+    model::{
+        cloud_error::{CloudError, ErrorKind},
         operation::Operation,
     },
     sim::{Sim, fixture::Fixture},

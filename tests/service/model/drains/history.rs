@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use asg_provider::testkit::{
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{cloud_error::ErrorKind, operation::Operation},
     sim::faults::Fault,
 };
 use proptest::{bool::weighted, collection::vec, prelude::*, sample::select};

@@ -8,7 +8,10 @@ use std::{
 
 use asg_provider::testkit::{
     cluster::{Node, marks},
-    model::group::{Instance, InstanceId},
+    model::{
+        group::{Instance, InstanceId},
+        well_known::DRAIN_TAINT,
+    },
     sim::{group::Fact, kubernetes::Happening},
 };
 use tokio::time::Instant;
@@ -290,7 +293,7 @@ impl Oracle<'_> {
         let group = stage.group();
         require(group.live().count() == group.instances.len(), "an instance was never let go")?;
         let is_open =
-            |node: Node| !node.spec.unschedulable && !node.has_taint(marks::TAINT) && marks::of(&node).record.is_none();
+            |node: Node| !node.spec.unschedulable && !node.has_taint(DRAIN_TAINT) && marks::of(&node).record.is_none();
         require(stage.cluster.state().nodes().all(is_open), "a node stayed marked")?;
         require(stage.sim.queue().depth() == 0, "a message stayed in the queue")?;
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 use asg_provider::testkit::{
     capabilities::rbac::ROLLS_CONFIG_MAP,
     cluster::marks,
-    model::group::Lifecycle,
-    ports::{cloud::ErrorKind, operation::Operation},
+    model::{cloud_error::ErrorKind, group::Lifecycle, operation::Operation},
     sim::{
         conditions::Conditions,
         faults::Fault,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use asg_provider::testkit::ports::{
-    cloud::ErrorKind,
+use asg_provider::testkit::model::{
+    cloud_error::ErrorKind,
     operation::{Operation, Service},
 };
 use tokio::time::Instant;

@@ -8,12 +8,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    model::{
-        group::{GroupName, InstanceId},
-        is_default,
-    },
-    rolling::{canary::Baseline, due::Reason},
+use super::{
+    group::{GroupName, InstanceId},
+    is_default,
+    owner::Baseline,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +82,21 @@ pub struct Canary {
     pub baseline: Option<Baseline>,
     /// The old node's pods have gone, and only the verdict is awaited.
     pub has_all_pods: bool,
+}
+
+/// Why a policy replaces a node, the most urgent first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reason {
+    /// We launched it, and do not want it: a canary that has failed, or a node in the wrong zone.
+    Surplus,
+    Broken,
+    Requested,
+    #[default]
+    Outdated,
+    Old,
+    /// Its pods are moving to nodes that cost less.
+    Cheaper,
 }
 
 /// The mildest first.
@@ -166,6 +179,25 @@ impl Cause {
     }
 }
 
+impl Reason {
+    /// A label of metrics, and a value in JSON. These are a public interface.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Surplus => "surplus",
+            Self::Broken => "broken",
+            Self::Requested => "requested",
+            Self::Outdated => "outdated",
+            Self::Old => "old",
+            Self::Cheaper => "cheaper",
+        }
+    }
+
+    /// Many such nodes come due together, and any of them may go first.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::Outdated | Self::Old)
+    }
+}
+
 impl Record {
     /// Of its reason, or else of its cause.
     pub fn name(&self) -> &'static str {
@@ -229,7 +261,7 @@ impl Record {
         self.asked.is_some() && self.failure.as_ref().is_some_and(|failure| failure.asked == self.asked)
     }
 
-    pub(super) fn move_to(&mut self, stage: Stage, now: Timestamp) {
+    pub fn move_to(&mut self, stage: Stage, now: Timestamp) {
         if self.stage != stage {
             (self.stage, self.since) = (stage, now);
         }
@@ -237,7 +269,7 @@ impl Record {
         self.in_load_balancers &= self.needs_a_cordon();
     }
 
-    pub(super) fn forget_the_replacement(&mut self) {
+    pub fn forget_the_replacement(&mut self) {
         (self.replacement, self.asked, self.replaced_by) = (Replacement::Unasked, None, Vec::new());
         self.desired_before = None;
     }

@@ -13,13 +13,13 @@ use crate::group::state::{GroupState, placeholders::Placeholder};
 const HIDDEN_FOR: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Default)]
-pub struct Trials {
+pub struct MoveLaunches {
     hidden: HashSet<Arc<str>>,
     /// While such a write is out: the placeholders from before it. A group has one raise out at a time, so any other is its own.
     earlier: Option<HashSet<Arc<str>>>,
 }
 
-impl Trials {
+impl MoveLaunches {
     pub fn expect(&mut self, state: &GroupState) {
         self.earlier = Some(all_of(state).map(|entry| entry.id.clone()).collect());
     }

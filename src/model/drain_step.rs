@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::model::group::InstanceId;
+use super::group::InstanceId;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Progress {
