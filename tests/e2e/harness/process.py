@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -14,12 +15,20 @@ type Json = dict[str, Any]
 
 REPO = Path(__file__).resolve().parents[3]
 NOWHERE = "http://127.0.0.1:1"
+MOST_RESERVED_PORTS = 200
+
+_reservations: deque[socket.socket] = deque()
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """It stays bound, so that Linux gives it to nobody else. A server that sets SO_REUSEADDR can still listen on it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    _reservations.append(reservation)
+    if len(_reservations) > MOST_RESERVED_PORTS:
+        _reservations.popleft().close()
+    return int(reservation.getsockname()[1])
 
 
 def eventually[T](check: Callable[[], T], seconds: float = 60, every: float = 0.05) -> T:
