@@ -33,7 +33,7 @@ def test_thirty_nodes_roll_within_every_budget_and_each_pod_moves_once(kube):
             "image ami-first, not ami-second"
         }
         stage.await_only("ami-second", 1200)
-        assert 1 < stage.most_closed <= BUDGET
+        assert stage.most_replaced == BUDGET
         assert (workloads.fewest["web"], workloads.fewest["api"], workloads.fewest["db"]) == (9, 9, 8)
         assert (list(workloads.moved.values()), workloads.killed, stage.aws.victims) == ([False] * 39, set(), [])
         assert (stage.sizes(), plan(stage), len(kube.events("CanaryPassed"))) == (sizes, [], 1)

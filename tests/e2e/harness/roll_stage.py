@@ -35,14 +35,15 @@ class RollStage(ScheduledStage[Workloads]):
     def __init__(self, kube: Kube, groups: dict[str, int]) -> None:
         super().__init__(kube, Workloads)
         self.groups = groups
-        # The most Nodes of one group that were cordoned at once, while `await_only` waited.
-        self.most_closed = 0
 
     @abstractmethod
     def publish(self, image: str) -> None: ...
 
     def start_rolling(self) -> None:  # noqa: B027
         """Once the pods are there."""
+
+    def take_a_sample(self) -> None:  # noqa: B027
+        """Every second, while `await_only` waits."""
 
     def deploy_the_fleet(self) -> None:
         """Each node has a pod of its group's Deployment. All have a disruption budget, but for `batch`."""
@@ -61,9 +62,7 @@ class RollStage(ScheduledStage[Workloads]):
         wanted = sum(self.groups.values()) + min(9, sum(self.groups.values()))
 
         def is_done() -> bool:
-            closed = (node for node in self.workloads.nodes.values() if node["spec"].get("unschedulable"))
-            by_group = Counter(node["metadata"]["labels"][GROUP_LABEL] for node in closed)
-            self.most_closed = max([self.most_closed, *by_group.values()])
+            self.take_a_sample()
             return set(self.images()) == {image} and not self.marked()
 
         eventually(is_done, limit, every=1)
@@ -85,6 +84,8 @@ class OurStage(RollStage):
         patience = {f"{TEMPLATE_TAG}autoscaling-options/maxnodeprovisiontime": joins_within} if joins_within else {}
         for name, size in groups.items():
             self.aws.add_group(name, size, {f"{TEMPLATE_TAG}label/{GROUP_LABEL}": name, **patience})
+        # The most of one group's first nodes that were under replacement at once.
+        self.most_replaced = 0
 
     def start_nodes(self) -> None:
         self.endpoint = self.stack.enter_context(proxy(NOWHERE, self.aws.handle))
@@ -106,6 +107,16 @@ class OurStage(RollStage):
 
     def publish(self, image: str) -> None:
         self.aws.images.append(image)
+
+    def take_a_sample(self) -> None:
+        """A Node outlasts its instance for a moment, so this goes by the instances."""
+        marked = {
+            name
+            for name, node in self.workloads.nodes.items()
+            if node["spec"].get("unschedulable") or "asg-provider/drain" in node["metadata"].get("annotations", {})
+        }
+        groups = [group for group, instance in self.aws.members() if instance.version == 1 and instance.name in marked]
+        self.most_replaced = max([self.most_replaced, *map(groups.count, groups)])
 
     def sizes(self) -> list[tuple[str, int]]:
         """Of each group's zones, in order of size: a node with no volume may change its zone, if that is as even."""
