@@ -31,6 +31,11 @@ BUDGET = 3
 THIRTY_NODES = {"web": 10, "api": 10, "batch": 10}
 
 
+def is_closed_or_replaced(node: Json) -> bool:
+    record = json.loads(node["metadata"].get("annotations", {}).get("asg-provider/drain", "{}"))
+    return bool(node["spec"].get("unschedulable") or record.get("replacedBy"))
+
+
 class RollStage(ScheduledStage[Workloads]):
     def __init__(self, kube: Kube, groups: dict[str, int]) -> None:
         super().__init__(kube, Workloads)
@@ -84,7 +89,7 @@ class OurStage(RollStage):
         patience = {f"{TEMPLATE_TAG}autoscaling-options/maxnodeprovisiontime": joins_within} if joins_within else {}
         for name, size in groups.items():
             self.aws.add_group(name, size, {f"{TEMPLATE_TAG}label/{GROUP_LABEL}": name, **patience})
-        # The most of one group's first nodes that were under replacement at once.
+        # The most of one group's first nodes that were cordoned, or had their replacement, at once.
         self.most_replaced = 0
 
     def start_nodes(self) -> None:
@@ -110,11 +115,7 @@ class OurStage(RollStage):
 
     def take_a_sample(self) -> None:
         """A Node outlasts its instance for a moment, so this goes by the instances."""
-        marked = {
-            name
-            for name, node in self.workloads.nodes.items()
-            if node["spec"].get("unschedulable") or "asg-provider/drain" in node["metadata"].get("annotations", {})
-        }
+        marked = {name for name, node in self.workloads.nodes.items() if is_closed_or_replaced(node)}
         groups = [group for group, instance in self.aws.members() if instance.version == 1 and instance.name in marked]
         self.most_replaced = max([self.most_replaced, *map(groups.count, groups)])
 
